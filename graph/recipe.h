@@ -1,0 +1,38 @@
+#ifndef GRAPH_RECIPE_H
+#define GRAPH_RECIPE_H
+
+/*
+ * Tensors that are described instead of stored, so that a model of any size is rewritten in little memory. Making
+ * one costs no time and reads no data. A step that would change nothing returns its source.
+ */
+
+#include "graph/tensor.h"
+
+/* Bytes inside a read-only file mapping, at any alignment. */
+Tensor *tensor_mapped(Arena *arena, DType dtype, int rank, const int64_t *dims, const void *bytes);
+
+const Tensor *tensor_reshaped(Arena *arena, const Tensor *source, int rank, const int64_t *dims);
+/* The rest need elements of whole bytes. This one takes a matrix. */
+const Tensor *tensor_transposed(Arena *arena, const Tensor *source);
+const Tensor *tensor_converted(Arena *arena, const Tensor *source, DType dtype);
+/* The parts agree in type and in every other axis. */
+const Tensor *tensor_concatenated(Arena *arena, const Tensor *const *parts, int count, int axis);
+/* The slices `indices` along an axis, all within range. The indices are copied. */
+const Tensor *tensor_gathered(Arena *arena, const Tensor *source, int axis, const int64_t *indices, int64_t count);
+
+/* Copies `count` elements of any tensor, from the flat index `first` on. */
+void tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *out);
+
+/* Hands all the bytes to `sink` in order, a few megabytes at a time, and lets go of the mapped pages behind it. */
+typedef Status TensorSink(void *context, const void *bytes, size_t size, Error *err);
+Status tensor_stream(Arena *scratch, const Tensor *tensor, TensorSink *sink, void *context, Error *err);
+
+/* The same elements with `data` set. Aligned mapped bytes are used where they lie, and are read-only. */
+Status tensor_make_resident(Arena *arena, const Tensor *tensor, const Tensor **resident, Error *err);
+
+/* True if both surely hold the same: resident ones by their bytes, others by being made the same way. */
+bool tensor_same(const Tensor *a, const Tensor *b);
+/* Equal for tensors that are the same. */
+uint64_t tensor_hash(const Tensor *tensor);
+
+#endif
