@@ -1,0 +1,29 @@
+# `make test` runs the Check suites, plain and under the sanitizers, and the end-to-end tests.
+# `make test-models` also downloads, exports and checks the pretrained models of docs/models.md.
+#   PYTEST_FLAGS=...    more flags for pytest, such as -k NAME
+
+PYTEST = BUILD=$(BUILD) $(VENV_PYTHON) -m pytest --quiet $(PYTEST_FLAGS)
+
+test:
+	@$(MAKE) --no-print-directory test-unit
+	@$(MAKE) --no-print-directory test-sanitized
+	@$(MAKE) --no-print-directory test-e2e
+
+test-unit:
+	@$(INSTALL_PACKAGES) build test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent --output-sync unit
+
+test-sanitized:
+	@$(MAKE) --no-print-directory test-unit BUILD=$(BUILD)/asan SANITIZE=address,undefined CUDA=0 CFLAGS='-O1 -g'
+
+test-e2e:
+	@$(INSTALL_PACKAGES) build test
+	@$(INSTALL_REQUIREMENTS) test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	$(PYTEST) --numprocesses=$(JOBS) --dist=loadfile tests/e2e
+
+test-models:
+	@$(INSTALL_PACKAGES) build
+	@$(INSTALL_REQUIREMENTS) test models
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	$(PYTEST) tests/pretrained
