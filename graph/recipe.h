@@ -6,10 +6,13 @@
  * one costs no time and reads no data. A step that would change nothing returns its source.
  */
 
+#include "graph/mapping.h"
 #include "graph/tensor.h"
 
-/* Bytes inside a read-only file mapping, at any alignment. */
+/* Bytes that outlive the tensor and never change, at any alignment. */
 Tensor *tensor_mapped(Arena *arena, DType dtype, int rank, const int64_t *dims, const void *bytes);
+/* The same for bytes in a file, whose pages can be given back after use. */
+Tensor *tensor_in_file(Arena *arena, DType dtype, int rank, const int64_t *dims, const Mapping *file, size_t offset);
 
 const Tensor *tensor_reshaped(Arena *arena, const Tensor *source, int rank, const int64_t *dims);
 /* The rest need elements of whole bytes. This one takes a matrix. */

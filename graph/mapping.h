@@ -1,0 +1,32 @@
+#ifndef GRAPH_MAPPING_H
+#define GRAPH_MAPPING_H
+
+#include "graph/arena.h"
+
+#include <stdint.h>
+
+/* A whole file, mapped read-only. */
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+} Mapping;
+
+/* The arena holds the mapping. The message gives the cause alone, since callers know best what to call the file. */
+Status mapping_open(Arena *arena, const char *path, const Mapping **mapping, Error *err);
+
+/*
+ * The stretch of a mapping that was read lately; empty when zeroed. Pages count as resident memory once they are read,
+ * so a reader that notes its steps here has those behind it given back. They stay readable.
+ */
+typedef struct {
+    const Mapping *mapping;
+    size_t start, end;
+} MappedWindow;
+
+enum { MAPPED_WINDOW_BYTES = 8 << 20 };
+
+/* Call this before reading the bytes. */
+void window_move(MappedWindow *window, const Mapping *mapping, size_t offset, size_t size);
+void window_close(MappedWindow *window);
+
+#endif

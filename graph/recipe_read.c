@@ -1,0 +1,336 @@
+/* Follows recipes. Steps ask their sources for whole blocks, so that any chain of them works a tile at a time. */
+
+#include "graph/recipe_steps.h"
+
+#include <string.h>
+
+enum { TILE_BYTES = 16 << 10, CHUNK_BYTES = 2 << 20 };
+/* Each chunk of a transposed matrix passes over the whole source, so these are made few. */
+enum { TRANSPOSED_CHUNK_BYTES = 24 << 20 };
+
+/* `rows` runs of `width` elements, `stride` apart from the flat index `first` on. They go `pitch` bytes apart. */
+typedef struct {
+    int64_t first, stride, rows, width;
+    uint8_t *out;
+    size_t pitch;
+} Block;
+
+/* A block that is a rectangle of its step's matrix. */
+typedef struct {
+    int64_t row, column, rows, width;
+    uint8_t *out;
+    size_t pitch;
+} Rectangle;
+
+/* `window` is NULL where pages are to stay. */
+static void read_block(const Tensor *tensor, Block block, MappedWindow *window);
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static const uint8_t *stored_bytes(const Tensor *tensor, size_t offset, size_t size, MappedWindow *window)
+{
+    if (tensor->data)
+        return (const uint8_t *)tensor->data + offset;
+    const Recipe *recipe = tensor->recipe;
+    if (window && recipe->file)
+        window_move(window, recipe->file, (size_t)(recipe->bytes - recipe->file->bytes) + offset, size);
+    return recipe->bytes + offset;
+}
+
+static bool is_stored(const Tensor *tensor)
+{
+    return tensor->data || tensor->recipe->step == STEP_MAPPED;
+}
+
+/* Converts on the way if the types differ. */
+static void read_stored(const Tensor *tensor, DType dtype, Block block, MappedWindow *window)
+{
+    size_t size = dtype_size(tensor->dtype), run = (size_t)block.width * size;
+    for (int64_t row = 0; row < block.rows; row++, block.out += block.pitch) {
+        const uint8_t *bytes = stored_bytes(tensor, (size_t)(block.first + row * block.stride) * size, run, window);
+        if (dtype == tensor->dtype)
+            memcpy(block.out, bytes, run);
+        else
+            convert_elements(tensor->dtype, bytes, dtype, block.out, block.width);
+    }
+}
+
+/* The side of a square of elements that fits a tile. */
+static int64_t tile_side(size_t element_size)
+{
+    return element_size <= sizeof(float) ? 64 : 32;
+}
+
+static void read_converted(const Tensor *source, DType dtype, Block block, MappedWindow *window)
+{
+    uint8_t tile[TILE_BYTES];
+    size_t size = dtype_size(source->dtype);
+    int64_t band = least(block.rows, tile_side(size)), span = TILE_BYTES / (int64_t)size / band;
+    for (int64_t column = 0; column < block.width; column += span) {
+        int64_t width = least(span, block.width - column);
+        for (int64_t row = 0; row < block.rows; row += band) {
+            int64_t first = block.first + row * block.stride + column;
+            Block part = {first, block.stride, least(band, block.rows - row), width, tile, (size_t)width * size};
+            read_block(source, part, window);
+            uint8_t *out = block.out + (size_t)row * block.pitch + (size_t)column * dtype_size(dtype);
+            for (int64_t i = 0; i < part.rows; i++, out += block.pitch)
+                convert_elements(source->dtype, tile + (size_t)i * part.pitch, dtype, out, width);
+        }
+    }
+}
+
+static inline void copy_strided_as(size_t size, const uint8_t *from, size_t from_step, uint8_t *to, size_t to_step,
+                                   int64_t count)
+{
+    for (int64_t i = 0; i < count; i++, from += from_step, to += to_step)
+        memcpy(to, from, size);
+}
+
+/* The common sizes are spelled out so that each copy compiles to one move. */
+static void copy_strided(size_t size, const uint8_t *from, size_t from_step, uint8_t *to, size_t to_step, int64_t count)
+{
+    if (size == sizeof(uint32_t))
+        copy_strided_as(sizeof(uint32_t), from, from_step, to, to_step, count);
+    else if (size == sizeof(uint16_t))
+        copy_strided_as(sizeof(uint16_t), from, from_step, to, to_step, count);
+    else
+        copy_strided_as(size, from, from_step, to, to_step, count);
+}
+
+static void read_transposed(const Recipe *recipe, size_t size, Rectangle area, MappedWindow *window)
+{
+    uint8_t tile[TILE_BYTES];
+    int64_t side = tile_side(size);
+    for (int64_t column = 0; column < area.width; column += side) {
+        int64_t width = least(side, area.width - column);
+        for (int64_t row = 0; row < area.rows; row += side) {
+            int64_t rows = least(side, area.rows - row);
+            int64_t first = (area.column + column) * recipe->rows + area.row + row;
+            Block part = {first, recipe->rows, width, rows, tile, (size_t)rows * size};
+            read_block(recipe->sources[0], part, window);
+            uint8_t *out = area.out + (size_t)row * area.pitch + (size_t)column * size;
+            for (int64_t i = 0; i < rows; i++, out += area.pitch)
+                copy_strided(size, tile + (size_t)i * size, part.pitch, out, size, width);
+        }
+    }
+}
+
+/* Reads `width` columns of a source from `column` on, for all the rows of `area`, and takes as many off its left. */
+static void take_columns(const Recipe *recipe, const Tensor *source, int64_t column, int64_t width, Rectangle *area,
+                         MappedWindow *window)
+{
+    int64_t columns = tensor_count(source) / recipe->rows;
+    read_block(source, (Block){area->row * columns + column, columns, area->rows, width, area->out, area->pitch},
+               window);
+    area->out += (size_t)width * dtype_size(source->dtype);
+    area->column += width;
+    area->width -= width;
+}
+
+static void read_concatenated(const Recipe *recipe, Rectangle area, MappedWindow *window)
+{
+    int64_t start = 0;
+    for (int i = 0; i < recipe->source_count && area.width; i++) {
+        const Tensor *part = recipe->sources[i];
+        int64_t end = start + tensor_count(part) / recipe->rows;
+        if (area.column < end)
+            take_columns(recipe, part, area.column - start, least(area.width, end - area.column), &area, window);
+        start = end;
+    }
+}
+
+/* Single columns that lie close together, as in a permutation within heads, are picked from one tile. */
+static bool pick_columns(const Recipe *recipe, size_t size, Rectangle *area, MappedWindow *window)
+{
+    const int64_t *indices = recipe->indices + area->column;
+    int64_t room = TILE_BYTES / (int64_t)size / area->rows, low = indices[0], high = indices[0], count = 1;
+    for (; count < area->width; count++) {
+        int64_t new_low = least(low, indices[count]), new_high = indices[count] > high ? indices[count] : high;
+        if (new_high - new_low >= room)
+            break;
+        low = new_low;
+        high = new_high;
+    }
+    if (count == 1)
+        return false;
+    uint8_t tile[TILE_BYTES];
+    size_t pitch = (size_t)(high - low + 1) * size;
+    Rectangle span = {area->row, 0, area->rows, high - low + 1, tile, pitch};
+    take_columns(recipe, recipe->sources[0], low, span.width, &span, window);
+    for (int64_t i = 0; i < count; i++, area->out += size)
+        copy_strided(size, tile + (size_t)(indices[i] - low) * size, pitch, area->out, area->pitch, area->rows);
+    area->column += count;
+    area->width -= count;
+    return true;
+}
+
+static void read_gathered(const Recipe *recipe, size_t size, Rectangle area, MappedWindow *window)
+{
+    enum { BAND_ROWS = 16 };
+    for (int64_t row = 0; row < area.rows; row += BAND_ROWS) {
+        Rectangle band = area;
+        band.row += row;
+        band.rows = least(BAND_ROWS, area.rows - row);
+        band.out += (size_t)row * area.pitch;
+        while (band.width) {
+            if (recipe->slice == 1 && pick_columns(recipe, size, &band, window))
+                continue;
+            int64_t inside = band.column % recipe->slice;
+            int64_t column = recipe->indices[band.column / recipe->slice] * recipe->slice + inside;
+            take_columns(recipe, recipe->sources[0], column, least(band.width, recipe->slice - inside), &band, window);
+        }
+    }
+}
+
+static void read_rectangle(const Tensor *tensor, Rectangle area, MappedWindow *window)
+{
+    if (tensor->recipe->step == STEP_TRANSPOSE)
+        read_transposed(tensor->recipe, dtype_size(tensor->dtype), area, window);
+    else if (tensor->recipe->step == STEP_GATHER)
+        read_gathered(tensor->recipe, dtype_size(tensor->dtype), area, window);
+    else
+        read_concatenated(tensor->recipe, area, window);
+}
+
+/* A run is at most three rectangles: the end of a row, whole rows, and the start of a row. */
+static void read_run(const Tensor *tensor, int64_t first, int64_t count, uint8_t *out, MappedWindow *window)
+{
+    int64_t columns = tensor->recipe->columns;
+    while (count) {
+        int64_t column = first % columns, width = least(count, columns - column);
+        int64_t rows = width == columns ? count / columns : 1;
+        size_t pitch = (size_t)width * dtype_size(tensor->dtype);
+        read_rectangle(tensor, (Rectangle){first / columns, column, rows, width, out, pitch}, window);
+        first += rows * width;
+        count -= rows * width;
+        out += (size_t)rows * pitch;
+    }
+}
+
+static void read_moved(const Tensor *tensor, Block block, MappedWindow *window)
+{
+    int64_t columns = tensor->recipe->columns, column = block.first % columns;
+    if (block.stride == columns && column + block.width <= columns) {
+        Rectangle area = {block.first / columns, column, block.rows, block.width, block.out, block.pitch};
+        read_rectangle(tensor, area, window);
+        return;
+    }
+    for (int64_t row = 0; row < block.rows; row++)
+        read_run(tensor, block.first + row * block.stride, block.width, block.out + (size_t)row * block.pitch, window);
+}
+
+/* A conversion that is asked for one long run would hand its source scraps of rows, so the run is cut into rows. */
+static void read_converted_run(const Tensor *source, DType dtype, Block run, MappedWindow *window)
+{
+    int64_t columns = source->recipe->columns ? source->recipe->columns : run.width;
+    while (run.width) {
+        int64_t width = least(run.width, columns - run.first % columns);
+        int64_t rows = width == columns ? run.width / columns : 1;
+        size_t pitch = (size_t)width * dtype_size(dtype);
+        read_converted(source, dtype, (Block){run.first, columns, rows, width, run.out, pitch}, window);
+        run.first += rows * width;
+        run.width -= rows * width;
+        run.out += (size_t)rows * pitch;
+    }
+}
+
+static void read_block(const Tensor *tensor, Block block, MappedWindow *window)
+{
+    if (is_stored(tensor)) {
+        read_stored(tensor, tensor->dtype, block, window);
+        return;
+    }
+    const Tensor *source = tensor->recipe->sources[0];
+    if (tensor->recipe->step != STEP_CONVERT)
+        read_moved(tensor, block, window);
+    else if (is_stored(source))
+        read_stored(source, tensor->dtype, block, window);
+    else if (block.rows == 1)
+        read_converted_run(source, tensor->dtype, block, window);
+    else
+        read_converted(source, tensor->dtype, block, window);
+}
+
+static void read_elements(const Tensor *tensor, int64_t first, int64_t count, void *out, MappedWindow *window)
+{
+    if (count > 0)
+        read_block(tensor, (Block){.first = first, .rows = 1, .width = count, .out = out}, window);
+}
+
+void tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *out)
+{
+    read_elements(tensor, first, count, out, NULL);
+}
+
+static bool transposes(const Tensor *tensor)
+{
+    if (is_stored(tensor))
+        return false;
+    const Recipe *recipe = tensor->recipe;
+    /* The first source stands for all, which keeps this linear; a wrong guess costs only time. */
+    return recipe->step == STEP_TRANSPOSE || transposes(recipe->sources[0]);
+}
+
+static Status stream_stored(const Tensor *tensor, MappedWindow *window, TensorSink *sink, void *context, Error *err)
+{
+    size_t total = tensor_bytes(tensor);
+    for (size_t done = 0; done < total; done += CHUNK_BYTES) {
+        size_t size = total - done < CHUNK_BYTES ? total - done : CHUNK_BYTES;
+        TRY(sink(context, stored_bytes(tensor, done, size, window), size, err));
+    }
+    return OK;
+}
+
+static Status stream_computed(Arena *scratch, const Tensor *tensor, MappedWindow *window, TensorSink *sink,
+                              void *context, Error *err)
+{
+    size_t size = dtype_size(tensor->dtype);
+    int64_t total = tensor_count(tensor);
+    int64_t chunk = least(total, (transposes(tensor) ? TRANSPOSED_CHUNK_BYTES : CHUNK_BYTES) / (int64_t)size);
+    void *buffer = arena_try_alloc(scratch, (size_t)chunk * size);
+    if (!buffer)
+        return fail(err, OUT_OF_MEMORY, "out of memory");
+    for (int64_t done = 0; done < total; done += chunk) {
+        int64_t count = least(chunk, total - done);
+        read_elements(tensor, done, count, buffer, window);
+        TRY(sink(context, buffer, (size_t)count * size, err));
+    }
+    return OK;
+}
+
+Status tensor_stream(Arena *scratch, const Tensor *tensor, TensorSink *sink, void *context, Error *err)
+{
+    MappedWindow window = {0};
+    Status status;
+    if (is_stored(tensor)) {
+        status = stream_stored(tensor, &window, sink, context, err);
+    } else {
+        Arena *buffers = arena_create_child(scratch);
+        status = stream_computed(buffers, tensor, &window, sink, context, err);
+        arena_destroy(buffers);
+    }
+    window_close(&window);
+    return status;
+}
+
+Status tensor_make_resident(Arena *arena, const Tensor *tensor, const Tensor **resident, Error *err)
+{
+    *resident = tensor;
+    if (tensor->data)
+        return OK;
+    Tensor *copy = arena_copy(arena, tensor, sizeof *tensor);
+    size_t size = dtype_size(tensor->dtype);
+    if (is_stored(tensor) && (!size || (uintptr_t)tensor->recipe->bytes % size == 0)) {
+        copy->data = (void *)tensor->recipe->bytes;
+    } else {
+        TRY(tensor_allocate(arena, copy, err));
+        MappedWindow window = {0};
+        read_elements(tensor, 0, tensor_count(tensor), copy->data, &window);
+        window_close(&window);
+    }
+    *resident = copy;
+    return OK;
+}
