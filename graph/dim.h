@@ -40,6 +40,7 @@ typedef struct Atom {
     /* The fields above identify the atom. */
     DimPool *pool;
     uint32_t id;
+    int weight;         /* how many atoms it is made of, counted with repeats */
     const Dim *binding; /* what it is known or assumed to equal */
 } Atom;
 
@@ -112,6 +113,10 @@ bool dim_mentions(Dim dim, const Atom *atom);
 bool dim_has_kind(Dim dim, AtomKind kind);
 /* Splits a Dim into slope * atom + rest. False if the atom occurs in any other way. */
 bool dim_split_linear(Dim dim, const Atom *atom, Dim *slope, Dim *rest);
+
+/* The number that a Dim stands for. False if `symbol` has no value for one of its symbols. */
+bool dim_evaluate(Dim dim, bool (*symbol)(const Atom *atom, const void *context, int64_t *value), const void *context,
+                  int64_t *result);
 
 /* Rebuilds a Dim, with a replacement for each atom for which `replace` gives one. */
 Dim dim_rewrite(Dim dim, bool (*replace)(const Atom *atom, const void *context, Dim *replacement), const void *context);
