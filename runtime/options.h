@@ -1,0 +1,45 @@
+#ifndef RUNTIME_OPTIONS_H
+#define RUNTIME_OPTIONS_H
+
+/* What a caller chooses, for a session and for a run. */
+
+#include "graph/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+
+typedef enum {
+    NOTE_WARNING,     /* something runs slower than the caller may expect; said once */
+    NOTE_KERNEL_INFO, /* the AttentionKernelOptions line, or an Operator= line */
+} NoteKind;
+
+typedef struct {
+    DeviceKind device;
+    int device_index;
+    int threads;          /* 0 for one for each core */
+    unsigned sdpa_kernel; /* ONNX Runtime's bit set; 0 lets its ORT_DISABLE_* variables decide */
+    bool kernel_info;     /* ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO=1 turns it on too */
+    bool profile;
+    void (*note)(void *context, NoteKind kind, const char *line); /* may be NULL; a line has no newline */
+    void *note_context;
+} SessionOptions;
+
+/* Reads names ("flash,math") or a number. An unknown name is BAD_USAGE, and the message lists the known ones. */
+Status sdpa_kernel_parse(const char *text, unsigned *bits, Error *err);
+
+/*
+ * How to choose a token from each row's last logits. The candidates are the `top_k` likeliest, then the fewest of
+ * those that hold `top_p` of their probability; tokens that tie with the last one stay. The choice is the first
+ * candidate, in the order of ids, at which the running sum of probabilities exceeds draws[row] times their total.
+ */
+typedef struct {
+    size_t logits;      /* the index of an output of shape [batch, vocabulary] or [batch, tokens, vocabulary] */
+    float temperature;  /* 0 takes the likeliest token, the lowest id among equals, and ignores the rest */
+    int top_k;          /* 0 for all */
+    float top_p;        /* 1 for all */
+    const float *draws; /* on the host: one number in [0, 1) for each row */
+} Sampling;
+
+#endif

@@ -1,0 +1,100 @@
+#ifndef RUNTIME_SESSION_H
+#define RUNTIME_SESSION_H
+
+/*
+ * Runs a model. A session belongs to one thread at a time, shares nothing with another, and stays usable after an
+ * error. These functions guard against a failed allocation themselves.
+ */
+
+#include "graph/graph.h"
+#include "runtime/options.h"
+
+typedef struct Session Session;
+typedef struct Cache Cache;
+
+/* Rewrites the model for its own use. The session lives in the model's arena, and is closed with it at the latest. */
+Status session_open(Model *model, const SessionOptions *options, Session **opened, Error *err);
+void session_close(Session *session);
+
+/* Its ports are the inputs and outputs. An input whose value has an initializer need not be fed. */
+const Graph *session_graph(const Session *session);
+/* Never DEVICE_AUTO. */
+DeviceKind session_device(const Session *session);
+/* "cpu", or the GPU's name. */
+const char *session_device_name(const Session *session);
+/* Why DEVICE_AUTO took the CPU; NULL if it did not. */
+const char *session_why_no_gpu(const Session *session);
+/* The path of the CUDA back end's shared object, or NULL if none is installed. It is not loaded. */
+const char *cuda_library_path(Arena *arena);
+
+/* An input or output: dense, aligned to its element size, and with `data` set. */
+typedef struct {
+    const char *name;
+    Tensor tensor;
+    bool on_device; /* in the GPU's memory; never so in a CPU session */
+} NamedTensor;
+
+typedef struct {
+    /*
+     * In any order. Integers of another width are converted if they fit. Those on the host are read before
+     * session_run returns; those on the device must be complete when it is called, and stay until the run has ended.
+     * Masks are best left on the host: planning reads them.
+     */
+    const NamedTensor *inputs;
+    size_t input_count;
+    Cache *cache;             /* feeds its inputs and takes its outputs; may be NULL */
+    const Sampling *sampling; /* may be NULL */
+    bool last_position_only;  /* an output projected token by token, such as logits, may hold the last token alone */
+    bool leave_on_device;     /* a GPU session leaves its outputs there, and returns without waiting for them */
+} Run;
+
+/* The session's memory, valid until its next run begins. To feed an output to that run, copy it first. */
+typedef struct {
+    const NamedTensor *outputs; /* in the graph's order; `data` is NULL for those that went to the cache */
+    size_t output_count;
+    /* With `sampling`: int64 [batch, 1] and without a name. The next run may read it as it is, with no wait. */
+    NamedTensor tokens;
+} RunResult;
+
+Status session_run(Session *session, const Run *run, RunResult *result, Error *err);
+/* Waits for all runs, and reports what only the device could see, such as a token id outside the vocabulary. */
+Status session_wait(Session *session, Error *err);
+
+/* Waits for the oldest sampled run whose tokens were not yet taken, and not for later ones. */
+enum { MAX_PENDING_TOKENS = 4 };
+Status session_take_tokens(Session *session, int64_t *tokens, Error *err);
+/* Forgets those not yet taken, as when generation stops early. */
+void session_drop_tokens(Session *session);
+
+/* Memory on the session's device, which for a CPU session is the host. Release it before closing the session. */
+Status session_allocate(Session *session, size_t bytes, void **memory, Error *err);
+void session_release(Session *session, void *memory);
+/* From and to the host or the device. It comes after all earlier runs, and has ended on return. */
+Status session_copy(Session *session, void *target, const void *source, size_t bytes, Error *err);
+/* The bytes of device memory that the session holds: weights, arena and caches. */
+size_t session_device_bytes(const Session *session);
+
+/* Past keys or values that stay on the device and grow in place. */
+typedef struct {
+    size_t input, output;   /* indices of the past and of the present */
+    int axis;               /* of the tokens */
+    int64_t dims[MAX_RANK]; /* the input's sizes; along `axis`, the most tokens that it will hold */
+} CacheEntry;
+
+/* Empty at first. Each run sets an entry's length to its present's; beyond its capacity, that is BAD_INPUT. */
+Status cache_open(Session *session, const CacheEntry *entries, size_t count, Cache **opened, Error *err);
+void cache_close(Cache *cache);
+/* Forgets the tokens from `length` on, so that a step can be repeated or a new prompt begun. */
+void cache_truncate(Cache *cache, int64_t length);
+
+/* With the option `profile`, launches are timed one by one instead of being replayed as a graph. */
+typedef struct {
+    const char *node, *op_type, *kernel;
+    bool on_device;
+    double start, duration; /* microseconds; `start` counts from the beginning of the run */
+} ProfileEvent;
+
+/* Those of the last run, valid until the next. */
+const ProfileEvent *session_profile(const Session *session, size_t *count);
+
+#endif
