@@ -1,0 +1,164 @@
+/* What is done for every operator, around its own functions. */
+
+#include "ops/op.h"
+
+#include "ops/elements.h"
+#include "ops/infer.h"
+#include "ops/signature.h"
+
+#include <string.h>
+
+enum { USUAL_ARITY = 16 };
+
+Status blame_node(const Node *node, Error *err)
+{
+    return add_context(err, "%s node '%s'", node->op_type, node_label(node));
+}
+
+static bool all_ranked(const Infer *infer)
+{
+    for (int i = 0; i < infer->node->input_count; i++)
+        if (infer->in[i] && infer->in[i]->rank == RANK_UNKNOWN)
+            return false;
+    return true;
+}
+
+/* Applies the bindings, names the sizes that are unknown, and refuses those that no tensor can have. */
+static Status settle_shape(Infer *infer, int output)
+{
+    Type *type = &infer->out[output];
+    const Value *value = infer->node->outputs[output];
+    int64_t fixed[MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++) {
+        Dim *size = &type->dims[axis];
+        if (size_is_unknown(*size)) {
+            if (!infer->pool || !value) {
+                type->rank = RANK_UNKNOWN;
+                return OK;
+            }
+            *size = dim_found_size(infer->pool, value, axis);
+        }
+        *size = dim_resolve(*size);
+        fixed[axis] = dim_is_constant(*size) ? size->constant : 1;
+    }
+    if (type->rank != RANK_UNKNOWN && !shape_is_sane(type->rank, fixed))
+        return reject(infer, "the output shape %s is negative or too large", describe_shape(infer, type));
+    return OK;
+}
+
+static Status infer_unblamed(const OpDef *op, Infer *infer)
+{
+    TRY(apply_signature(op, infer));
+    if (!(op->traits & OP_TAKES_UNRANKED) && !all_ranked(infer))
+        return OK;
+    TRY(op->infer(infer));
+    for (int i = 0; i < infer->node->output_count; i++)
+        TRY(settle_shape(infer, i));
+    if (op->moved_inputs && infer->pool)
+        track_moved_elements(op, infer);
+    return OK;
+}
+
+Status op_infer(const OpDef *op, Infer *infer)
+{
+    return infer_unblamed(op, infer) == OK ? OK : blame_node(infer->node, infer->err);
+}
+
+static Status evaluate_unblamed(const OpDef *op, Eval *eval)
+{
+    if (!op->eval)
+        return fail(eval->err, UNSUPPORTED, "cannot be evaluated on its own");
+    bool has_work = false;
+    for (int i = 0; i < eval->node->output_count; i++) {
+        if (!eval->node->outputs[i])
+            continue;
+        bool unranked = eval->out[i].rank == RANK_UNKNOWN;
+        if (unranked && !(op->traits & OP_SIZED_BY_DATA))
+            return fail(eval->err, BAD_MODEL, "the shape of output %d does not follow from the inputs", i);
+        has_work |= unranked || tensor_count(&eval->out[i]) > 0;
+    }
+    return has_work ? op->eval(eval) : OK;
+}
+
+Status op_evaluate(const OpDef *op, Eval *eval)
+{
+    return evaluate_unblamed(op, eval) == OK ? OK : blame_node(eval->node, eval->err);
+}
+
+static const OpDef *entry_of(const Node *node, int64_t opset)
+{
+    const OpDef *op = node->op;
+    if (op && strcmp(op->name, node->op_type) == 0 && strcmp(op->domain, node->domain) == 0)
+        return op;
+    return op_find(node->domain, node->op_type, opset);
+}
+
+/* Room for the types around one node, which only an unusually wide one takes from the arena. */
+typedef struct {
+    Type *types; /* of the inputs, then of the outputs */
+    const Type **in;
+    Type usual_types[USUAL_ARITY];
+    const Type *usual_in[USUAL_ARITY];
+} Frame;
+
+static Infer open_frame(Frame *frame, const Node *node, Arena *arena, Error *err)
+{
+    size_t count = (size_t)node->input_count + (size_t)node->output_count;
+    frame->types = count <= USUAL_ARITY ? frame->usual_types : NEW_ARRAY(arena, Type, count);
+    frame->in = count <= USUAL_ARITY ? frame->usual_in : NEW_ARRAY(arena, const Type *, count);
+    for (int i = 0; i < node->input_count; i++)
+        frame->in[i] = node->inputs[i] ? &frame->types[i] : NULL;
+    int64_t opset = model_opset(node->graph->model, node->domain);
+    return (Infer){node, opset, frame->in, frame->types + node->input_count, NULL, arena, err};
+}
+
+Status node_infer(Node *node, Error *err)
+{
+    Model *model = node->graph->model;
+    Frame frame;
+    Infer infer = open_frame(&frame, node, model->arena, err);
+    infer.pool = model->dims;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            frame.types[i] = current_type(node->inputs[i]);
+
+    node->op = entry_of(node, infer.opset);
+    Status status = node->op ? op_infer(node->op, &infer) : UNSUPPORTED;
+    if (status != OK && status != UNSUPPORTED)
+        return status;
+    for (int i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        Type *type = &node->outputs[i]->type;
+        *type = status == OK ? infer.out[i] : type_unknown();
+        if (node->op)
+            type->dtype = infer.out[i].dtype;
+    }
+    return OK;
+}
+
+Status node_evaluate(const Node *node, const Tensor *const *in, Tensor *out, Arena *arena, Error *err)
+{
+    Frame frame;
+    Infer infer = open_frame(&frame, node, arena, err);
+    const OpDef *op = entry_of(node, infer.opset);
+    if (!op) {
+        error_set(err, UNSUPPORTED, "this operator is not implemented");
+        return blame_node(node, err);
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        frame.types[i] = type_of_tensor(in[i]);
+        if (op->traits & OP_READS_SHAPE)
+            frame.types[i].constant = NULL;
+    }
+    TRY(op_infer(op, &infer));
+
+    for (int i = 0; i < node->output_count; i++) {
+        out[i] = tensor_of_type(&infer.out[i]);
+        if (node->outputs[i] && out[i].rank != RANK_UNKNOWN && tensor_allocate(arena, &out[i], err) != OK)
+            return blame_node(node, err);
+    }
+    return op_evaluate(op, &(Eval){node, infer.opset, in, out, arena, err});
+}

@@ -1,0 +1,25 @@
+#include "ops/families.h"
+
+#include <string.h>
+
+static const OpDef *const families[] = {
+    control_ops,
+};
+
+const OpDef *op_find(const char *domain, const char *name, int64_t opset)
+{
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (const OpDef *op = families[i]; op->name; op++)
+            if (op->name[0] == name[0] && strcmp(op->name, name) == 0 && strcmp(op->domain, domain) == 0)
+                return opset >= op->since_opset ? op : NULL;
+    return NULL;
+}
+
+const OpDef *op_at(size_t index)
+{
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (const OpDef *op = families[i]; op->name; op++)
+            if (index-- == 0)
+                return op;
+    return NULL;
+}
