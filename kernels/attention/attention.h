@@ -1,93 +1,15 @@
-/* Attention and rotary embedding on the GPU.
- *
- * Every pointer in these structs is to device memory, and every stride counts elements. Lengths, ranges and positions
- * are read by the kernels, and launches depend only on the upper bounds, so a captured call stays valid while a cache
- * grows or a ragged batch changes. */
+/* Attention and rotary embedding on the GPU. */
 #ifndef KERNELS_ATTENTION_ATTENTION_H
 #define KERNELS_ATTENTION_ATTENTION_H
 
+#include "kernels/attention/arguments.h"
+
 #include <cuda_runtime_api.h>
-#include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum { ATTENTION_FLOAT32, ATTENTION_FLOAT16, ATTENTION_BFLOAT16 } AttentionType;
-
-/* The values are the bits of ONNX Runtime's sdpa_kernel option. */
-typedef enum {
-    ATTENTION_FLASH = 1,
-    ATTENTION_EFFICIENT = 2,
-    ATTENTION_CUDNN = 8,
-    ATTENTION_MATH = 16,
-} AttentionKernel;
-
-/* A view of [batch, token, head, channel] in any order and packing. Channels are adjacent. */
-typedef struct {
-    void *data;
-    int64_t batch_stride, token_stride, head_stride;
-} HeadTensor;
-
-/* Added to the scores after scale and softcap. It is indexed by a query's rank in its row and by a key's slot.
- * Any stride may be 0. */
-typedef struct {
-    const void *data; /* NULL for none */
-    int64_t batch_stride, head_stride, query_stride, key_stride;
-} AttentionBias;
-
-/* Rotates the first 2 * pairs channels of each head. A position outside the tables is clamped: callers check it. */
-typedef struct {
-    const void *cos, *sin; /* [rows, pairs]; NULL for no rotation */
-    int32_t rows, pairs;
-    bool interleaved; /* channel 2i pairs with 2i + 1, rather than i with i + pairs */
-    /* Token s of row b is at positions[b * position_batch_stride + s]; packed tokens are at positions[token].
-     * With NULL, a token's position is b * position_batch_stride plus its slot. */
-    const int64_t *positions;
-    int64_t position_batch_stride;
-    bool positions_are_starts; /* token s is at positions[b * position_batch_stride] + s instead */
-} Rotary;
-
-/* The new keys (rotated) and values are written in place after each row's past, and attention reads the cache.
- * Slots outside a row's key range may hold anything, NaN included. */
-typedef struct {
-    HeadTensor key, value; /* data is NULL for no cache */
-    int32_t capacity;      /* slots in a row; new tokens that do not fit are dropped */
-} AttentionCache;
-
-/* Query s of row b stands at slot past_lengths[b] + s. It sees the keys that lie in the row's range and pass `causal`
- * and `window`. A query that sees no key, or only keys whose bias is minus infinity, gives zeros. */
-typedef struct {
-    AttentionType type;            /* of every tensor, the bias and the tables */
-    int32_t batch;                 /* rows, which may be empty when packed */
-    int32_t heads, kv_heads;       /* query head n reads key head n / (heads / kv_heads) */
-    int32_t head_size, value_size; /* channels of query and key; of value and output */
-    int32_t queries, keys;         /* tokens in a row of `query`, and of `key` and `value`; upper bounds when packed */
-    HeadTensor query, key, value, output; /* only `output` is written */
-
-    /* Packed sequences: row b is tokens [starts[b], starts[b + 1]) of all four tensors, whose batch strides are then
-     * ignored. Output tokens from starts[batch] on are left alone. */
-    const int32_t *starts; /* [batch + 1]; NULL if not packed */
-    int32_t packed_tokens; /* upper bound of starts[batch] */
-
-    const int32_t *past_lengths; /* [batch]; NULL for zeros. Without a cache, `key` holds the past too */
-    const int32_t *key_ranges;   /* [batch, 2] of first slot and end slot, clipped to the keys; NULL for all */
-    AttentionCache cache;
-    Rotary rotary; /* of queries and new keys */
-    AttentionBias bias;
-
-    float scale;    /* taken as it is: 0 is not a default */
-    float softcap;  /* score = softcap * tanh(score / softcap); 0 for none */
-    bool causal;    /* no key after the query's slot */
-    int32_t window; /* no key before slot - window + 1; 0 for none */
-
-    void *workspace; /* attention_workspace_size() bytes, aligned to 256; needs no clearing and is not kept */
-    /* Launch with programmatic stream serialization where the chip has it. The kernels let their successor start early
-     * and wait for their predecessor before they use any memory, so this is safe after any kernel. */
-    bool overlap_launch;
-} AttentionArgs;
 
 /* What the kernels need to know and keep for one stream of the current device. */
 typedef struct AttentionContext AttentionContext;
@@ -110,14 +32,6 @@ size_t attention_workspace_size(AttentionContext *context, AttentionKernel kerne
 /* Only launches. Returns cudaErrorInvalidValue for a kernel that does not suit. */
 cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, const AttentionArgs *args,
                           cudaStream_t stream);
-
-/* The stand-alone rotary embedding. Channels past the rotated ones are copied. `output` may be `input`. */
-typedef struct {
-    AttentionType type;
-    int32_t batch, tokens, heads, head_size;
-    HeadTensor input, output;
-    Rotary rotary;
-} RotaryArgs;
 
 cudaError_t rotary_run(const RotaryArgs *args, cudaStream_t stream);
 
