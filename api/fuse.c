@@ -1,0 +1,104 @@
+#include "api/entry.h"
+#include "api/options.h"
+#include "api/report.h"
+#include "api/requirements.h"
+#include "optimizer/optimizer.h"
+#include "proto/model_file.h"
+
+static const char REPORT_KEY[] = "onnx_fuse.report";
+
+typedef struct {
+    const char *input, *output;
+    const OnnxFuseOptions *options;
+    bool prefers_stored_report;
+    OnnxFuseReport *result;
+    Arena *arena; /* a child of the result's, dropped at the end */
+} Job;
+
+static Status check_options(const OnnxFuseOptions *options, Error *err)
+{
+    for (Pass pass = 0; pass < PASS_COUNT; pass++)
+        if (options->require[pass] && options->fuse.skip[pass])
+            return fail(err, BAD_USAGE, "%s is both required and skipped", pass_name(pass));
+    if (options->inputs && !options->verify)
+        return fail(err, BAD_USAGE, "inputs are given, but only verification reads them: add verify");
+    return OK;
+}
+
+static void tell_of_writing(void *context, uint64_t done, uint64_t total)
+{
+    const OnnxFuseOptions *options = ((const Job *)context)->options;
+    if (options->on_progress)
+        options->on_progress(options->progress_context, "writing", done, total);
+}
+
+static Status write_result(Job *job, Model *model, bool changed, Error *err)
+{
+    if (changed) {
+        const char *json = document_format(job->arena, job->result->document, LAYOUT_COMPACT);
+        property_set(job->arena, &model->metadata, REPORT_KEY, json);
+    } else {
+        arena_reset(job->arena);
+        TRY(model_load(job->arena, job->input, &model, err));
+    }
+    return model_save(model, job->output, &(SaveOptions){job->options->external_data, tell_of_writing, job}, err);
+}
+
+static Status read_stored_report(const Job *job, const char *json, Error *err)
+{
+    job->result->was_stored = true;
+    if (document_parse(job->result->arena, json, &job->result->document, err) != OK)
+        return add_context(err, "%s", job->input);
+    return OK;
+}
+
+static Status perform(void *context, Error *err)
+{
+    Job *job = context;
+    job->arena = arena_create_child(job->result->arena);
+    TRY(check_options(job->options, err));
+
+    Model *model;
+    TRY(model_load(job->arena, job->input, &model, err));
+    const char *stored = property_get(&model->metadata, REPORT_KEY);
+    if (stored && job->prefers_stored_report)
+        return read_stored_report(job, stored, err);
+
+    Report report = {0};
+    bool changed;
+    if (optimize(model, &job->options->fuse, &report, &changed, err) != OK)
+        return add_context(err, "%s", job->input);
+    TRY(document_build(job->result->arena, &report, changed, &job->result->document, err));
+    TRY(check_requirements(&report, job->options->require, err));
+    return job->output ? write_result(job, model, changed, err) : OK;
+}
+
+static OnnxFuseStatus run_job(Job job, OnnxFuseReport **report, OnnxFuseError *error)
+{
+    job.result = report_create();
+    OnnxFuseStatus status = enter(job.result ? job.result->arena : NULL, perform, &job, error);
+    arena_destroy(job.arena);
+    if (report && (status == ONNXFUSE_OK || status == ONNXFUSE_NOT_MET))
+        *report = job.result;
+    else
+        onnxfuse_report_destroy(job.result);
+    return status;
+}
+
+OnnxFuseStatus onnxfuse_fuse(const char *input, const char *output, const OnnxFuseOptions *options,
+                             OnnxFuseReport **report, OnnxFuseError *error)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE_ARGUMENT(input, error);
+    return run_job((Job){input, output, options_or_defaults(options)}, report, error);
+}
+
+OnnxFuseStatus onnxfuse_inspect(const char *model, const OnnxFuseOptions *options, OnnxFuseReport **report,
+                                OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(report, error);
+    *report = NULL;
+    REQUIRE_ARGUMENT(model, error);
+    return run_job((Job){model, NULL, options_or_defaults(options), .prefers_stored_report = true}, report, error);
+}

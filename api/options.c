@@ -1,0 +1,219 @@
+#include "api/options.h"
+
+#include "api/entry.h"
+#include "api/option_values.h"
+#include "optimizer/report.h"
+
+#include <limits.h>
+#include <string.h>
+
+enum { TARGET_COUNT = TARGET_ONNX + 1, MAX_THREADS = 1024 };
+
+static const OnnxFuseOptions defaults = {.fuse.max_positions = DEFAULT_MAX_POSITIONS};
+
+static const char *const precision_names[] = {"keep", "fp16", "bf16"};
+static const DType precisions[] = {DTYPE_UNKNOWN, DTYPE_FLOAT16, DTYPE_BFLOAT16};
+
+const char *precision_name(DType dtype)
+{
+    for (size_t i = 1; i < COUNT_OF(precisions); i++)
+        if (precisions[i] == dtype)
+            return precision_names[i];
+    return NULL;
+}
+
+static Status set_target(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    const char *names[TARGET_COUNT];
+    for (int i = 0; i < TARGET_COUNT; i++)
+        names[i] = target_name((Target)i);
+    int index;
+    TRY(parse_choice(options->arena, text, names, TARGET_COUNT, &index, err));
+    options->fuse.target = (Target)index;
+    return OK;
+}
+
+static Status set_dtype(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    int index;
+    TRY(parse_choice(options->arena, text, precision_names, COUNT_OF(precision_names), &index, err));
+    options->fuse.dtype = precisions[index];
+    return OK;
+}
+
+static Status set_max_positions(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 1, INT32_MAX, &options->fuse.max_positions, err);
+}
+
+static Status add_passes(Arena *arena, const char *text, bool *passes, Error *err)
+{
+    const char *names[PASS_COUNT];
+    for (Pass pass = 0; pass < PASS_COUNT; pass++)
+        names[pass] = pass_name(pass);
+    Items items = split_list(arena, text);
+    for (size_t i = 0; i < items.count; i++) {
+        int index;
+        TRY(parse_choice(arena, items.items[i], names, PASS_COUNT, &index, err));
+        passes[index] = true;
+    }
+    return OK;
+}
+
+static Status set_skip(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return add_passes(options->arena, text, options->fuse.skip, err);
+}
+
+static Status set_require(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return add_passes(options->arena, text, options->require, err);
+}
+
+static Status set_inputs(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    if (!*text)
+        return fail(err, BAD_USAGE, "the folder's name is empty");
+    options->inputs = arena_strdup(options->arena, text);
+    return OK;
+}
+
+static Status set_device(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    static const char *const names[] = {[DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda"};
+    static const char numbered[] = "cuda:";
+    int kind = DEVICE_CUDA, index = 0;
+    if (strncmp(text, numbered, strlen(numbered)) == 0)
+        TRY(parse_int(text + strlen(numbered), 0, INT_MAX, &index, err));
+    else
+        TRY(parse_choice(options->arena, text, names, COUNT_OF(names), &kind, err));
+    options->session.device = (DeviceKind)kind;
+    options->session.device_index = index;
+    return OK;
+}
+
+static Status set_threads(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_int(text, 0, MAX_THREADS, &options->session.threads, err);
+}
+
+static Status set_sdpa_kernel(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return sdpa_kernel_parse(text, &options->session.sdpa_kernel, err);
+}
+
+typedef struct {
+    const char *name;
+    Status (*set)(OnnxFuseOptions *options, const char *text, Error *err);
+    size_t switch_offset; /* without `set`: where its bool lies */
+} Option;
+
+#define SWITCH(field) NULL, offsetof(OnnxFuseOptions, field)
+
+static const Option known_options[] = {
+    {"target", set_target},
+    {"dtype", set_dtype},
+    {"max_positions", set_max_positions},
+    {"skip", set_skip},
+    {"require", set_require},
+    {"external_data", SWITCH(external_data)},
+    {"verify", SWITCH(verify)},
+    {"inputs", set_inputs},
+    {"device", set_device},
+    {"threads", set_threads},
+    {"sdpa_kernel", set_sdpa_kernel},
+    {"kernel_info", SWITCH(session.kernel_info)},
+    {"profile", SWITCH(session.profile)},
+};
+
+typedef struct {
+    OnnxFuseOptions *options;
+    const char *name, *value;
+} Assignment;
+
+static Status assign(void *context, Error *err)
+{
+    const Assignment *assignment = context;
+    const char *names[COUNT_OF(known_options)];
+    for (size_t i = 0; i < COUNT_OF(known_options); i++)
+        names[i] = known_options[i].name;
+    int index;
+    if (parse_choice(assignment->options->arena, assignment->name, names, COUNT_OF(names), &index, err) != OK)
+        return add_context(err, "option");
+
+    const Option *option = &known_options[index];
+    OnnxFuseOptions changed = *assignment->options;
+    Status status = option->set
+                        ? option->set(&changed, assignment->value, err)
+                        : parse_switch(assignment->value, (bool *)((char *)&changed + option->switch_offset), err);
+    if (status != OK)
+        return add_context(err, "%s", option->name);
+    *assignment->options = changed;
+    return OK;
+}
+
+OnnxFuseStatus onnxfuse_options_set(OnnxFuseOptions *options, const char *name, const char *value, OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(options, error);
+    REQUIRE_ARGUMENT(name, error);
+    REQUIRE_ARGUMENT(value, error);
+    return enter(options->arena, assign, &(Assignment){options, name, value}, error);
+}
+
+OnnxFuseOptions *onnxfuse_options_create(void)
+{
+    Arena *arena = arena_create();
+    OnnxFuseOptions *options = arena ? arena_try_alloc(arena, sizeof *options) : NULL;
+    if (!options) {
+        arena_destroy(arena);
+        return NULL;
+    }
+    *options = defaults;
+    options->arena = arena;
+    return options;
+}
+
+void onnxfuse_options_destroy(OnnxFuseOptions *options)
+{
+    if (options)
+        arena_destroy(options->arena);
+}
+
+void onnxfuse_options_on_progress(OnnxFuseOptions *options, OnnxFuseProgressHandler *handler, void *context)
+{
+    if (!options)
+        return;
+    options->on_progress = handler;
+    options->progress_context = context;
+}
+
+void onnxfuse_options_on_message(OnnxFuseOptions *options, OnnxFuseMessageHandler *handler, void *context)
+{
+    if (options)
+        options->listener = (Listener){handler, context};
+}
+
+const OnnxFuseOptions *options_or_defaults(const OnnxFuseOptions *options)
+{
+    return options ? options : &defaults;
+}
+
+static void forward_note(void *context, NoteKind kind, const char *line)
+{
+    const Listener *listener = context;
+    Error masked; /* the line may quote a node's name */
+    error_set(&masked, OK, "%s", line);
+    listener->handler(listener->context,
+                      kind == NOTE_KERNEL_INFO ? ONNXFUSE_MESSAGE_KERNEL_INFO : ONNXFUSE_MESSAGE_WARNING,
+                      masked.message);
+}
+
+SessionOptions session_options(Arena *arena, const OnnxFuseOptions *options)
+{
+    SessionOptions session = options->session;
+    if (options->listener.handler) {
+        session.note = forward_note;
+        session.note_context = arena_copy(arena, &options->listener, sizeof options->listener);
+    }
+    return session;
+}

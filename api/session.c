@@ -1,0 +1,222 @@
+#include "api/session.h"
+
+#include "api/entry.h"
+#include "api/options.h"
+#include "api/tensor.h"
+#include "proto/model_file.h"
+#include "proto/tensor_file.h"
+
+typedef struct {
+    Arena *arena;
+    const char *path;
+    const OnnxFuseOptions *options;
+    OnnxFuseSession *opened;
+} Opening;
+
+static PublicPorts publish_ports(Arena *arena, const Port *ports, size_t count, bool are_inputs)
+{
+    PublicPorts published = {0};
+    for (const Port *port = ports; port < ports + count; port++)
+        VECTOR_PUSH(arena, published,
+                    (OnnxFusePort){port->name, (OnnxFuseType)port->dtype, port->rank, port->sizes, port->size_names,
+                                   are_inputs && port->value->initializer});
+    return published;
+}
+
+static const char *describe_device(Arena *arena, const Session *session)
+{
+    const char *name = session_device_name(session), *why = session_why_no_gpu(session);
+    if (session_device(session) == DEVICE_CUDA)
+        return arena_printf(arena, "cuda (%s)", name);
+    return why ? arena_printf(arena, "%s (%s)", name, why) : name;
+}
+
+static Status open_session(void *context, Error *err)
+{
+    Opening *opening = context;
+    Arena *arena = opening->arena;
+    SessionOptions options = session_options(arena, opening->options);
+    Model *model;
+    Session *session;
+    TRY(model_load(arena, opening->path, &model, err));
+    Status status = session_open(model, &options, &session, err);
+    if (status != OK)
+        return status == DEVICE_ERROR ? status : add_context(err, "%s", opening->path);
+
+    const Graph *graph = session_graph(session);
+    OnnxFuseSession opened = {
+        .arena = arena,
+        .scratch = arena_create_child(arena),
+        .session = session,
+        .gpu = session_device(session) == DEVICE_CUDA ? options.device_index : -1,
+        .profiles = options.profile,
+        .device = describe_device(arena, session),
+        .inputs = publish_ports(arena, graph->inputs.items, graph->inputs.count, true),
+        .outputs = publish_ports(arena, graph->outputs.items, graph->outputs.count, false),
+    };
+    opening->opened = arena_copy(arena, &opened, sizeof opened);
+    return OK;
+}
+
+OnnxFuseStatus onnxfuse_session_open(const char *model, const OnnxFuseOptions *options, OnnxFuseSession **session,
+                                     OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    *session = NULL;
+    REQUIRE_ARGUMENT(model, error);
+    Opening opening = {arena_create(), model, options_or_defaults(options)};
+    OnnxFuseStatus status = enter(opening.arena, open_session, &opening, error);
+    if (status != ONNXFUSE_OK)
+        arena_destroy(opening.arena);
+    *session = opening.opened;
+    return status;
+}
+
+void onnxfuse_session_close(OnnxFuseSession *session)
+{
+    if (!session)
+        return;
+    session_close(session->session);
+    arena_destroy(session->arena);
+}
+
+int onnxfuse_session_gpu(const OnnxFuseSession *session)
+{
+    return session ? session->gpu : -1;
+}
+
+const char *onnxfuse_session_device(const OnnxFuseSession *session)
+{
+    return session ? session->device : NULL;
+}
+
+const OnnxFusePort *onnxfuse_session_input(const OnnxFuseSession *session, size_t index)
+{
+    return session && index < session->inputs.count ? &session->inputs.items[index] : NULL;
+}
+
+const OnnxFusePort *onnxfuse_session_output(const OnnxFuseSession *session, size_t index)
+{
+    return session && index < session->outputs.count ? &session->outputs.items[index] : NULL;
+}
+
+const OnnxFuseTensor *onnxfuse_session_result(const OnnxFuseSession *session, size_t index)
+{
+    return session && session->results && index < session->outputs.count ? &session->results[index] : NULL;
+}
+
+void session_forget_results(OnnxFuseSession *session)
+{
+    session->results = NULL;
+    arena_reset(session->scratch);
+}
+
+static Status run_and_wait(OnnxFuseSession *session, const Run *run, RunResult *result, Error *err)
+{
+    TRY(session_run(session->session, run, result, err));
+    if (run->leave_on_device)
+        TRY(session_wait(session->session, err));
+    OnnxFuseTensor *results = NEW_ARRAY(session->scratch, OnnxFuseTensor, result->output_count);
+    for (size_t i = 0; i < result->output_count; i++)
+        results[i] = tensor_to_public(&result->outputs[i]);
+    session->results = results;
+    return OK;
+}
+
+typedef struct {
+    OnnxFuseSession *session;
+    const OnnxFuseTensor *inputs;
+    size_t count;
+    OnnxFuseMemory outputs_in;
+} TensorRun;
+
+static Status run_on_tensors(void *context, Error *err)
+{
+    const TensorRun *call = context;
+    OnnxFuseSession *session = call->session;
+    session_forget_results(session);
+    NamedTensor *inputs = NEW_ARRAY(session->scratch, NamedTensor, call->count);
+    for (size_t i = 0; i < call->count; i++) {
+        TRY(tensor_from_public(&call->inputs[i], &inputs[i], err));
+        if (inputs[i].on_device && session->gpu < 0)
+            return fail(err, BAD_INPUT, "input %s is on a GPU, but the session runs on the CPU", inputs[i].name);
+    }
+    Run run = {inputs, call->count, .leave_on_device = call->outputs_in == ONNXFUSE_DEVICE};
+    return run_and_wait(session, &run, &(RunResult){0}, err);
+}
+
+OnnxFuseStatus onnxfuse_session_run(OnnxFuseSession *session, const OnnxFuseTensor *inputs, size_t count,
+                                    OnnxFuseMemory outputs_in, OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    if (count)
+        REQUIRE_ARGUMENT(inputs, error);
+    return enter(session->arena, run_on_tensors, &(TensorRun){session, inputs, count, outputs_in}, error);
+}
+
+typedef struct {
+    OnnxFuseSession *session;
+    const char *inputs, *outputs;
+} FileRun;
+
+static Status read_inputs(const FileRun *call, Run *run, TensorFormat *format, Error *err)
+{
+    Arena *scratch = call->session->scratch;
+    TensorFolder folder = {0};
+    TRY(tensor_folder_read(scratch, call->inputs, session_graph(call->session->session), &folder, err));
+    NamedTensor *inputs = NEW_ARRAY(scratch, NamedTensor, folder.files.count);
+    for (size_t i = 0; i < folder.files.count; i++)
+        inputs[i] = (NamedTensor){folder.files.items[i].name, *folder.files.items[i].tensor};
+    *run = (Run){inputs, folder.files.count};
+    *format = folder.format;
+    return OK;
+}
+
+static Status run_on_files(void *context, Error *err)
+{
+    const FileRun *call = context;
+    Arena *scratch = call->session->scratch;
+    session_forget_results(call->session);
+    Run run = {0};
+    RunResult result;
+    TensorFolder outputs = {TENSOR_FORMAT_NPY};
+    if (call->inputs)
+        TRY(read_inputs(call, &run, &outputs.format, err));
+    TRY(run_and_wait(call->session, &run, &result, err));
+    for (size_t i = 0; i < result.output_count; i++)
+        VECTOR_PUSH(scratch, outputs.files, (TensorFile){result.outputs[i].name, &result.outputs[i].tensor});
+    return call->outputs ? tensor_folder_write(scratch, call->outputs, &outputs, err) : OK;
+}
+
+OnnxFuseStatus onnxfuse_session_run_files(OnnxFuseSession *session, const char *inputs, const char *outputs,
+                                          OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    return enter(session->arena, run_on_files, &(FileRun){session, inputs, outputs}, error);
+}
+
+OnnxFuseStatus onnxfuse_session_allocate(OnnxFuseSession *session, size_t bytes, void **memory, OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    REQUIRE_ARGUMENT(memory, error);
+    Error err;
+    return publish(session_allocate(session->session, bytes, memory, &err), &err, error);
+}
+
+void onnxfuse_session_release(OnnxFuseSession *session, void *memory)
+{
+    if (session && memory)
+        session_release(session->session, memory);
+}
+
+OnnxFuseStatus onnxfuse_session_copy(OnnxFuseSession *session, void *target, const void *source, size_t bytes,
+                                     OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    if (!bytes)
+        return publish(OK, NULL, error);
+    REQUIRE_ARGUMENT(target, error);
+    REQUIRE_ARGUMENT(source, error);
+    Error err;
+    return publish(session_copy(session->session, target, source, bytes, &err), &err, error);
+}

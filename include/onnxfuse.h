@@ -1,0 +1,253 @@
+/*
+ * libonnxfuse: fuses the attention of ONNX models, and runs them on an NVIDIA GPU or the CPU.
+ *
+ * Build with `pkg-config --cflags --libs onnxfuse`.
+ *
+ * Errors     A function that can fail returns a status and, unless `error` is NULL, describes the cause there. The
+ *            library never prints, exits or aborts, and a handle stays usable after an error.
+ * Threads    There is no global state. A handle belongs to one thread at a time, and different handles may be used at
+ *            once. Options that nobody changes may be shared.
+ * Memory     Each handle has a function that frees it and takes NULL. Whatever a function returns through a pointer to
+ *            const belongs to the handle that it came from. Strings end with NUL.
+ * Releases   Later ones keep every name, number and layout here. They may add functions, options, members of an enum,
+ *            and fields at the end of the structs that only the library allocates.
+ */
+#ifndef ONNXFUSE_H
+#define ONNXFUSE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ONNXFUSE_VERSION "0.1.0"
+#define ONNXFUSE_API __attribute__((visibility("default")))
+
+/* The library's version, which may be later than this header's. */
+ONNXFUSE_API const char *onnxfuse_version(void);
+/* The back ends that are installed: "cpu" or "cpu, cuda". Whether there is a GPU shows when a session opens. */
+ONNXFUSE_API const char *onnxfuse_back_ends(void);
+
+/* ---- Errors ---- */
+
+typedef enum {
+    ONNXFUSE_OK = 0,
+    ONNXFUSE_BAD_MODEL = 1,     /* the file is no valid ONNX model */
+    ONNXFUSE_BAD_INPUT = 2,     /* a tensor has the wrong name, type, shape or values */
+    ONNXFUSE_BAD_USAGE = 3,     /* an option or argument is wrong */
+    ONNXFUSE_UNSUPPORTED = 4,   /* valid, but beyond what the library implements */
+    ONNXFUSE_NOT_MET = 5,       /* the option `require` or `verify` failed */
+    ONNXFUSE_IO_ERROR = 6,      /* a file cannot be read or written */
+    ONNXFUSE_OUT_OF_MEMORY = 7, /* on the host or the GPU */
+    ONNXFUSE_DEVICE_ERROR = 8,  /* there is no GPU, or it failed */
+} OnnxFuseStatus;
+
+enum { ONNXFUSE_MESSAGE_CAPACITY = 1024 };
+
+typedef struct {
+    OnnxFuseStatus status;
+    char message[ONNXFUSE_MESSAGE_CAPACITY]; /* one line, without control characters */
+} OnnxFuseError;
+
+/* ---- Options ---- */
+
+/* One set serves every function; each reads the options that concern it. NULL stands for the defaults. */
+typedef struct OnnxFuseOptions OnnxFuseOptions;
+
+/* Returns NULL if there is no memory. */
+ONNXFUSE_API OnnxFuseOptions *onnxfuse_options_create(void);
+ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
+
+/*
+ * Sets an option from text. An unknown name or a bad value is ONNXFUSE_BAD_USAGE, and changes nothing. A switch takes
+ * "1" or "0". A list takes items between commas, and adds them to those set before. Defaults come first.
+ *
+ * Fusing
+ *   target          bundled, ort-cuda, ort-cpu or onnx: the engine that the result is for
+ *   dtype           keep, fp16 or bf16: the type of the weights, the activations and the cache
+ *   max_positions   131072: the positions that rotary tables cover
+ *   skip            list of attention, qkv, rotary, padding and norms: fusions to leave out
+ *   require         list of the same: fail with ONNXFUSE_NOT_MET where one of these is declined
+ *   external_data   switch: put the weights in OUTPUT.data even if they would fit in the model
+ *   verify          switch: compare the result with the original, in sessions with the options below
+ *   inputs          a folder of tensors to verify on, in place of made-up ones
+ *
+ * Sessions
+ *   device          auto, cpu, cuda or cuda:N
+ *   threads         0, for one on each core
+ *   sdpa_kernel     the attention kernels allowed: flash, efficient, cudnn and math, or ONNX Runtime's bit set
+ *   kernel_info     switch: send a message that names the kernel of each attention node
+ *   profile         switch: time each operator; see onnxfuse_session_profile
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_options_set(OnnxFuseOptions *options, const char *name, const char *value,
+                                                 OnnxFuseError *error);
+
+/* Called during long work, with a word for its stage, such as "writing". */
+typedef void OnnxFuseProgressHandler(void *context, const char *stage, uint64_t done, uint64_t total);
+ONNXFUSE_API void onnxfuse_options_on_progress(OnnxFuseOptions *options, OnnxFuseProgressHandler *handler,
+                                               void *context);
+
+typedef enum {
+    ONNXFUSE_MESSAGE_WARNING = 0,     /* something runs slower than the caller may expect */
+    ONNXFUSE_MESSAGE_KERNEL_INFO = 1, /* asked for by `kernel_info` or ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO=1 */
+} OnnxFuseMessageKind;
+
+/* Called with one line, on the thread that uses the session, for as long as that is open. */
+typedef void OnnxFuseMessageHandler(void *context, OnnxFuseMessageKind kind, const char *message);
+ONNXFUSE_API void onnxfuse_options_on_message(OnnxFuseOptions *options, OnnxFuseMessageHandler *handler, void *context);
+
+/* ---- Fusing ---- */
+
+typedef struct OnnxFuseReport OnnxFuseReport;
+
+/*
+ * Fuses the model in the file `input` and writes it, with its report, to `output`, which may be the same path, or NULL
+ * to write nothing. After a failure an earlier output is as it was. Unless `report` is NULL it receives a report on
+ * ONNXFUSE_OK and on ONNXFUSE_NOT_MET, and NULL otherwise.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_fuse(const char *input, const char *output, const OnnxFuseOptions *options,
+                                          OnnxFuseReport **report, OnnxFuseError *error);
+
+/* Gives the report that a fused model carries. On any other model it is onnxfuse_fuse without an output. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_inspect(const char *model, const OnnxFuseOptions *options, OnnxFuseReport **report,
+                                             OnnxFuseError *error);
+
+/* ---- Reports ---- */
+
+typedef enum {
+    ONNXFUSE_REPORT_TEXT = 0,
+    ONNXFUSE_REPORT_COLOURED_TEXT = 1, /* with a terminal's escape codes */
+    ONNXFUSE_REPORT_JSON = 2,          /* as report.schema.json describes it */
+    ONNXFUSE_REPORT_HTML = 3,          /* one page that works offline */
+} OnnxFuseReportFormat;
+
+/* Makes a report from its JSON form. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_report_parse(const char *json, OnnxFuseReport **report, OnnxFuseError *error);
+ONNXFUSE_API void onnxfuse_report_destroy(OnnxFuseReport *report);
+
+/* 1 if the report was stored in a model, 0 if it was made just now. */
+ONNXFUSE_API int onnxfuse_report_was_stored(const OnnxFuseReport *report);
+
+/*
+ * One field of the JSON form, by a path such as "summary/fused_blocks" or "blocks/0/became": a string as it is, and
+ * anything else as JSON. NULL if there is no such field.
+ */
+ONNXFUSE_API const char *onnxfuse_report_field(OnnxFuseReport *report, const char *path);
+
+ONNXFUSE_API OnnxFuseStatus onnxfuse_report_render(OnnxFuseReport *report, OnnxFuseReportFormat format,
+                                                   const char **text, OnnxFuseError *error);
+/* Replaces the file whole, or leaves it as it was. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_report_save(OnnxFuseReport *report, OnnxFuseReportFormat format, const char *path,
+                                                 OnnxFuseError *error);
+
+/* ---- Tensors ---- */
+
+/* Element types, numbered as in ONNX. A model's port may have any other of ONNX's numbers. */
+typedef enum {
+    ONNXFUSE_FLOAT32 = 1,
+    ONNXFUSE_UINT8 = 2,
+    ONNXFUSE_INT8 = 3,
+    ONNXFUSE_UINT16 = 4,
+    ONNXFUSE_INT16 = 5,
+    ONNXFUSE_INT32 = 6,
+    ONNXFUSE_INT64 = 7,
+    ONNXFUSE_BOOL = 9,
+    ONNXFUSE_FLOAT16 = 10,
+    ONNXFUSE_FLOAT64 = 11,
+    ONNXFUSE_UINT32 = 12,
+    ONNXFUSE_UINT64 = 13,
+    ONNXFUSE_BFLOAT16 = 16,
+} OnnxFuseType;
+
+typedef enum { ONNXFUSE_HOST = 0, ONNXFUSE_DEVICE = 1 } OnnxFuseMemory;
+
+/* Describes elements that lie densely in row-major order, aligned to their size. It owns nothing. */
+typedef struct {
+    const char *name;
+    OnnxFuseType type;
+    int rank;
+    const int64_t *shape;
+    const void *data;
+    OnnxFuseMemory memory;
+} OnnxFuseTensor;
+
+/* "float32", "int64" and so on. */
+ONNXFUSE_API const char *onnxfuse_type_name(OnnxFuseType type);
+/* The bytes that the elements take. */
+ONNXFUSE_API size_t onnxfuse_tensor_bytes(const OnnxFuseTensor *tensor);
+/* One element of a tensor on the host, by its flat index; NaN if there is none. */
+ONNXFUSE_API double onnxfuse_tensor_element(const OnnxFuseTensor *tensor, int64_t index);
+
+/* ---- Sessions ---- */
+
+typedef struct OnnxFuseSession OnnxFuseSession;
+
+/* An input or output as the model declares it. */
+typedef struct {
+    const char *name;
+    OnnxFuseType type;
+    int rank;                     /* -1 if it is not declared */
+    const int64_t *shape;         /* -1 for a size that is not fixed */
+    const char *const *dim_names; /* NULL for an axis without a name */
+    int is_optional;              /* an input with a default */
+} OnnxFusePort;
+
+/* Opens a fused model or any other. Its files stay mapped, and must not be changed in place while it is open. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_open(const char *model, const OnnxFuseOptions *options,
+                                                  OnnxFuseSession **session, OnnxFuseError *error);
+ONNXFUSE_API void onnxfuse_session_close(OnnxFuseSession *session);
+
+/* The number of the GPU that the session runs on, or -1 for the CPU. */
+ONNXFUSE_API int onnxfuse_session_gpu(const OnnxFuseSession *session);
+/* For people: the GPU's name, or "cpu" with the reason why `device` auto took no GPU. */
+ONNXFUSE_API const char *onnxfuse_session_device(const OnnxFuseSession *session);
+
+/* Both give NULL past the last. */
+ONNXFUSE_API const OnnxFusePort *onnxfuse_session_input(const OnnxFuseSession *session, size_t index);
+ONNXFUSE_API const OnnxFusePort *onnxfuse_session_output(const OnnxFuseSession *session, size_t index);
+
+/*
+ * Runs the model and waits for it. Inputs are matched by name, and integers of another width are converted if they
+ * fit. Those on the device are read in place, so the work that makes them must have ended; masks are best left on the
+ * host. With ONNXFUSE_DEVICE as `outputs_in`, a session on a GPU leaves its outputs there.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_run(OnnxFuseSession *session, const OnnxFuseTensor *inputs, size_t count,
+                                                 OnnxFuseMemory outputs_in, OnnxFuseError *error);
+
+/*
+ * Runs the model on a folder of input_N.pb or NAME.npy files, or on made-up inputs if `inputs` is NULL. Unless
+ * `outputs` is NULL, that folder receives output_N.pb or NAME.npy files, of the same kind as the inputs.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_run_files(OnnxFuseSession *session, const char *inputs,
+                                                       const char *outputs, OnnxFuseError *error);
+
+/*
+ * An output of the last run, in the model's order; NULL past the last, and after a run that failed. It is valid until
+ * the next run begins, so copy it before feeding it to that run.
+ */
+ONNXFUSE_API const OnnxFuseTensor *onnxfuse_session_result(const OnnxFuseSession *session, size_t index);
+
+/* Memory on the session's device, which for a CPU session is the host. Release it before closing the session. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_allocate(OnnxFuseSession *session, size_t bytes, void **memory,
+                                                      OnnxFuseError *error);
+ONNXFUSE_API void onnxfuse_session_release(OnnxFuseSession *session, void *memory);
+/* Copies in any direction between the host and the session's device, and waits for it. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_copy(OnnxFuseSession *session, void *target, const void *source,
+                                                  size_t bytes, OnnxFuseError *error);
+
+typedef enum {
+    ONNXFUSE_PROFILE_TABLE = 0, /* time by operator and kernel */
+    ONNXFUSE_PROFILE_TRACE = 1, /* Chrome's trace events as JSON, which Perfetto opens */
+} OnnxFuseProfileFormat;
+
+/* The times of the last run of a session opened with the option `profile`. The text is valid until the next run. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_profile(OnnxFuseSession *session, OnnxFuseProfileFormat format,
+                                                     const char **text, OnnxFuseError *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
