@@ -8,6 +8,8 @@
 
 #include "graph/graph.h"
 
+enum { BUILDER_OPSET = 13 };
+
 typedef struct {
     Graph *graph;
     Node *before;       /* new nodes go here, or last if NULL; graph_sort mends any other order */

@@ -5,6 +5,10 @@
 
 #include "graph/graph.h"
 
+/* A guard is a Reshape that stops the run when a rule is broken. It is never folded, dropped or reasoned from. */
+#define GUARD_PREFIX "onnx_fuse_requires_"
+bool node_is_guard(const Node *node);
+
 /* Replaces each call of a model-local function by its body, in subgraphs too. */
 Status inline_functions(Model *model, Error *err);
 
