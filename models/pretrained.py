@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download
 from transformers import (
     AutoModel,
@@ -56,6 +57,7 @@ def fetch_published(entry: Entry, folder: Path) -> None:
 
 def export_parts(entry: Entry, folder: Path, exporters: list[str]) -> None:
     loader, make_tasks = KINDS[entry.kind]
+    torch.manual_seed(0)  # a layer that the checkpoint lacks, such as RoBERTa's pooler, gets random weights
     model = loader.from_pretrained(entry.repository, dtype="float32")
     for part, task in zip(entry.parts, make_tasks(model), strict=True):
         for exporter in exporters:

@@ -16,6 +16,8 @@ BIN = BUILD / "bin"
 DEMO_DECODER = ROOT / "models" / "demo" / "decoder.onnx"
 DEMO_ENCODER = ROOT / "models" / "demo" / "encoder.onnx"
 
+TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
+
 DONE, BAD_INPUT, BAD_USAGE, NOT_MET = range(4)
 TIMEOUT_SECONDS = 600
 FATAL_MESSAGES_ONLY = 4
