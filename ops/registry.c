@@ -4,6 +4,14 @@
 
 static const OpDef *const families[] = {
     control_ops,
+    /* contrib */
+    attention_ops,
+    rotary_ops,
+    padding_ops,
+    contrib_norm_ops,
+    contrib_activation_ops,
+    contrib_product_ops,
+    block_weight_ops,
 };
 
 const OpDef *op_find(const char *domain, const char *name, int64_t opset)

@@ -83,8 +83,8 @@ typedef struct {
 bool node_is_attention(const Node *node);
 
 /*
- * Checks the node against the types of its inputs, whose sizes must be constant. GroupQueryAttention's
- * total_sequence_length must have its `constant` or `elements`. UNSUPPORTED names a feature that we cannot run.
+ * Takes types with constant sizes that op_infer has accepted, so GroupQueryAttention's total_sequence_length has its
+ * `constant`.
  */
 Status attention_describe(const Node *node, const Type *const *in, Arena *scratch, AttentionDescription *description,
                           Error *err);

@@ -27,7 +27,7 @@ typedef struct {
     Rotation rotation;
 } RotaryDescription;
 
-/* Checks the node against the types of its inputs, whose sizes must be constant. */
+/* Takes types with constant sizes that op_infer has accepted. */
 Status rotary_describe(const Node *node, const Type *const *in, Arena *scratch, RotaryDescription *description,
                        Error *err);
 
