@@ -6,7 +6,7 @@
  * views, allocates the outputs and calls a kernel. A node that no kernel takes runs as the operator's reference.
  */
 
-#include "graph/graph.h"
+#include "ops/op.h"
 #include "runtime/options.h"
 #include "runtime/view.h"
 
@@ -35,7 +35,13 @@ static inline const View *call_output(const Call *call, int index)
 }
 
 #define INPUT_BIT(index) (UINT32_C(1) << (index))
-#define ALL_INPUTS UINT32_MAX
+
+/* Inputs past the last bit share it. */
+static inline bool has_input_bit(uint32_t bits, int index)
+{
+    enum { LAST_BIT = 31 };
+    return bits & INPUT_BIT(index < LAST_BIT ? index : LAST_BIT);
+}
 
 typedef struct {
     const char *name;        /* in profiles */

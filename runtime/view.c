@@ -43,7 +43,7 @@ bool view_same_shape(const View *a, const View *b)
 
 void *view_data(const View *view)
 {
-    char *base = view->buffer->host;
+    char *base = view->buffer ? view->buffer->host : NULL;
     return base ? base + view->offset * dtype_size(view->dtype) : NULL;
 }
 
@@ -52,6 +52,21 @@ Tensor view_tensor(const View *view)
     Tensor tensor = {.dtype = view->dtype, .rank = view->rank, .data = view_data(view)};
     memcpy(tensor.dims, view->dims, sizeof tensor.dims);
     return tensor;
+}
+
+Type view_type(const View *view)
+{
+    Type type = {.dtype = view->dtype, .rank = view->rank};
+    for (int axis = 0; axis < view->rank; axis++)
+        type.dims[axis] = dim_of(view->dims[axis]);
+    return type;
+}
+
+Type view_constant_type(const View *view, Arena *arena)
+{
+    Tensor *tensor = NEW(arena, Tensor);
+    *tensor = view_tensor(view);
+    return type_of_tensor(tensor);
 }
 
 View view_narrowed(const View *view, int axis, int64_t first, int64_t count)
@@ -111,16 +126,46 @@ bool view_reshape(const View *view, int rank, const int64_t *dims, View *reshape
     return true;
 }
 
+static bool continues_axis(const View *views, size_t count, int outer, int inner)
+{
+    for (size_t i = 0; i < count; i++)
+        if (views[i].strides[outer] != views[i].strides[inner] * views[i].dims[inner])
+            return false;
+    return true;
+}
+
+void views_merge_axes(View *views, size_t count)
+{
+    int rank = 0;
+    for (int axis = 0; axis < views->rank; axis++) {
+        int64_t size = views->dims[axis];
+        if (size == 1)
+            continue;
+        if (rank > 0 && continues_axis(views, count, rank - 1, axis))
+            size *= views->dims[--rank];
+        for (size_t i = 0; i < count; i++) {
+            views[i].dims[rank] = size;
+            views[i].strides[rank] = views[i].strides[axis];
+        }
+        rank++;
+    }
+    for (size_t i = 0; i < count; i++) {
+        views[i].rank = rank ? rank : 1;
+        if (rank == 0)
+            views[i].dims[0] = views[i].strides[0] = 1;
+    }
+}
+
 /* Inlined for each element size, which turns the memcpy into one move. */
 static inline void copy_elements(char *target, int64_t target_step, const char *source, int64_t source_step,
-                                 int64_t count, size_t size)
+                                 int64_t count, int64_t size)
 {
     for (int64_t i = 0; i < count; i++)
         memcpy(target + i * target_step * size, source + i * source_step * size, size);
 }
 
 static void copy_row(char *target, int64_t target_step, const char *source, int64_t source_step, int64_t count,
-                     size_t size)
+                     int64_t size)
 {
     if (target_step == 1 && source_step == 1)
         memcpy(target, source, count * size);
@@ -130,20 +175,22 @@ static void copy_row(char *target, int64_t target_step, const char *source, int6
         copy_elements(target, target_step, source, source_step, count, sizeof(uint16_t));
     else if (size == sizeof(uint32_t))
         copy_elements(target, target_step, source, source_step, count, sizeof(uint32_t));
+    else if (size == sizeof(uint64_t))
+        copy_elements(target, target_step, source, source_step, count, sizeof(uint64_t));
     else
         copy_elements(target, target_step, source, source_step, count, size);
 }
 
-static void copy_from_axis(const View *source, const char *from, const View *target, char *to, int axis, int last)
+static void copy_from_axis(const View *source, const char *from, const View *target, char *to, int axis)
 {
-    size_t size = dtype_size(source->dtype);
-    if (axis == last) {
+    int64_t size = (int64_t)dtype_size(source->dtype);
+    if (axis == source->rank - 1) {
         copy_row(to, target->strides[axis], from, source->strides[axis], source->dims[axis], size);
         return;
     }
     for (int64_t i = 0; i < source->dims[axis]; i++)
         copy_from_axis(source, from + i * source->strides[axis] * size, target, to + i * target->strides[axis] * size,
-                       axis + 1, last);
+                       axis + 1);
 }
 
 void view_copy(const View *source, const View *target)
@@ -154,8 +201,7 @@ void view_copy(const View *source, const View *target)
         memcpy(view_data(target), view_data(source), view_bytes(source));
         return;
     }
-    int last = source->rank - 1;
-    while (source->dims[last] == 1)
-        last--;
-    copy_from_axis(source, view_data(source), target, view_data(target), 0, last);
+    View views[] = {*source, *target};
+    views_merge_axes(views, COUNT_OF(views));
+    copy_from_axis(&views[0], view_data(source), &views[1], view_data(target), 0);
 }

@@ -3,7 +3,7 @@
 
 /* A tensor during a run: strides over a buffer, so that reshaping, slicing and broadcasting move nothing. */
 
-#include "graph/tensor.h"
+#include "graph/graph.h"
 
 typedef enum {
     BUFFER_HOST,     /* made by this run on the host */
@@ -19,8 +19,10 @@ typedef struct Buffer {
     void *host, *device;    /* NULL where it has no copy */
     const Tensor *constant; /* read only when some side needs it */
     int references;
-    bool owns_host, owns_device; /* the copy goes back to its pool with the last reference */
-    uint64_t staged_in;          /* if not 0, `device` holds only during this round of uploads */
+    bool made_on_device;
+    bool owns_host, owns_device;   /* the copy goes back to its pool with the last reference */
+    uint64_t staged_in;            /* if not 0, `device` holds only during this round of uploads */
+    const struct CacheSlot *cache; /* the one that it is, or NULL */
     struct Buffer *next_unused;
 } Buffer;
 
@@ -28,7 +30,7 @@ typedef struct {
     DType dtype;
     int rank;
     int64_t dims[MAX_RANK];
-    int64_t strides[MAX_RANK]; /* in elements: 0 for a broadcast axis, and never negative */
+    int64_t strides[MAX_RANK]; /* in elements: 0 for a broadcast axis; negative only in a copy's source */
     int64_t offset;            /* of the first element in the buffer */
     Buffer *buffer;
 } View;
@@ -45,6 +47,9 @@ bool view_same_shape(const View *a, const View *b);
 void *view_data(const View *view);
 /* A dense view on the host, as a tensor. */
 Tensor view_tensor(const View *view);
+/* Its element type and shape. The second also has the elements of a dense view on the host. */
+Type view_type(const View *view);
+Type view_constant_type(const View *view, Arena *arena);
 
 /* Elements [first, first + count) of an axis. */
 View view_narrowed(const View *view, int axis, int64_t first, int64_t count);
@@ -53,6 +58,9 @@ View view_expanded(const View *view, int rank, const int64_t *dims);
 View view_transposed(const View *view, const int64_t *permutation);
 /* The same elements in the same order under another shape. False if no strides express that. */
 bool view_reshape(const View *view, int rank, const int64_t *dims, View *reshaped);
+
+/* Gives views of one shape the fewest axes, at least one, that still walk their elements in step. */
+void views_merge_axes(View *views, size_t count);
 
 /* Between host views of one type and shape. */
 void view_copy(const View *source, const View *target);

@@ -1,0 +1,140 @@
+#include "runtime/cache.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { SLOT_AXIS = 2, PRESENT_KEY = 1, PRESENT_VALUE = 2 };
+
+void cache_truncate(Cache *cache, int64_t length)
+{
+    for (size_t i = 0; i < cache->count; i++)
+        if (length >= 0 && length < cache->slots[i].length)
+            cache->slots[i].length = length;
+}
+
+void cache_close(Cache *cache)
+{
+    if (!cache)
+        return;
+    for (size_t i = 0; i < cache->count; i++)
+        memory_let_go(&cache->planner->memory, cache->slots[i].memory);
+    arena_destroy(cache->arena);
+}
+
+/* Each view gets a buffer of its own, so that a copy of the shorter one on the other side is not taken for it. */
+static View borrow_slot(Planner *planner, const CacheSlot *slot, int64_t length)
+{
+    View view = view_narrowed(&slot->whole, slot->axis, 0, length);
+    view.buffer = memory_borrow(&planner->memory, slot->memory, view_bytes(&slot->whole), planner->device.state);
+    view.buffer->cache = slot;
+    return view;
+}
+
+void cache_feed(const Cache *cache)
+{
+    for (size_t i = 0; i < cache->count; i++) {
+        const CacheSlot *slot = &cache->slots[i];
+        planner_set(cache->planner, slot->past, borrow_slot(cache->planner, slot, slot->length));
+    }
+}
+
+static bool fits_but_for_length(const CacheSlot *slot, const View *view)
+{
+    if (view->dtype != slot->whole.dtype || view->rank != slot->whole.rank)
+        return false;
+    for (int axis = 0; axis < view->rank; axis++)
+        if (axis != slot->axis && view->dims[axis] != slot->whole.dims[axis])
+            return false;
+    return true;
+}
+
+static bool is_front_of(const CacheSlot *slot, const View *view)
+{
+    return view->buffer->cache == slot && view->offset == 0 && fits_but_for_length(slot, view) &&
+           memcmp(view->strides, slot->whole.strides, view->rank * sizeof *view->strides) == 0;
+}
+
+bool extend_in_place(Planner *planner, const View *past, const Value *value, View *present)
+{
+    const CacheSlot *slot = past->buffer->cache;
+    if (!slot || slot->present != value || !is_front_of(slot, past) || past->dims[slot->axis] != slot->length ||
+        !fits_but_for_length(slot, present) || present->dims[slot->axis] > slot->whole.dims[slot->axis])
+        return false;
+    *present = borrow_slot(planner, slot, present->dims[slot->axis]);
+    return true;
+}
+
+static int past_key_input(const Node *node)
+{
+    enum { OF_GROUP_QUERY = 3, OF_STANDARD = 4, OF_MULTI_HEAD = 6 };
+    if (node_is(node, "Attention"))
+        return OF_STANDARD;
+    return node_is_microsoft(node, "GroupQueryAttention") ? OF_GROUP_QUERY : OF_MULTI_HEAD;
+}
+
+static Status prepare_present(Planner *planner, const View *past, const Value *value, View *present, bool on_device)
+{
+    if (past && view_is_on_device(past) == on_device && extend_in_place(planner, past, value, present))
+        return OK;
+    TRY(memory_allocate(&planner->memory, present, on_device, planner->err));
+    int64_t length = past ? past->dims[SLOT_AXIS] : 0;
+    View front = view_narrowed(present, SLOT_AXIS, 0, length);
+    View rest = view_narrowed(present, SLOT_AXIS, length, present->dims[SLOT_AXIS] - length);
+    if (past)
+        TRY(planner_copy(planner, past, &front));
+    /* On the device that would cost a launch, so its kernel clears only what it leaves unwritten. */
+    return on_device ? OK : planner_clear(planner, &rest);
+}
+
+Status prepare_presents(Planner *planner, const Node *node, const View *const *in, View *out, bool on_device)
+{
+    for (int output = PRESENT_KEY; output <= PRESENT_VALUE; output++) {
+        int input = past_key_input(node) + output - PRESENT_KEY;
+        if (node_output(node, output))
+            TRY(prepare_present(planner, node_input(node, input) ? in[input] : NULL, node->outputs[output],
+                                &out[output], on_device));
+    }
+    return OK;
+}
+
+static Status check_present(const Planner *planner, const CacheSlot *slot, const View *present)
+{
+    if (!fits_but_for_length(slot, present))
+        return fail(planner->err, BAD_INPUT, "output '%s' is %s %s, which is no longer form of input '%s'",
+                    slot->present->name, dtype_name(present->dtype),
+                    shape_format(planner->scratch, present->rank, present->dims), slot->past->name);
+    if (present->dims[slot->axis] > slot->whole.dims[slot->axis])
+        return fail(planner->err, BAD_INPUT, "the cache is full: '%s' has %" PRId64 " tokens, but room for %" PRId64,
+                    slot->present->name, present->dims[slot->axis], slot->whole.dims[slot->axis]);
+    return OK;
+}
+
+/* A present that is some other view of a cache is set aside before any cache is overwritten. */
+static Status detach_present(Planner *planner, const CacheSlot *slot)
+{
+    const View *present = &planner->values[slot->present->id];
+    TRY(check_present(planner, slot, present));
+    if (!present->buffer->cache || is_front_of(slot, present))
+        return OK;
+    View clone;
+    TRY(planner_clone(planner, present, &clone));
+    planner_set(planner, slot->present, clone);
+    return OK;
+}
+
+Status cache_collect(Cache *cache)
+{
+    Planner *planner = cache->planner;
+    for (size_t i = 0; i < cache->count; i++)
+        TRY(detach_present(planner, &cache->slots[i]));
+    for (size_t i = 0; i < cache->count; i++) {
+        CacheSlot *slot = &cache->slots[i];
+        const View *present = &planner->values[slot->present->id];
+        slot->length = present->dims[slot->axis];
+        if (!is_front_of(slot, present)) {
+            View target = borrow_slot(planner, slot, slot->length);
+            TRY(planner_copy(planner, present, &target));
+        }
+    }
+    return OK;
+}

@@ -1,0 +1,90 @@
+#ifndef RUNTIME_DEVICE_H
+#define RUNTIME_DEVICE_H
+
+/*
+ * A GPU as the executor sees it: memory, and one ordered stream of launches. The CUDA shared object provides one, and
+ * the tests provide one that only records. All else, from fusions to each launch's arguments, is decided without it.
+ */
+
+#include "graph/error.h"
+#include "kernels/arguments.h"
+#include "kernels/attention/arguments.h"
+
+#include <stddef.h>
+
+typedef enum {
+    LAUNCH_MAP,
+    LAUNCH_GATHER,
+    LAUNCH_REDUCE,
+    LAUNCH_NORM,
+    LAUNCH_PRODUCT,
+    LAUNCH_MATVEC,
+    LAUNCH_GATE,
+    LAUNCH_SAMPLE,
+    LAUNCH_ROTARY,
+    LAUNCH_ATTENTION,
+} LaunchKind;
+
+/* Lists of launches that are equal byte for byte are replayed as one graph. */
+typedef struct {
+    LaunchKind kind;
+    AttentionKernel attention_kernel;
+    const char *node, *op_type; /* for messages and profiles */
+    union {
+        MapArgs map;
+        GatherArgs gather;
+        ReduceArgs reduce;
+        NormArgs norm;
+        ProductArgs product;
+        MatvecArgs matvec;
+        GateArgs gate;
+        SampleArgs sample;
+        RotaryArgs rotary;
+        AttentionArgs attention;
+    };
+} Launch;
+
+typedef struct {
+    AttentionKernel kernel;
+    size_t workspace_bytes;
+} AttentionChoice;
+
+enum { DEVICE_ALIGNMENT = 256, FETCH_SLOTS = 4 };
+
+typedef struct {
+    void *state;
+    const char *name;
+    void (*close)(void *state);
+
+    Status (*allocate)(void *state, size_t bytes, void **memory, Error *err);
+    /* Waits for the work that may use it. */
+    void (*release)(void *state, void *memory);
+
+    /* These two return without waiting, and have read their arguments by then. */
+    Status (*upload)(void *state, void *target, const void *source, size_t bytes, Error *err);
+    /* With `microseconds`, it times each launch, and does wait. */
+    Status (*submit)(void *state, const Launch *launches, size_t count, float *microseconds, Error *err);
+
+    /* These wait, and report an index that a kernel found out of range. */
+    Status (*wait)(void *state, Error *err);
+    Status (*copy)(void *state, void *target, const void *source, size_t bytes, Error *err);
+
+    /* A copy to the host in two halves, so that later work can be submitted between them. */
+    Status (*begin_fetch)(void *state, int slot, const void *source, size_t bytes, Error *err);
+    Status (*end_fetch)(void *state, int slot, void *target, size_t bytes, Error *err);
+
+    /* The fastest suited kernel among the bits of `allowed`, or ATTENTION_MATH. */
+    AttentionChoice (*choose_attention)(void *state, unsigned allowed, const AttentionArgs *args);
+    /* NULL if the kernel suits. */
+    const char *(*why_unsuited)(void *state, AttentionKernel kernel, const AttentionArgs *args);
+} Device;
+
+/* What the shared object exports. It refuses a caller of another version. */
+enum { DEVICE_REVISION = 1, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+typedef Status DeviceOpener(int version, int index, Device *device, Error *err);
+#define DEVICE_OPENER_NAME "onnx_fuse_open_device"
+
+/* Loads the CUDA back end and opens a GPU. */
+Status cuda_device_open(int index, Device *device, Error *err);
+
+#endif

@@ -1,0 +1,218 @@
+#include "runtime/layout.h"
+
+#include "runtime/cache.h"
+#include "runtime/last_position.h"
+#include "runtime/planner.h"
+
+static Status give(Planner *planner, const Step *step, View view, bool *done)
+{
+    planner_set(planner, step->node->outputs[0], view_retain(&view));
+    *done = true;
+    return OK;
+}
+
+static Status reshape(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    View view;
+    if (!view_reshape(in[0], shapes->rank, shapes->dims, &view)) {
+        TRY(planner_make_dense(planner, &planner->values[step->node->inputs[0]->id]));
+        view_reshape(in[0], shapes->rank, shapes->dims, &view);
+    }
+    return give(planner, step, view, done);
+}
+
+static Status expand(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    return give(planner, step, view_expanded(in[0], shapes->rank, shapes->dims), done);
+}
+
+static Status fill(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    (void)in;
+    if (!dtype_is_number(shapes->dtype))
+        return OK;
+    const Tensor *value = node_tensor(step->node, "value");
+    View element = view_dense(shapes->dtype, 0, NULL);
+    TRY(memory_allocate(&planner->memory, &element, false, planner->err));
+    if (dtype_is_float(shapes->dtype))
+        store_double(shapes->dtype, view_data(&element), 0, value ? tensor_double(value, 0) : 0);
+    else
+        store_integer(shapes->dtype, view_data(&element), 0, value ? tensor_integer(value, 0) : 0);
+    planner_set(planner, step->node->outputs[0], view_expanded(&element, shapes->rank, shapes->dims));
+    *done = true;
+    return OK;
+}
+
+static Status measure(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    View result = *shapes;
+    TRY(memory_allocate(&planner->memory, &result, false, planner->err));
+    Tensor input = view_tensor(in[0]), output = view_tensor(&result);
+    planner_set(planner, step->node->outputs[0], result);
+    *done = true;
+    return op_evaluate(step->node->op, &(Eval){step->node, step->opset, (const Tensor *[]){&input}, &output,
+                                               planner->scratch, planner->err});
+}
+
+static bool offset_at(const Node *node, int output, const Dim *index, const View *input, int64_t *offset)
+{
+    Dim source[MAX_RANK];
+    if (!node->op->index_map(node, output, index, source))
+        return false;
+    *offset = input->offset;
+    for (int axis = 0; axis < input->rank; axis++)
+        *offset += source[axis].constant * input->strides[axis];
+    return true;
+}
+
+/* A linear index map shows its strides in one step along each axis. */
+static bool probe_strides(const Node *node, int output, const View *input, View *view)
+{
+    view->buffer = input->buffer;
+    if (view_count(view) == 0)
+        return true;
+    Dim index[MAX_RANK] = {0};
+    if (!offset_at(node, output, index, input, &view->offset))
+        return false;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->dims[axis] == 1)
+            continue;
+        index[axis] = dim_of(1);
+        if (!offset_at(node, output, index, input, &view->strides[axis]))
+            return false;
+        view->strides[axis] -= view->offset;
+        index[axis] = dim_of(0);
+    }
+    return true;
+}
+
+/* An index map reads the types of its node's values, so those are exchanged for this run's while it is probed. */
+static void exchange_types(const Node *node, Type *types, bool restoring)
+{
+    int count = node->input_count + node->output_count;
+    for (int n = 0; n < count; n++) {
+        int i = restoring ? count - 1 - n : n;
+        Value *value = i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
+        if (value) {
+            Type other = value->type;
+            value->type = types[i];
+            types[i] = other;
+        }
+    }
+}
+
+static bool probe_outputs(Planner *planner, const Node *node, const View *const *in, View *views)
+{
+    Type *types = NEW_ARRAY(planner->scratch, Type, node->input_count + node->output_count);
+    for (int i = 0; i < node->input_count; i++)
+        if (in[i])
+            types[i] = i > 0 ? view_constant_type(in[i], planner->scratch) : view_type(in[i]);
+    for (int i = 0; i < node->output_count; i++)
+        types[node->input_count + i] = view_type(&views[i]);
+
+    exchange_types(node, types, false);
+    bool linear = true;
+    for (int i = 0; i < node->output_count && linear; i++)
+        linear = !node->outputs[i] || probe_strides(node, i, in[0], &views[i]);
+    exchange_types(node, types, true);
+    return linear;
+}
+
+static bool runs_backwards(const View *view)
+{
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->strides[axis] < 0)
+            return true;
+    return false;
+}
+
+static Status restride(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    const Node *node = step->node;
+    View *views = arena_copy(planner->scratch, shapes, node->output_count * sizeof *shapes);
+    *done = dtype_size(in[0]->dtype) && probe_outputs(planner, node, in, views);
+    for (int i = 0; *done && i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        View view = view_retain(&views[i]);
+        if (runs_backwards(&view))
+            TRY(planner_make_dense(planner, &view));
+        planner_set(planner, node->outputs[i], view);
+    }
+    return OK;
+}
+
+static int axis_of(const Node *node, int rank)
+{
+    int64_t axis = node_int(node, "axis", 0);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+/* Gather by one index that the host knows. Bad ones are left to the kernel, which reports them. */
+static Status pick(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    const View *data = in[0], *indices = in[1];
+    if (view_count(indices) != 1 || view_is_on_device(indices) || indices->rank > 1)
+        return OK;
+    TRY(memory_to_host(&planner->memory, indices->buffer, planner->err));
+    int axis = axis_of(step->node, data->rank);
+    int64_t index = load_integer(indices->dtype, view_data(indices), 0), size = data->dims[axis];
+    if (index < -size || index >= size)
+        return OK;
+    View slice = view_narrowed(data, axis, index < 0 ? index + size : index, 1), view;
+    return view_reshape(&slice, shapes->rank, shapes->dims, &view) ? give(planner, step, view, done) : OK;
+}
+
+static Status keep_last(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    (void)shapes;
+    int axis = in[0]->rank - 2;
+    bool cuts = axis >= 0 && in[0]->dims[axis] > 1 && (planner->last_position_only || is_always_last(step->node));
+    return give(planner, step, cuts ? view_narrowed(in[0], axis, in[0]->dims[axis] - 1, 1) : *in[0], done);
+}
+
+static Status concatenate(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    const Node *node = step->node;
+    bool on_device = false;
+    for (int i = 0; i < node->input_count; i++)
+        on_device |= view_is_on_device(in[i]) && !(step->feeds_planning && in[i]->buffer->host);
+    View result = *shapes;
+    int axis = axis_of(node, result.rank);
+    bool in_place = extend_in_place(planner, in[0], node->outputs[0], &result);
+    if (!in_place)
+        TRY(memory_allocate(&planner->memory, &result, on_device, planner->err));
+    planner_set(planner, node->outputs[0], result);
+    *done = true;
+
+    int64_t first = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (view_count(in[i]) == 0)
+            continue;
+        View part = view_narrowed(&result, axis, first, in[i]->dims[axis]);
+        if (i > 0 || !in_place)
+            TRY(planner_copy(planner, in[i], &part));
+        first += in[i]->dims[axis];
+    }
+    return OK;
+}
+
+Shortcut *find_shortcut(const Node *node)
+{
+    static const struct {
+        const char *op_type;
+        Shortcut *shortcut;
+    } shortcuts[] = {
+        {"Expand", expand},  {"ConstantOfShape", fill}, {"Shape", measure},
+        {"Size", measure},   {"Slice", restride},       {"Transpose", restride},
+        {"Split", restride}, {"Gather", pick},          {"Concat", concatenate},
+    };
+    if (node->op == &op_last_position)
+        return keep_last;
+    if ((node->op->traits & OP_RESHAPES) && !node_output(node, 1))
+        return reshape;
+    for (size_t i = 0; i < COUNT_OF(shortcuts); i++)
+        if (node_is(node, shortcuts[i].op_type))
+            return shortcuts[i].shortcut;
+    return NULL;
+}

@@ -1,0 +1,97 @@
+#include "runtime/load.h"
+
+#include "runtime/last_position.h"
+#include "simplify/simplify.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define GUARD_RULE "onnx_fuse.rule"
+#define GUARD_AUDIENCE "onnx_fuse.only_for"
+
+typedef Status GraphPass(Graph *graph, const Backend *backend, Error *err);
+
+/* Outer graphs come first, since their values are read inside. */
+static Status for_each_graph(Graph *graph, GraphPass *pass, const Backend *backend, Error *err)
+{
+    TRY(pass(graph, backend, err));
+    FOR_EACH_NODE (node, graph)
+        for (size_t i = 0; node_subgraph(node, i); i++)
+            TRY(for_each_graph(node_subgraph(node, i), pass, backend, err));
+    return OK;
+}
+
+Status explain_guard(const Node *node, Error *err)
+{
+    const char *rule = property_get(&node->metadata, GUARD_RULE);
+    return rule ? fail(err, BAD_INPUT, "the inputs do not pass the check %s: %s", node_label(node), rule) : err->status;
+}
+
+static Status drop_foreign_guards(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend, (void)err;
+    FOR_EACH_NODE (node, graph) {
+        const char *audience = property_get(&node->metadata, GUARD_AUDIENCE);
+        if (audience && strcmp(audience, "onnxruntime") == 0 && node_input(node, 0) && node_output(node, 0))
+            value_replace(node->outputs[0], node->inputs[0]);
+    }
+    return OK;
+}
+
+static Status require_operators(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend;
+    FOR_EACH_NODE (node, graph) {
+        TRY(node_infer(node, err));
+        if (!node->op || !(node->op->eval || node_is(node, "If") || node_is(node, "Loop")))
+            return fail(err, UNSUPPORTED, "the executor lacks the operator %s%s%s (opset %" PRId64 ") of node '%s'",
+                        node->domain, *node->domain ? "::" : "", node->op_type, model_opset(graph->model, node->domain),
+                        node_label(node));
+    }
+    return OK;
+}
+
+/* A graph whose assumed broadcasts contradict each other may still run, so it then goes without its inputs' ranks. */
+static Status infer_ranks(Graph *graph, Error *err)
+{
+    if (infer_graph(graph, err) == OK)
+        return OK;
+    if (err->status == OUT_OF_MEMORY)
+        return OUT_OF_MEMORY;
+    dim_unbind_to(graph->model->dims, 0);
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        graph->inputs.items[i].value->type.rank = RANK_UNKNOWN;
+    return for_each_graph(graph, require_operators, NULL, err);
+}
+
+static Status fold_for(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)err;
+    fold_all_constants(graph, backend && backend->prepare);
+    return OK;
+}
+
+static Status fuse_for(Graph *graph, const Backend *backend, Error *err)
+{
+    return backend->prepare ? backend->prepare(backend->state, graph, err) : OK;
+}
+
+Status prepare_model(Model *model, const Backend *backend, Error *err)
+{
+    Graph *graph = model->graph;
+    TRY(inline_functions(model, err));
+    TRY(for_each_graph(graph, drop_foreign_guards, backend, err));
+    TRY(tidy_graph(graph, err));
+    TRY(for_each_graph(graph, require_operators, backend, err));
+    TRY(for_each_graph(graph, fold_for, backend, err));
+    TRY(tidy_graph(graph, err));
+    TRY(infer_ranks(graph, err));
+
+    cut_to_last_position(graph);
+    TRY(for_each_graph(graph, fuse_for, backend, err));
+    TRY(graph_sort(graph, err));
+    graph_sweep(graph);
+    TRY(for_each_graph(graph, fold_for, NULL, err));
+    graph_sweep(graph);
+    return OK;
+}

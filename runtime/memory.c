@@ -1,0 +1,214 @@
+#include "runtime/memory.h"
+
+#include "graph/recipe.h"
+
+static void close_memory(void *resource)
+{
+    Memory *memory = resource;
+    pool_clear(&memory->host);
+    pool_clear(&memory->device);
+    for (size_t i = 0; i < memory->held.count; i++)
+        side_release(memory->device.device, memory->held.items[i].start);
+}
+
+void memory_open(Memory *memory, Arena *arena, Queue *queue)
+{
+    *memory = (Memory){.lasting = arena,
+                       .run = arena_create_child(arena),
+                       .host = {.arena = arena},
+                       .device = {.arena = arena, .device = queue ? queue->device : NULL},
+                       .queue = queue};
+    arena_defer(arena, close_memory, memory);
+}
+
+void memory_begin_run(Memory *memory)
+{
+    arena_reset(memory->run);
+    memory->unused = NULL;
+    pool_reset(&memory->host);
+    pool_reset(&memory->device);
+    if (memory->queue)
+        queue_reset(memory->queue);
+}
+
+static Buffer *new_buffer(Memory *memory, BufferKind kind, size_t bytes)
+{
+    Buffer *buffer = memory->unused ? memory->unused : NEW(memory->run, Buffer);
+    memory->unused = buffer->next_unused;
+    *buffer = (Buffer){.kind = kind, .bytes = bytes, .references = 1};
+    return buffer;
+}
+
+static size_t bytes_with_spare_rows(const View *view)
+{
+    size_t bytes = view_bytes(view);
+    if (view->rank < 2 || bytes == 0)
+        return bytes;
+    int64_t rows = shape_count(view->rank - 1, view->dims);
+    size_t roomy = bytes / (size_t)rows * (size_t)round_to_bucket(rows);
+    return roomy > bytes ? roomy : bytes;
+}
+
+Status memory_allocate(Memory *memory, View *view, bool on_device, Error *err)
+{
+    if (!shape_is_sane(view->rank, view->dims))
+        return fail(err, OUT_OF_MEMORY, "a tensor of shape %s is too large",
+                    shape_format(memory->run, view->rank, view->dims));
+    Buffer *buffer = on_device ? new_buffer(memory, BUFFER_DEVICE, bytes_with_spare_rows(view))
+                               : new_buffer(memory, BUFFER_HOST, view_bytes(view));
+    if (on_device)
+        TRY(pool_take(&memory->device, buffer->bytes, &buffer->device, err));
+    else
+        TRY(pool_take(&memory->host, buffer->bytes, &buffer->host, err));
+    buffer->owns_device = buffer->made_on_device = on_device;
+    buffer->owns_host = !on_device;
+    view->buffer = buffer;
+    return OK;
+}
+
+Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device)
+{
+    Buffer *buffer = new_buffer(memory, BUFFER_BORROWED, bytes);
+    *(on_device ? &buffer->device : &buffer->host) = data;
+    buffer->made_on_device = on_device;
+    return buffer;
+}
+
+View memory_constant(Memory *memory, const Tensor *tensor)
+{
+    View view = view_dense(tensor->dtype, tensor->rank, tensor->dims);
+    view.buffer = NEW(memory->lasting, Buffer);
+    *view.buffer =
+        (Buffer){.kind = BUFFER_CONSTANT, .bytes = view_bytes(&view), .host = tensor->data, .constant = tensor};
+    return view;
+}
+
+View view_retain(const View *view)
+{
+    if (view->buffer->kind != BUFFER_CONSTANT)
+        view->buffer->references++;
+    return *view;
+}
+
+void memory_release(Memory *memory, View *view)
+{
+    Buffer *buffer = view->buffer;
+    view->buffer = NULL;
+    if (!buffer || buffer->kind == BUFFER_CONSTANT || --buffer->references > 0)
+        return;
+    if (buffer->owns_host)
+        pool_give_back(&memory->host, buffer->host, buffer->bytes);
+    if (buffer->owns_device)
+        pool_give_back(&memory->device, buffer->device, buffer->bytes);
+    buffer->next_unused = memory->unused;
+    memory->unused = buffer;
+}
+
+bool view_is_on_device(const View *view)
+{
+    return view->buffer->made_on_device;
+}
+
+static Status download(Memory *memory, Buffer *buffer, Error *err)
+{
+    const Device *device = memory->device.device;
+    TRY(pool_take(&memory->host, buffer->bytes, &buffer->host, err));
+    buffer->owns_host = true;
+    if (buffer->bytes == 0)
+        return OK;
+    TRY(queue_submit(memory->queue, err));
+    return device->copy(device->state, buffer->host, buffer->device, buffer->bytes, err);
+}
+
+Status memory_to_host(Memory *memory, Buffer *buffer, Error *err)
+{
+    if (buffer->host)
+        return OK;
+    if (buffer->kind != BUFFER_CONSTANT)
+        return download(memory, buffer, err);
+    const Tensor *resident;
+    TRY(tensor_make_resident(memory->lasting, buffer->constant, &resident, err));
+    buffer->host = resident->data ? resident->data : NEW(memory->lasting, char);
+    return OK;
+}
+
+typedef struct {
+    const Device *device;
+    char *target;
+} Upload;
+
+static Status upload_piece(void *context, const void *bytes, size_t size, Error *err)
+{
+    Upload *upload = context;
+    TRY(upload->device->upload(upload->device->state, upload->target, bytes, size, err));
+    upload->target += size;
+    return OK;
+}
+
+static Status stream_to_device(Memory *memory, const Tensor *tensor, void *target, Error *err)
+{
+    Arena *scratch = arena_create_child(memory->run);
+    Status status = tensor_stream(scratch, tensor, upload_piece, &(Upload){memory->device.device, target}, err);
+    arena_destroy(scratch);
+    return status;
+}
+
+Status memory_upload(Memory *memory, const Tensor *tensor, void *target, Error *err)
+{
+    TRY(queue_submit(memory->queue, err));
+    return stream_to_device(memory, tensor, target, err);
+}
+
+static Status upload_constant(Memory *memory, Buffer *buffer, Error *err)
+{
+    void *target;
+    TRY(memory_hold(memory, buffer->bytes, &target, err));
+    TRY(stream_to_device(memory, buffer->constant, target, err));
+    buffer->device = target;
+    return OK;
+}
+
+Status memory_to_device(Memory *memory, Buffer *buffer, Error *err)
+{
+    Queue *queue = memory->queue;
+    if (buffer->device && (!buffer->staged_in || buffer->staged_in == queue->round))
+        return OK;
+    if (buffer->kind == BUFFER_CONSTANT)
+        return upload_constant(memory, buffer, err);
+    buffer->staged_in = queue_can_stage(queue, buffer->bytes) ? queue->round : 0;
+    if (buffer->staged_in)
+        return queue_stage(queue, buffer->host, buffer->bytes, &buffer->device, err);
+    /* Queued launches may still use the range that this takes, so they go first. */
+    TRY(queue_submit(queue, err));
+    TRY(pool_take(&memory->device, buffer->bytes, &buffer->device, err));
+    buffer->owns_device = true;
+    return queue->device->upload(queue->device->state, buffer->device, buffer->host, buffer->bytes, err);
+}
+
+Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err)
+{
+    VECTOR_PUSH(memory->lasting, memory->held, (Range){0});
+    memory->held.count--;
+    TRY(side_allocate(memory->device.device, bytes, held, err));
+    memory->held.items[memory->held.count++] = (Range){*held, bytes};
+    return OK;
+}
+
+void memory_let_go(Memory *memory, void *held)
+{
+    for (size_t i = memory->held.count; i-- > 0;) {
+        if (memory->held.items[i].start == held) {
+            side_release(memory->device.device, held);
+            memory->held.items[i] = memory->held.items[--memory->held.count];
+            return;
+        }
+    }
+}
+
+size_t memory_device_bytes(const Memory *memory)
+{
+    size_t bytes = pool_bytes(&memory->device);
+    for (size_t i = 0; i < memory->held.count && memory->queue; i++)
+        bytes += memory->held.items[i].bytes;
+    return bytes;
+}

@@ -1,0 +1,47 @@
+#ifndef RUNTIME_MEMORY_H
+#define RUNTIME_MEMORY_H
+
+/* The buffers of a session, and their way between host and device. */
+
+#include "runtime/pool.h"
+#include "runtime/queue.h"
+#include "runtime/view.h"
+
+typedef struct {
+    Arena *lasting, *run; /* `run` is reset when a run begins */
+    Pool host, device;
+    Queue *queue; /* NULL without a device */
+    Buffer *unused;
+    VECTOR(Range) held; /* device memory outside the pool */
+} Memory;
+
+/* The arena releases it. */
+void memory_open(Memory *memory, Arena *arena, Queue *queue);
+/* Ends all buffers but the constants. */
+void memory_begin_run(Memory *memory);
+
+/* Gives a dense view a buffer with one reference. On the device its rows have room up to their bucket. */
+Status memory_allocate(Memory *memory, View *view, bool on_device, Error *err);
+/* A buffer, with one reference, over memory that someone else owns. */
+Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device);
+/* A view that lasts as long as the session. Nothing is read yet. */
+View memory_constant(Memory *memory, const Tensor *tensor);
+
+View view_retain(const View *view);
+/* Leaves the view without a buffer. Takes one that has none. */
+void memory_release(Memory *memory, View *view);
+
+/* True if the elements were computed on the device or given there, whether or not the host has a copy by now. */
+bool view_is_on_device(const View *view);
+/* Both do nothing if that side has a copy. The way to the host ends the segment, and waits. */
+Status memory_to_host(Memory *memory, Buffer *buffer, Error *err);
+Status memory_to_device(Memory *memory, Buffer *buffer, Error *err);
+/* Streams a tensor from its file or recipe, after all that is queued. */
+Status memory_upload(Memory *memory, const Tensor *tensor, void *target, Error *err);
+
+/* Memory on the device, or on the host if there is none, that outlasts runs. Closing the session releases it. */
+Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err);
+void memory_let_go(Memory *memory, void *held);
+size_t memory_device_bytes(const Memory *memory);
+
+#endif

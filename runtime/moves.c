@@ -1,0 +1,65 @@
+/* How the planner moves elements between views, on either side. */
+
+#include "runtime/planner.h"
+
+#include <stdalign.h>
+
+void planner_set(Planner *planner, const Value *value, View view)
+{
+    if (!value) {
+        memory_release(&planner->memory, &view);
+        return;
+    }
+    memory_release(&planner->memory, &planner->values[value->id]);
+    planner->values[value->id] = view;
+}
+
+Status planner_copy(Planner *planner, const View *source, const View *target)
+{
+    if (view_count(target) == 0)
+        return OK;
+    if (view_is_on_device(target))
+        return planner->device.copy(planner->device.state, source, target, planner->err);
+    TRY(memory_to_host(&planner->memory, source->buffer, planner->err));
+    if (planner->host.copy && dtype_size(source->dtype))
+        return planner->host.copy(planner->host.state, source, target, planner->err);
+    view_copy(source, target);
+    return OK;
+}
+
+Status planner_clear(Planner *planner, const View *target)
+{
+    alignas(max_align_t) char zero[sizeof(max_align_t)] = {0};
+    View source = view_dense(target->dtype, 0, NULL);
+    source.buffer = &(Buffer){.kind = BUFFER_BORROWED, .bytes = sizeof zero, .host = zero};
+    source = view_expanded(&source, target->rank, target->dims);
+    return planner_copy(planner, &source, target);
+}
+
+Status planner_clone(Planner *planner, const View *source, View *clone)
+{
+    /* Reordering a weight is tensor work too. */
+    bool is_weight = source->buffer->kind == BUFFER_CONSTANT && dtype_is_float(source->dtype) &&
+                     source->buffer->constant && tensor_count(source->buffer->constant) > 1;
+    *clone = view_dense(source->dtype, source->rank, source->dims);
+    TRY(memory_allocate(&planner->memory, clone, view_is_on_device(source) || (is_weight && planner->device.state),
+                        planner->err));
+    return planner_copy(planner, source, clone);
+}
+
+Status planner_make_dense(Planner *planner, View *view)
+{
+    if (view_is_dense(view))
+        return OK;
+    View dense;
+    TRY(planner_clone(planner, view, &dense));
+    memory_release(&planner->memory, view);
+    *view = dense;
+    return OK;
+}
+
+Status planner_fetch(Planner *planner, View *view)
+{
+    TRY(planner_make_dense(planner, view));
+    return memory_to_host(&planner->memory, view->buffer, planner->err);
+}

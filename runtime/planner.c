@@ -1,0 +1,263 @@
+#include "runtime/planner.h"
+
+#include "ops/contrib/attention.h"
+#include "runtime/cache.h"
+#include "runtime/load.h"
+
+/* A broadcast that grows host inputs past this many elements is worth the device, as a [query, key] mask is. */
+enum { LARGEST_HOST_BROADCAST = 1 << 14 };
+
+/* One step in flight. */
+typedef struct {
+    Planner *planner;
+    Step *step;
+    const Node *node;
+    const View **in;
+    View *out;
+    bool sized_by_data;
+} Work;
+
+static View *input_slot(const Work *work, int index)
+{
+    return &work->planner->values[work->node->inputs[index]->id];
+}
+
+static Status infer_outputs(Work *work)
+{
+    Planner *planner = work->planner;
+    const Node *node = work->node;
+    Type *types = NEW_ARRAY(planner->scratch, Type, node->input_count + node->output_count);
+    const Type **in = NEW_ARRAY(planner->scratch, const Type *, node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        work->in[i] = input_slot(work, i);
+        in[i] = &types[i];
+        if (has_input_bit(node->op->shape_inputs, i)) {
+            TRY(planner_fetch(planner, input_slot(work, i)));
+            types[i] = view_constant_type(work->in[i], planner->scratch);
+        } else {
+            types[i] = view_type(work->in[i]);
+        }
+    }
+    Type *out = types + node->input_count;
+    if (op_infer(node->op, &(Infer){node, work->step->opset, in, out, NULL, planner->scratch, planner->err}) != OK)
+        return explain_guard(node, planner->err);
+
+    for (int i = 0; i < node->output_count; i++) {
+        int64_t dims[MAX_RANK];
+        for (int axis = 0; axis < out[i].rank; axis++)
+            dims[axis] = out[i].dims[axis].constant;
+        work->out[i] = view_dense(out[i].dtype, out[i].rank, dims);
+        work->sized_by_data |= node->outputs[i] && out[i].rank == RANK_UNKNOWN;
+    }
+    return OK;
+}
+
+static bool is_float_data(const View *view)
+{
+    BufferKind kind = view->buffer->kind;
+    return dtype_is_float(view->dtype) && (kind == BUFFER_CONSTANT || kind == BUFFER_BORROWED) &&
+           view->buffer->bytes > dtype_size(view->dtype);
+}
+
+static bool belongs_on_device(const Work *work)
+{
+    bool reads_float_data = false;
+    int64_t largest = LARGEST_HOST_BROADCAST;
+    for (int i = 0; i < work->node->input_count; i++) {
+        const View *input = work->in[i];
+        if (!input || has_input_bit(work->node->op->shape_inputs, i))
+            continue;
+        if (view_is_on_device(input) && !(work->step->feeds_planning && input->buffer->host))
+            return true;
+        reads_float_data |= is_float_data(input);
+        int64_t stored = dtype_size(input->dtype) ? (int64_t)(input->buffer->bytes / dtype_size(input->dtype)) : 0;
+        largest = stored > largest ? stored : largest;
+    }
+    return !work->step->feeds_planning && (reads_float_data || view_count(&work->out[0]) > largest);
+}
+
+static Call make_call(const Work *work, bool on_device)
+{
+    Planner *planner = work->planner;
+    const View **out = NEW_ARRAY(planner->scratch, const View *, work->node->output_count);
+    for (int i = 0; i < work->node->output_count; i++)
+        out[i] = work->node->outputs[i] ? &work->out[i] : NULL;
+    return (Call){.backend = on_device ? planner->device.state : planner->host.state,
+                  .node = work->node,
+                  .opset = work->step->opset,
+                  .in = work->in,
+                  .out = out,
+                  .prepared = on_device ? &work->step->device_prepared : &work->step->host_prepared,
+                  .lasting = planner->memory.lasting,
+                  .scratch = planner->scratch,
+                  .err = planner->err};
+}
+
+static bool takes(const Kernel *kernel, const Call *call)
+{
+    return kernel && (!kernel->accepts || kernel->accepts(call));
+}
+
+/* A dense copy replaces a computed value, for later readers too. An initializer is dense already. */
+static Status prepare_inputs(const Work *work, uint32_t strided, uint32_t on_host)
+{
+    for (int i = 0; i < work->node->input_count; i++) {
+        if (!work->in[i])
+            continue;
+        if (!has_input_bit(strided, i))
+            TRY(planner_make_dense(work->planner, input_slot(work, i)));
+        if (has_input_bit(on_host, i))
+            TRY(memory_to_host(&work->planner->memory, work->in[i]->buffer, work->planner->err));
+    }
+    return OK;
+}
+
+static Status allocate_outputs(const Work *work, bool on_device)
+{
+    for (int i = 0; i < work->node->output_count; i++) {
+        View *output = &work->out[i];
+        if (work->node->outputs[i] && !output->buffer && output->rank != RANK_UNKNOWN)
+            TRY(memory_allocate(&work->planner->memory, output, on_device, work->planner->err));
+    }
+    return OK;
+}
+
+static bool has_elements(const Work *work)
+{
+    for (int i = 0; i < work->node->output_count; i++)
+        if (work->node->outputs[i] && view_count(&work->out[i]) > 0)
+            return true;
+    return false;
+}
+
+static Status run_kernel(const Work *work, const Kernel *kernel, const Call *call, bool on_device)
+{
+    TRY(prepare_inputs(work, kernel->strided_inputs, on_device ? kernel->host_inputs : ALL_INPUTS));
+    if (kernel->appends_to_cache)
+        TRY(prepare_presents(work->planner, work->node, work->in, work->out, on_device));
+    TRY(allocate_outputs(work, on_device));
+    return has_elements(work) ? kernel->run(call) : OK;
+}
+
+static Status adopt_tensor(Planner *planner, const Tensor *tensor, View *view)
+{
+    *view = view_dense(tensor->dtype, tensor->rank, tensor->dims);
+    TRY(memory_allocate(&planner->memory, view, false, planner->err));
+    View source = *view;
+    source.buffer = &(Buffer){.host = tensor->data};
+    view_copy(&source, view);
+    return OK;
+}
+
+static Status run_reference(const Work *work)
+{
+    Planner *planner = work->planner;
+    const Node *node = work->node;
+    if (prepare_inputs(work, 0, ALL_INPUTS) != OK || allocate_outputs(work, false) != OK)
+        return blame_node(node, planner->err);
+    Tensor *tensors = NEW_ARRAY(planner->scratch, Tensor, node->input_count + node->output_count);
+    const Tensor **in = NEW_ARRAY(planner->scratch, const Tensor *, node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        if (work->in[i]) {
+            tensors[i] = view_tensor(work->in[i]);
+            in[i] = &tensors[i];
+        }
+    }
+    Tensor *out = tensors + node->input_count;
+    for (int i = 0; i < node->output_count; i++)
+        out[i] = view_tensor(&work->out[i]);
+    TRY(op_evaluate(node->op, &(Eval){node, work->step->opset, in, out, planner->scratch, planner->err}));
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && !work->out[i].buffer)
+            TRY(adopt_tensor(planner, &out[i], &work->out[i]));
+    return OK;
+}
+
+static Status run_on_host(const Work *work)
+{
+    Planner *planner = work->planner;
+    const Node *node = work->node;
+    double start = planner->profile ? profile_now(planner->profile) : 0;
+    const Kernel *kernel = work->step->host_kernel;
+    Call call = make_call(work, false);
+    if (work->sized_by_data || !takes(kernel, &call))
+        kernel = NULL;
+    if (!kernel)
+        TRY(run_reference(work));
+    else if (run_kernel(work, kernel, &call, false) != OK)
+        return blame_node(node, planner->err);
+
+    if (planner->notes.options.kernel_info && node_is_attention(node))
+        note_attention_kernel(&planner->notes, node, work->in[0]->dtype, ATTENTION_MATH);
+    if (planner->profile)
+        profile_add(planner->profile,
+                    (ProfileEvent){node_label(node), node->op_type, kernel ? kernel->name : "reference", false, start,
+                                   profile_now(planner->profile) - start});
+    return OK;
+}
+
+static void warn_of_host_fallback(const Work *work)
+{
+    for (int i = 0; i < work->node->input_count; i++) {
+        const View *input = work->in[i];
+        if (input && view_is_on_device(input) && !input->buffer->host) {
+            note_warning(&work->planner->notes,
+                         "the CUDA back end lacks %s%s on %s, so that runs on the CPU while the GPU waits",
+                         work->step->device_kernel ? "this form of " : "", work->node->op_type,
+                         dtype_name(input->dtype));
+            return;
+        }
+    }
+}
+
+static Status compute(const Work *work)
+{
+    if (!work->planner->device.state || work->sized_by_data || !belongs_on_device(work))
+        return run_on_host(work);
+    Call call = make_call(work, true);
+    if (!takes(work->step->device_kernel, &call)) {
+        warn_of_host_fallback(work);
+        return run_on_host(work);
+    }
+    Status status = run_kernel(work, work->step->device_kernel, &call, true);
+    return status == OK ? OK : blame_node(work->node, call.err);
+}
+
+static Status run_step(Planner *planner, Step *step)
+{
+    const Node *node = step->node;
+    Queue *queue = planner->memory.queue;
+    if (queue) {
+        TRY(queue_make_room(queue, planner->err));
+        queue->node = node;
+    }
+    Work work = {planner, step, node, NEW_ARRAY(planner->scratch, const View *, node->input_count),
+                 NEW_ARRAY(planner->scratch, View, node->output_count)};
+    TRY(infer_outputs(&work));
+    if (node->op->traits & OP_CONTROL_FLOW)
+        return run_control_flow(planner, step);
+
+    bool done = false;
+    if (step->shortcut && !work.sized_by_data && step->shortcut(planner, step, work.in, work.out, &done) != OK)
+        return blame_node(node, planner->err);
+    if (done)
+        return OK;
+    TRY(compute(&work));
+    for (int i = 0; i < node->output_count; i++)
+        planner_set(planner, node->outputs[i], work.out[i]);
+    return OK;
+}
+
+Status planner_run(Planner *planner, Program *program)
+{
+    for (size_t i = 0; i < program->steps.count; i++) {
+        Step *step = &program->steps.items[i];
+        TRY(run_step(planner, step));
+        arena_reset(planner->scratch);
+        for (size_t use = 0; use < step->last_uses.count; use++)
+            memory_release(&planner->memory, &planner->values[step->last_uses.items[use]->id]);
+    }
+    return OK;
+}

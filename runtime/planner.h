@@ -1,0 +1,41 @@
+#ifndef RUNTIME_PLANNER_H
+#define RUNTIME_PLANNER_H
+
+/*
+ * Walks a program with real shapes. Work on shapes, masks and indices is done on the host as it is met; tensor work
+ * goes to the device's queue, or to the CPU back end in a session without one.
+ */
+
+#include "runtime/memory.h"
+#include "runtime/program.h"
+#include "runtime/sdpa.h"
+
+struct Planner {
+    Memory memory;
+    Backend host, device; /* `device.state` is NULL without one */
+    Notes notes;
+    Profile *profile; /* NULL unless runs are profiled */
+    Arena *scratch;   /* reset after each step */
+    View *values;     /* by value id; each that has a buffer holds a reference to it */
+    bool last_position_only;
+    Error *err; /* of the current run */
+};
+
+/* The graph's inputs must be set. Its outputs stay set. */
+Status planner_run(Planner *planner, Program *program);
+/* If and Loop. */
+Status run_control_flow(Planner *planner, const Step *step);
+
+/* Takes over the view's reference. `value` may be NULL, for an output that is left out. */
+void planner_set(Planner *planner, const Value *value, View view);
+/* On the target's side, with any strides. */
+Status planner_copy(Planner *planner, const View *source, const View *target);
+Status planner_clear(Planner *planner, const View *target);
+/* A dense copy on the source's side, with one reference. */
+Status planner_clone(Planner *planner, const View *source, View *clone);
+/* Replaces a view that holds a reference by a dense one, unless it is one. */
+Status planner_make_dense(Planner *planner, View *view);
+/* The same, and on the host too. */
+Status planner_fetch(Planner *planner, View *view);
+
+#endif

@@ -1,0 +1,206 @@
+/* Opens and closes sessions and their caches. */
+
+#include "runtime/cache.h"
+#include "runtime/cpu/cpu.h"
+#include "runtime/feeds.h"
+#include "runtime/load.h"
+#include "runtime/session_state.h"
+
+static void close_device(void *resource)
+{
+    const Device *device = resource;
+    device->close(device->state);
+}
+
+static Status choose_device(Session *session, const SessionOptions *options, const Device *given, Error *err)
+{
+    if (given) {
+        session->device = *given;
+    } else if (options->device != DEVICE_CPU && cuda_device_open(options->device_index, &session->device, err) != OK) {
+        session->device = (Device){0};
+        session->why_no_gpu = arena_strdup(session->arena, err->message);
+        return options->device == DEVICE_CUDA ? err->status : OK;
+    }
+    if (session->device.state)
+        arena_defer(session->arena, close_device, &session->device);
+    return OK;
+}
+
+static Status open_planner(Session *session, const SessionOptions *options, Error *err)
+{
+    Planner *planner = &session->planner;
+    Queue *queue = session->device.state ? &session->queue : NULL;
+    planner->err = err;
+    planner->scratch = arena_create_child(session->arena);
+    planner->profile = options->profile ? &session->profile : NULL;
+    if (queue)
+        TRY(queue_open(queue, session->arena, &session->device, NULL, err));
+    memory_open(&planner->memory, session->arena, queue);
+    notes_open(&planner->notes, session->arena, options);
+    return cpu_backend_open(session->arena, options->threads, &planner->host, err);
+}
+
+static void note_variable(Session *session, const Value *value)
+{
+    if (value)
+        VECTOR_PUSH(session->arena, session->variables, value->id);
+}
+
+static void lay_out_values(Session *session, const Graph *graph)
+{
+    Planner *planner = &session->planner;
+    for (size_t i = 0; i < graph->initializers.count; i++) {
+        const Value *value = graph->initializers.items[i];
+        planner->values[value->id] = memory_constant(&planner->memory, value->initializer);
+    }
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        note_variable(session, input);
+        if (input->initializer && !graph->owner)
+            session->defaults[i] = memory_constant(&planner->memory, input->initializer);
+    }
+    FOR_EACH_NODE (node, graph) {
+        for (int i = 0; i < node->output_count; i++)
+            note_variable(session, node->outputs[i]);
+        for (size_t i = 0; node_subgraph(node, i); i++)
+            lay_out_values(session, node_subgraph(node, i));
+    }
+}
+
+typedef struct {
+    Model *model;
+    const SessionOptions *options;
+    const Device *device;
+    Arena *arena;
+    Session *session;
+} Opening;
+
+static Status open_guarded(void *context, Error *err)
+{
+    Opening *opening = context;
+    Model *model = opening->model;
+    opening->arena = arena_create_child(model->arena);
+    Session *session = opening->session = NEW(opening->arena, Session);
+    session->arena = opening->arena;
+    session->model = model;
+    TRY(choose_device(session, opening->options, opening->device, err));
+    TRY(open_planner(session, opening->options, err));
+
+    Planner *planner = &session->planner;
+    const Backend *device = planner->device.state ? &planner->device : NULL;
+    TRY(prepare_model(model, device ? device : &planner->host, err));
+    session->program = program_compile(session->arena, model, &planner->host, device, &session->facts);
+    planner->values = NEW_ARRAY(session->arena, View, model->value_count);
+    session->defaults = NEW_ARRAY(session->arena, View, model->graph->inputs.count);
+    lay_out_values(session, model->graph);
+    session->queue.profile = planner->profile;
+    return OK;
+}
+
+Status session_open_on(Model *model, const SessionOptions *options, const Device *device, Session **opened, Error *err)
+{
+    Opening opening = {model, options, device};
+    Status status = arena_guard(model->arena, open_guarded, &opening, err);
+    if (status != OK)
+        arena_destroy(opening.arena);
+    *opened = status == OK ? opening.session : NULL;
+    return status;
+}
+
+Status session_open(Model *model, const SessionOptions *options, Session **opened, Error *err)
+{
+    return session_open_on(model, options, NULL, opened, err);
+}
+
+void session_close(Session *session)
+{
+    if (session)
+        arena_destroy(session->arena);
+}
+
+const Graph *session_graph(const Session *session)
+{
+    return session->model->graph;
+}
+
+DeviceKind session_device(const Session *session)
+{
+    return session->device.state ? DEVICE_CUDA : DEVICE_CPU;
+}
+
+const char *session_device_name(const Session *session)
+{
+    return session->device.state ? session->device.name : "cpu";
+}
+
+const char *session_why_no_gpu(const Session *session)
+{
+    return session->why_no_gpu;
+}
+
+const ProfileEvent *session_profile(const Session *session, size_t *count)
+{
+    *count = session->profile.events.count;
+    return session->profile.events.items;
+}
+
+typedef struct {
+    Session *session;
+    const CacheEntry *entries;
+    size_t count;
+    Cache *cache;
+} CacheOpening;
+
+static Status open_slot(Session *session, const CacheEntry *entry, CacheSlot *slot, Error *err)
+{
+    const Graph *graph = session->model->graph;
+    if (entry->input >= graph->inputs.count || entry->output >= graph->outputs.count)
+        return fail(err, BAD_USAGE, "a cache names an input or output that the model lacks");
+    const Port *port = &graph->inputs.items[entry->input];
+    if (entry->axis < 0 || entry->axis >= port->rank || !dtype_size(port->dtype) ||
+        !shape_is_sane(port->rank, entry->dims))
+        return fail(err, BAD_INPUT, "input '%s' cannot be a cache of that size", port->name);
+    *slot = (CacheSlot){port->value, graph_output(graph, entry->output), entry->output, entry->axis,
+                        view_dense(port->dtype, port->rank, entry->dims)};
+
+    Planner *planner = &session->planner;
+    View whole = slot->whole;
+    TRY(check_input_shape(port, &whole, planner->scratch, err));
+    TRY(memory_hold(&planner->memory, view_bytes(&whole), &slot->memory, err));
+    whole.buffer = &(Buffer){.kind = BUFFER_BORROWED, .made_on_device = session->device.state};
+    *(session->device.state ? &whole.buffer->device : &whole.buffer->host) = slot->memory;
+    return planner_clear(planner, &whole);
+}
+
+static Status open_cache_guarded(void *context, Error *err)
+{
+    CacheOpening *opening = context;
+    Session *session = opening->session;
+    Arena *arena = arena_create_child(session->arena);
+    Cache *cache = NEW(arena, Cache);
+    *cache = (Cache){&session->planner, arena, NEW_ARRAY(arena, CacheSlot, opening->count), opening->count};
+    opening->cache = cache;
+    session->planner.err = err;
+    session->queue.profile = NULL;
+    Status status = OK;
+    for (size_t i = 0; i < cache->count && status == OK; i++)
+        status = open_slot(session, &opening->entries[i], &cache->slots[i], err);
+    if (session->device.state) {
+        /* Also after a failure, or the next run would clear memory that is gone. */
+        Error later;
+        Status submitted = queue_submit(&session->queue, status == OK ? err : &later);
+        status = status == OK ? submitted : status;
+    }
+    session->queue.profile = session->planner.profile;
+    return status;
+}
+
+Status cache_open(Session *session, const CacheEntry *entries, size_t count, Cache **opened, Error *err)
+{
+    CacheOpening opening = {session, entries, count};
+    Status status = arena_guard(session->arena, open_cache_guarded, &opening, err);
+    if (status != OK)
+        cache_close(opening.cache);
+    *opened = status == OK ? opening.cache : NULL;
+    return status;
+}

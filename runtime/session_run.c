@@ -1,0 +1,188 @@
+/* One run: inputs in, the program, outputs out. */
+
+#include "runtime/cache.h"
+#include "runtime/feeds.h"
+#include "runtime/session_state.h"
+
+#include <string.h>
+
+static void begin_run(Session *session, const Run *run, Error *err)
+{
+    Planner *planner = &session->planner;
+    planner->err = err;
+    planner->last_position_only = run->last_position_only;
+    arena_reset(planner->scratch);
+    for (size_t i = 0; i < session->variables.count; i++)
+        planner->values[session->variables.items[i]].buffer = NULL;
+    memory_begin_run(&planner->memory);
+    if (planner->profile)
+        profile_begin(planner->profile, planner->memory.run);
+}
+
+static Status feed_defaults(Session *session, Error *err)
+{
+    const Graph *graph = session->model->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Port *port = &graph->inputs.items[i];
+        View *view = &session->planner.values[port->value->id];
+        if (!view->buffer)
+            *view = session->defaults[i];
+        if (!view->buffer)
+            return fail(err, BAD_INPUT, "input '%s' is missing", port->name);
+    }
+    return OK;
+}
+
+/* Makes it dense, the session's own, and on the device if it is to stay there. */
+static Status settle_output(Planner *planner, View *view, bool on_device)
+{
+    bool must_move = on_device && !view_is_on_device(view);
+    if (!must_move && view->buffer->kind != BUFFER_BORROWED)
+        return planner_make_dense(planner, view);
+    View copy = view_dense(view->dtype, view->rank, view->dims);
+    TRY(memory_allocate(&planner->memory, &copy, on_device || view_is_on_device(view), planner->err));
+    TRY(planner_copy(planner, view, &copy));
+    *view = copy;
+    return OK;
+}
+
+static bool goes_to_cache(const Cache *cache, size_t output)
+{
+    for (size_t i = 0; cache && i < cache->count; i++)
+        if (cache->slots[i].output == output)
+            return true;
+    return false;
+}
+
+static Status describe_output(Planner *planner, const View *view, bool on_device, NamedTensor *output)
+{
+    if (!on_device)
+        TRY(memory_to_host(&planner->memory, view->buffer, planner->err));
+    output->tensor = view_tensor(view);
+    output->on_device = on_device;
+    if (on_device)
+        output->tensor.data = (char *)view->buffer->device + view->offset * dtype_size(view->dtype);
+    return OK;
+}
+
+static Status collect_outputs(Session *session, const Run *run, RunResult *result)
+{
+    Planner *planner = &session->planner;
+    const Graph *graph = session->model->graph;
+    bool on_device = run->leave_on_device && session->device.state;
+    size_t count = graph->outputs.count;
+    NamedTensor *outputs = NEW_ARRAY(planner->memory.run, NamedTensor, count);
+    View *views = NEW_ARRAY(planner->memory.run, View, count);
+    /* All copies are queued before the first wait. */
+    for (size_t i = 0; i < count; i++) {
+        const View *view = &planner->values[graph_output(graph, i)->id];
+        outputs[i] = (NamedTensor){graph->outputs.items[i].name, view_tensor(view)};
+        outputs[i].tensor.data = NULL;
+        if (!goes_to_cache(run->cache, i)) {
+            views[i] = view_retain(view);
+            TRY(settle_output(planner, &views[i], on_device));
+        }
+    }
+    if (run->cache)
+        TRY(cache_collect(run->cache));
+    if (session->device.state)
+        TRY(queue_submit(&session->queue, planner->err));
+    for (size_t i = 0; i < count; i++)
+        if (views[i].buffer)
+            TRY(describe_output(planner, &views[i], on_device, &outputs[i]));
+    result->outputs = outputs;
+    result->output_count = count;
+    return OK;
+}
+
+typedef struct {
+    Session *session;
+    const Run *run;
+    RunResult *result;
+} Running;
+
+static Status run_guarded(void *context, Error *err)
+{
+    const Running *running = context;
+    Session *session = running->session;
+    const Run *run = running->run;
+    if (run->cache && run->cache->planner != &session->planner)
+        return fail(err, BAD_USAGE, "the cache belongs to another session");
+    begin_run(session, run, err);
+    if (run->cache)
+        cache_feed(run->cache);
+    TRY(feed_inputs(&session->planner, session->model->graph, run, &session->facts));
+    TRY(feed_defaults(session, err));
+    TRY(planner_run(&session->planner, session->program));
+
+    session->queue.node = NULL;
+    if (run->sampling)
+        TRY(sample_tokens(session, run->sampling, &running->result->tokens));
+    TRY(collect_outputs(session, run, running->result));
+    if (run->sampling)
+        TRY(send_tokens(session, &running->result->tokens));
+    return run->leave_on_device ? OK : session_wait(session, err);
+}
+
+/* Drops what the run had queued, and after a lack of memory gives back what it took. */
+static void abandon_run(Session *session, Status status)
+{
+    Memory *memory = &session->planner.memory;
+    if (memory->queue)
+        queue_reset(memory->queue);
+    if (status == OUT_OF_MEMORY) {
+        pool_clear(&memory->host);
+        pool_clear(&memory->device);
+    }
+}
+
+Status session_run(Session *session, const Run *run, RunResult *result, Error *err)
+{
+    *result = (RunResult){0};
+    Status status = arena_guard(session->arena, run_guarded, &(Running){session, run, result}, err);
+    if (status != OK)
+        abandon_run(session, status);
+    return status;
+}
+
+Status session_wait(Session *session, Error *err)
+{
+    return session->device.state ? session->device.wait(session->device.state, err) : OK;
+}
+
+Status session_copy(Session *session, void *target, const void *source, size_t bytes, Error *err)
+{
+    if (bytes == 0)
+        return OK;
+    if (session->device.state)
+        return session->device.copy(session->device.state, target, source, bytes, err);
+    memmove(target, source, bytes);
+    return OK;
+}
+
+typedef struct {
+    Memory *memory;
+    size_t bytes;
+    void **held;
+} Holding;
+
+static Status hold_guarded(void *context, Error *err)
+{
+    const Holding *holding = context;
+    return memory_hold(holding->memory, holding->bytes, holding->held, err);
+}
+
+Status session_allocate(Session *session, size_t bytes, void **memory, Error *err)
+{
+    return arena_guard(session->arena, hold_guarded, &(Holding){&session->planner.memory, bytes, memory}, err);
+}
+
+void session_release(Session *session, void *memory)
+{
+    memory_let_go(&session->planner.memory, memory);
+}
+
+size_t session_device_bytes(const Session *session)
+{
+    return memory_device_bytes(&session->planner.memory);
+}
