@@ -140,8 +140,18 @@ const Tensor *tensor_gathered(Arena *arena, const Tensor *source, int axis, cons
     return with_recipe(arena, tensor, recipe);
 }
 
+const Tensor *tensor_scattered(Arena *arena, const Tensor *values, const int64_t *places, int rank, const int64_t *dims)
+{
+    Tensor *tensor = describe(arena, values->dtype, rank, dims);
+    Recipe recipe = step_along(STEP_SCATTER, tensor, 0, &values, 1);
+    recipe.indices = places;
+    return with_recipe(arena, tensor, recipe);
+}
+
 static bool same_indices(const Recipe *a, const Recipe *b)
 {
+    if (a->step != STEP_GATHER)
+        return a->indices == b->indices;
     size_t count = a->slice ? (size_t)(a->columns / a->slice) : 0;
     return a->slice == b->slice && (!count || memcmp(a->indices, b->indices, count * sizeof *a->indices) == 0);
 }

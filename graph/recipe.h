@@ -22,6 +22,9 @@ const Tensor *tensor_converted(Arena *arena, const Tensor *source, DType dtype);
 const Tensor *tensor_concatenated(Arena *arena, const Tensor *const *parts, int count, int axis);
 /* The slices `indices` along an axis, all within range. The indices are copied. */
 const Tensor *tensor_gathered(Arena *arena, const Tensor *source, int axis, const int64_t *indices, int64_t count);
+/* Zeros, but for `values` at the flat indices `places`, which ascend and are kept, not copied. */
+const Tensor *tensor_scattered(Arena *arena, const Tensor *values, const int64_t *places, int rank,
+                               const int64_t *dims);
 
 /* Copies `count` elements of any tensor, from the flat index `first` on. */
 void tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *out);

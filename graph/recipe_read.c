@@ -185,12 +185,33 @@ static void read_gathered(const Recipe *recipe, size_t size, Rectangle area, Map
     }
 }
 
+/* Its matrix has one row. */
+static void read_scattered(const Recipe *recipe, size_t size, Rectangle area, MappedWindow *window)
+{
+    const int64_t *places = recipe->indices;
+    int64_t count = tensor_count(recipe->sources[0]), first = 0;
+    for (int64_t end = count; first < end;) {
+        int64_t middle = first + (end - first) / 2;
+        if (places[middle] < area.column)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    memset(area.out, 0, (size_t)area.width * size);
+    for (int64_t i = first; i < count && places[i] < area.column + area.width; i++) {
+        uint8_t *out = area.out + (size_t)(places[i] - area.column) * size;
+        read_block(recipe->sources[0], (Block){.first = i, .rows = 1, .width = 1, .out = out}, window);
+    }
+}
+
 static void read_rectangle(const Tensor *tensor, Rectangle area, MappedWindow *window)
 {
     if (tensor->recipe->step == STEP_TRANSPOSE)
         read_transposed(tensor->recipe, dtype_size(tensor->dtype), area, window);
     else if (tensor->recipe->step == STEP_GATHER)
         read_gathered(tensor->recipe, dtype_size(tensor->dtype), area, window);
+    else if (tensor->recipe->step == STEP_SCATTER)
+        read_scattered(tensor->recipe, dtype_size(tensor->dtype), area, window);
     else
         read_concatenated(tensor->recipe, area, window);
 }

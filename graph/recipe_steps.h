@@ -5,7 +5,7 @@
 
 #include "graph/recipe.h"
 
-typedef enum { STEP_MAPPED, STEP_CONVERT, STEP_TRANSPOSE, STEP_CONCATENATE, STEP_GATHER } Step;
+typedef enum { STEP_MAPPED, STEP_CONVERT, STEP_TRANSPOSE, STEP_CONCATENATE, STEP_GATHER, STEP_SCATTER } Step;
 
 /*
  * A step that moves elements sees its result and its sources as matrices, whose rows are the axes before the one it
@@ -20,7 +20,7 @@ struct Recipe {
     const Tensor *const *sources;
     int source_count;
     int64_t rows, columns;
-    const int64_t *indices; /* each picks `slice` columns of the source */
+    const int64_t *indices; /* each picks `slice` columns of the source, or places one element of it */
     int64_t slice;
 };
 

@@ -19,7 +19,7 @@ typedef struct {
 
 /* The content tells the format. The tensor is resident, and its name is empty unless the file holds one. */
 Status tensor_file_read(Arena *arena, const char *path, TensorFile *file, Error *err);
-/* Replaces the file whole, or leaves it as it was. */
+/* Replaces the file whole, or leaves it as it was. NumPy has no bfloat16, and gets float32 for it. */
 Status tensor_file_write(Arena *arena, const char *path, TensorFormat format, TensorFile file, Error *err);
 
 /*

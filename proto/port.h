@@ -1,0 +1,16 @@
+#ifndef PROTO_PORT_H
+#define PROTO_PORT_H
+
+/* Ports and ValueInfoProto. */
+
+#include "graph/graph.h"
+#include "proto/encoder.h"
+
+Status load_port(Source *source, Arena *scratch, Span message, Port *port, Error *err);
+/* Writes the declaration that was loaded, changed only where the port's type or shape now differs from it. */
+void save_port(Encoder *encoder, Arena *scratch, uint32_t number, const char *name, const Port *port);
+/* Writes what was inferred of a value, with the notes but not the type of its `record`, which may be NULL. */
+void save_inferred(Encoder *encoder, Arena *scratch, uint32_t number, const char *name, const Port *port,
+                   const Extras *record);
+
+#endif
