@@ -8,36 +8,32 @@ EXPORTERS = ("dynamo", "torchscript")
 
 class Entry(NamedTuple):
     repository: str
-    kind: str
-    layers: int
+    blocks: dict[str, int]
+    """The number of attention blocks in each part. A model that is one file has the part ""."""
+    published: bool = False
+    """Whether the repository has an ONNX file of its own, which is taken in place of an export."""
 
-    @property
-    def name(self) -> str:
-        return self.repository.partition("/")[2]
 
-    @property
-    def parts(self) -> dict[str, int]:
-        """The files that the model is split into, with the number of attention blocks in each."""
-        if self.kind.endswith("-to-text"):
-            return {"encoder": self.layers, "decoder": 2 * self.layers, "decoder-with-past": 2 * self.layers}
-        return {"": self.layers}
+def encoder_decoder(layers: int) -> dict[str, int]:
+    return {"encoder": layers, "decoder": 2 * layers, "decoder-with-past": 2 * layers}
 
-    def path(self, folder: Path, part: str = "", exporter: str = "") -> Path:
-        return folder / "-".join(filter(None, (self.name, part, exporter))) / "model.onnx"
+
+def export_path(folder: Path, repository: str, part: str = "", exporter: str = "") -> Path:
+    return folder / "-".join(filter(None, (Path(repository).name, part, exporter))) / "model.onnx"
 
 
 CATALOGUE = {
-    entry.name: entry
+    Path(entry.repository).name: entry
     for entry in (
-        Entry("Xenova/all-MiniLM-L6-v2", "published", 6),
-        Entry("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder", 30),
-        Entry("google-bert/bert-base-uncased", "encoder", 12),
-        Entry("FacebookAI/roberta-base", "encoder", 12),
-        Entry("distilbert/distilbert-base-uncased", "encoder", 6),
-        Entry("sentence-transformers/all-mpnet-base-v2", "encoder", 12),
-        Entry("openai-community/gpt2", "decoder", 12),
-        Entry("google-t5/t5-small", "text-to-text", 6),
-        Entry("openai/whisper-tiny", "speech-to-text", 4),
-        Entry("google/vit-base-patch16-224", "image", 12),
+        Entry("Xenova/all-MiniLM-L6-v2", {"": 6}, published=True),
+        Entry("HuggingFaceTB/SmolLM2-135M-Instruct", {"": 30}),
+        Entry("google-bert/bert-base-uncased", {"": 12}),
+        Entry("FacebookAI/roberta-base", {"": 12}),
+        Entry("distilbert/distilbert-base-uncased", {"": 6}),
+        Entry("sentence-transformers/all-mpnet-base-v2", {"": 12}),
+        Entry("openai-community/gpt2", {"": 12}),
+        Entry("google-t5/t5-small", encoder_decoder(6)),
+        Entry("openai/whisper-tiny", encoder_decoder(4)),
+        Entry("google/vit-base-patch16-224", {"": 12}),
     )
 }

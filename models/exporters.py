@@ -1,6 +1,6 @@
 """Exports a task with either of PyTorch's two exporters."""
 
-import io
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ import torch
 from models.tasks import Task
 
 DEFAULT_OPSETS = {"dynamo": 18, "torchscript": 17}
+# Half of what protobuf allows in one file, since an exporter may store a tied weight twice.
+LARGEST_INLINE_WEIGHTS = 1 << 30
 
 
 def trace_with_dynamo(task: Task, opset: int, *, optimize: bool = True) -> Any:
@@ -28,18 +30,19 @@ def trace_with_dynamo(task: Task, opset: int, *, optimize: bool = True) -> Any:
 
 
 def trace_with_torchscript(task: Task, opset: int) -> onnx.ModelProto:
-    file = io.BytesIO()
-    torch.onnx.export(
-        task,
-        ([spec.example for spec in task.inputs.values()],),
-        file,
-        input_names=list(task.inputs),
-        output_names=list(task.outputs),
-        dynamic_axes={name: spec.axes for name, spec in task.inputs.items()} | task.outputs,
-        opset_version=opset,
-        dynamo=False,
-    )
-    return onnx.load_from_string(file.getvalue())
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/model.onnx"
+        torch.onnx.export(
+            task,
+            ([spec.example for spec in task.inputs.values()],),
+            file,
+            input_names=list(task.inputs),
+            output_names=list(task.outputs),
+            dynamic_axes={name: spec.axes for name, spec in task.inputs.items()} | task.outputs,
+            opset_version=opset,
+            dynamo=False,
+        )
+        return onnx.load(file)
 
 
 def strip_traces(model: onnx.ModelProto) -> None:
@@ -51,11 +54,13 @@ def strip_traces(model: onnx.ModelProto) -> None:
 
 
 def export(task: Task, path: Path, exporter: str, opset: int | None = None) -> None:
-    """Writes one file, so the model must be smaller than 2 GB."""
     opset = opset or DEFAULT_OPSETS[exporter]
     with torch.no_grad():
         is_dynamo = exporter == "dynamo"
         model = trace_with_dynamo(task, opset).model_proto if is_dynamo else trace_with_torchscript(task, opset)
     strip_traces(model)
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(model, path)
+    data = path.with_name(path.name + ".data")
+    data.unlink(missing_ok=True)
+    is_large = sum(parameter.nbytes for parameter in task.parameters()) > LARGEST_INLINE_WEIGHTS
+    onnx.save(model, path, save_as_external_data=is_large, location=data.name)

@@ -1,5 +1,6 @@
 """Gives a Hugging Face model the flat, named inputs and outputs that ONNX exports usually have."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,7 +113,7 @@ def decoder_task(model: Any, *, cache: bool = True, positions: bool = True, last
         "input_ids": token_ids(),
         "attention_mask": padding_mask(past_length + NEW_TOKENS, TOTAL_AXES if cache else TOKEN_AXES),
     }
-    if positions:
+    if positions and "position_ids" in inspect.signature(model.forward).parameters:
         inputs["position_ids"] = Input(past_length + torch.arange(NEW_TOKENS).repeat(BATCH, 1), TOKEN_AXES)
     plain_names = list(inputs)
     inputs |= cache_inputs(model, past_names, *key_value_heads(model.config), PAST_TOKENS, PAST_AXES)

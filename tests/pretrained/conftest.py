@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from models.catalogue import export_path
 from programs import BUILD, ROOT
 
 FOLDER = BUILD / "models"
@@ -13,9 +15,10 @@ def exported():
     """exported(ENTRY, PART, EXPORTER) gives the path of an original, which it exports unless an earlier run has."""
 
     def export(entry, part="", exporter=""):
-        path = entry.path(FOLDER, part, exporter)
+        path = export_path(FOLDER, entry.repository, part, exporter)
         if not path.exists():
-            command = [sys.executable, "-m", "models.pretrained", entry.name, "--folder", FOLDER]
+            source = [Path(entry.repository).name, *(["--exporter", exporter] if exporter else [])]
+            command = [sys.executable, "-m", "models.pretrained", *source, "--folder", FOLDER]
             subprocess.run(command, cwd=ROOT, check=True)
         return path
 

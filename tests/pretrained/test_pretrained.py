@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from feeds import Step, make_feed
-from models.catalogue import CATALOGUE, EXPORTERS
+from models.catalogue import CATALOGUE, EXPORTERS, export_path
 from programs import call_fuse, count_operators, run_bundled, run_session, run_stock, stock_session
 
 MINILM = CATALOGUE["all-MiniLM-L6-v2"]
@@ -17,10 +17,10 @@ PROMPT = "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistan
 NEW_TOKENS = 32
 
 EXPORTS = [
-    pytest.param(entry, part, exporter, id=entry.path(Path(), part, exporter).parent.name)
+    pytest.param(entry, part, exporter, id=export_path(Path(), entry.repository, part, exporter).parent.name)
     for entry in CATALOGUE.values()
-    for part in entry.parts
-    for exporter in ([""] if entry.kind == "published" else EXPORTERS)
+    for part in entry.blocks
+    for exporter in ([""] if entry.published else EXPORTERS)
 ]
 
 
@@ -66,7 +66,7 @@ def greedy_tokens(run, model):
 def test_every_block_fuses_and_verifies(exported, entry, part, exporter, result):
     call_fuse(exported(entry, part, exporter), result, "--verify", "--require", "attention")
     operators = count_operators(result)
-    assert sum(operators[name] for name in FUSED_ATTENTION) == entry.parts[part]
+    assert sum(operators[name] for name in FUSED_ATTENTION) == entry.blocks[part]
     assert "Softmax" not in operators
 
 
@@ -74,7 +74,7 @@ def test_every_block_fuses_and_verifies(exported, entry, part, exporter, result)
 def test_minilm_embeds_a_ragged_batch_without_padding(exported, flags, least_cosine, result):
     original, feed = exported(MINILM), sentence_feed()
     call_fuse(original, result, *flags)
-    assert count_operators(result)["PackedAttention"] == MINILM.layers
+    assert count_operators(result)["PackedAttention"] == MINILM.blocks[""]
     expected = embeddings(run_stock(original, feed), feed)
     cosine = (embeddings(run_bundled(result, feed, device="auto"), feed) * expected).sum(1).min()
     print(f"least cosine {cosine:.8f}")
