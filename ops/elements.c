@@ -155,6 +155,12 @@ static bool apply_rule(const Infer *infer, int arity, ElementRule *rule, const i
     return true;
 }
 
+/* Sizes are taken to fit 32 bits. */
+static bool wraps(DType dtype, Dim element)
+{
+    return dtype == DTYPE_INT32 && element.constant != (int32_t)element.constant;
+}
+
 void track_elementwise(Infer *infer, int operands, ElementRule *rule)
 {
     int count = infer->pool ? tracked_count(infer->out) : 0;
@@ -169,12 +175,25 @@ void track_elementwise(Infer *infer, int operands, ElementRule *rule)
     int64_t index[MAX_RANK] = {0};
     for (int i = 0; i < count; i++, next_index(shape.rank, shape.dims, index)) {
         Dim *element = &elements[i];
-        bool known = apply_rule(infer, operands, rule, index, element) && !dim_has_kind(*element, ATOM_NUMBER);
-        bool wraps = known && shape.dtype == DTYPE_INT32 && element->constant != (int32_t)element->constant;
-        if ((!known || wraps) && shape.rank > 1)
+        if (apply_rule(infer, operands, rule, index, element) && !dim_has_kind(*element, ATOM_NUMBER) &&
+            !wraps(shape.dtype, *element))
+            continue;
+        if (shape.rank > 1)
             return;
-        if (!known || wraps)
-            *element = opaque_element(infer, infer->node->outputs[0], i);
+        *element = opaque_element(infer, infer->node->outputs[0], i);
     }
     keep_if_telling(infer, infer->out, elements, count);
+}
+
+void track_reduction(Infer *infer, ElementRule *rule)
+{
+    List input = infer_list(infer, 0, NULL);
+    if (!infer->pool || tracked_count(infer->out) != 1 || !tracked_count(infer->in[0]) || !input.known)
+        return;
+    Dim total = list_at(&input, 0);
+    for (int64_t i = 1; i < input.count; i++)
+        if (!rule((Dim[]){total, list_at(&input, i)}, &total))
+            return;
+    if (!wraps(infer->out->dtype, total))
+        keep_if_telling(infer, infer->out, &total, 1);
 }

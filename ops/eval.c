@@ -18,6 +18,12 @@ int eval_axis(const Eval *eval, int64_t fallback)
     return (int)(axis < 0 ? axis + eval->in[0]->rank : axis);
 }
 
+int eval_choice(const Eval *eval, const char *attribute, const char *const *choices)
+{
+    int choice;
+    return infer_choice(&(Infer){eval->node, .err = eval->err}, attribute, choices, &choice) == OK ? choice : 0;
+}
+
 Status eval_copy(Eval *eval)
 {
     size_t bytes = tensor_bytes(eval->out);

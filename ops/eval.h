@@ -10,6 +10,8 @@ const Tensor *eval_input(const Eval *eval, int index);
 Tensor *eval_output(const Eval *eval, int index);
 /* The attribute "axis", which `infer` has checked against input 0, counted from the front. */
 int eval_axis(const Eval *eval, int64_t fallback);
+/* What infer_choice found. */
+int eval_choice(const Eval *eval, const char *attribute, const char *const *choices);
 /* An `eval`: output 0 has the bytes of input 0. */
 Status eval_copy(Eval *eval);
 

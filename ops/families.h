@@ -5,6 +5,26 @@
 
 #include "ops/op.h"
 
+/* An entry of the default domain: name, first opset, inputs, outputs, `takes`, `gives`, and then the rest. */
+// clang-format off
+#define ONNX_OP(...) {DOMAIN_ONNX, __VA_ARGS__}
+// clang-format on
+
+extern const OpDef source_ops[];
+extern const OpDef reshape_ops[];
+extern const OpDef layout_ops[];
+extern const OpDef slice_ops[];
+extern const OpDef gather_ops[];
+extern const OpDef arithmetic_ops[];
+extern const OpDef cast_ops[];
+extern const OpDef matmul_ops[];
+extern const OpDef logic_ops[];
+extern const OpDef unary_ops[];
+extern const OpDef activation_ops[];
+extern const OpDef reduce_ops[];
+extern const OpDef lanewise_ops[];
+extern const OpDef norm_ops[];
+extern const OpDef scatter_ops[];
 extern const OpDef control_ops[];
 
 /* In contrib/: attention, and the operators that ONNX Runtime adds. */

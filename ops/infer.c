@@ -75,15 +75,21 @@ bool sizes_differ(Dim a, Dim b)
     return dim_at_least(a, dim_add(b, dim_of(1))) || dim_at_least(b, dim_add(a, dim_of(1)));
 }
 
+Dim count_steps(Dim span, Dim step)
+{
+    return dim_max(dim_add(dim_div(dim_sub(span, dim_of(1)), step), dim_of(1)), dim_of(0));
+}
+
 Status require_equal(const Infer *infer, Dim a, Dim b, const char *what)
 {
-    if (dim_equal(a, b))
+    if (dim_equal(a, b) || size_is_unknown(a) || size_is_unknown(b))
         return OK;
     a = dim_resolve(a);
     b = dim_resolve(b);
     if (sizes_differ(a, b))
         return reject(infer, "%s differ: %s and %s", what, describe_size(infer, a), describe_size(infer, b));
-    dim_unify(a, b, EQUALITY_FORCED);
+    if (!dim_has_kind(a, ATOM_NUMBER) && !dim_has_kind(b, ATOM_NUMBER))
+        dim_unify(a, b, EQUALITY_FORCED);
     return OK;
 }
 

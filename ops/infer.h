@@ -49,6 +49,8 @@ Status require_equal(const Infer *infer, Dim a, Dim b, const char *what);
 /* Broadcasts a shape into `result`, whose rank must be known. */
 Status broadcast_into(const Infer *infer, Type *result, int rank, const Dim *dims);
 bool sizes_differ(Dim a, Dim b);
+/* How many multiples of a positive step lie in [0, span). */
+Dim count_steps(Dim span, Dim step);
 
 /* Checks an axis that may count from the end, and makes it count from the front. */
 Status resolve_axis(const Infer *infer, int64_t given, int rank, int *axis);
@@ -76,6 +78,8 @@ Dim list_at(const List *list, int64_t index);
 bool list_is_constant(const List *list);
 /* Element `index` as a size: unknown if it depends on data, an error if it is negative. */
 Status list_size(const Infer *infer, const List *list, int64_t index, Dim *size);
+/* Gives output 0 the shape that an input lists, as far as that is known. */
+Status infer_listed_shape(Infer *infer, int input);
 
 typedef struct {
     int count;
@@ -86,6 +90,8 @@ typedef struct {
 /* The list must be constant. Refuses an axis that is out of range or comes twice. */
 Status resolve_axes(const Infer *infer, const List *list, int rank, Axes *axes);
 Axes axes_between(int first, int end);
+/* Gives output 0 the shape of input 0, with these axes dropped or kept at size 1. */
+void set_reduced_shape(Infer *infer, const Axes *axes, bool keep);
 
 /* Lets `eval` and `index_map` read a node's parameters by the code that `infer` uses. Outputs are not set. */
 enum { MAX_INSPECTED_INPUTS = 9 };

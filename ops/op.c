@@ -31,7 +31,7 @@ static Status settle_shape(Infer *infer, int output)
     int64_t fixed[MAX_RANK];
     for (int axis = 0; axis < type->rank; axis++) {
         Dim *size = &type->dims[axis];
-        if (size_is_unknown(*size)) {
+        if (size_is_unknown(*size) || dim_has_kind(*size, ATOM_NUMBER)) {
             if (!infer->pool || !value) {
                 type->rank = RANK_UNKNOWN;
                 return OK;

@@ -63,6 +63,7 @@ typedef enum {
     T_PACKED, /* also narrower than a byte */
 } TypeRule;
 
+#define INPUT(index) (1U << (index))
 #define ALL_INPUTS UINT32_MAX
 
 struct OpDef {

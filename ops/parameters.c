@@ -87,6 +87,17 @@ Status list_size(const Infer *infer, const List *list, int64_t index, Dim *size)
     return OK;
 }
 
+Status infer_listed_shape(Infer *infer, int input)
+{
+    List shape = infer_list(infer, input, NULL);
+    if (shape.count < 0)
+        return OK;
+    TRY(infer_rank(infer, shape.count));
+    for (int axis = 0; axis < shape.count; axis++)
+        TRY(list_size(infer, &shape, axis, &infer->out->dims[axis]));
+    return OK;
+}
+
 Status resolve_axes(const Infer *infer, const List *list, int rank, Axes *axes)
 {
     *axes = (Axes){0};
@@ -109,4 +120,14 @@ Axes axes_between(int first, int end)
         axes.items[axes.count++] = axis;
     }
     return axes;
+}
+
+void set_reduced_shape(Infer *infer, const Axes *axes, bool keep)
+{
+    const Type *input = infer->in[0];
+    Type *out = infer->out;
+    out->rank = 0;
+    for (int axis = 0; axis < input->rank; axis++)
+        if (keep || !axes->has[axis])
+            out->dims[out->rank++] = axes->has[axis] ? dim_of(1) : input->dims[axis];
 }

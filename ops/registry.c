@@ -3,6 +3,21 @@
 #include <string.h>
 
 static const OpDef *const families[] = {
+    source_ops,
+    reshape_ops,
+    layout_ops,
+    slice_ops,
+    gather_ops,
+    arithmetic_ops,
+    cast_ops,
+    matmul_ops,
+    logic_ops,
+    unary_ops,
+    activation_ops,
+    reduce_ops,
+    lanewise_ops,
+    norm_ops,
+    scatter_ops,
     control_ops,
     /* contrib */
     attention_ops,

@@ -1,0 +1,181 @@
+/* Normalisations: standardise, then scale and shift. */
+
+#include "ops/families.h"
+#include "ops/map.h"
+
+#include <math.h>
+
+enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE };
+enum { MEAN_OUTPUT = 1, INVERSE_DEVIATION_OUTPUT };
+enum { CHANNEL_AXIS = 1 };
+
+static double epsilon_of(const Node *node)
+{
+    const float usual = 1e-5F;
+    return node_float(node, "epsilon", usual);
+}
+
+static void store_statistic(Eval *eval, int output, int64_t lane, double value)
+{
+    Tensor *tensor = eval_output(eval, output);
+    if (tensor)
+        store_double(tensor->dtype, tensor->data, lane, value);
+}
+
+/* Gives each run of `length` elements a mean square of 1, and first, if `centred`, a mean of 0. */
+static Status standardise(Eval *eval, int64_t length, bool centred, Tensor *result)
+{
+    TRY(eval_staging(eval, eval->out, wide_dtype(eval->out->dtype), result));
+    if (length == 0)
+        return reject(eval, "there is nothing to normalise over");
+    Lanes lanes = {tensor_count(result) / length, length, 1};
+    double *xs = eval_scratch(eval, DTYPE_FLOAT64, length), epsilon = epsilon_of(eval->node);
+    if (!xs)
+        return OUT_OF_MEMORY;
+    for (int64_t lane = 0; lane < lanes.outer; lane++) {
+        read_lane(eval->in[0], lanes, lane, DTYPE_FLOAT64, xs);
+        double sum = 0, squares = 0;
+        for (int64_t i = 0; centred && i < length; i++)
+            sum += xs[i];
+        double mean = sum / (double)length;
+        for (int64_t i = 0; i < length; i++)
+            squares += (xs[i] - mean) * (xs[i] - mean);
+        double inverse_deviation = 1 / sqrt(squares / (double)length + epsilon);
+        for (int64_t i = 0; i < length; i++)
+            xs[i] = (xs[i] - mean) * inverse_deviation;
+        write_lane(result, lanes, lane, DTYPE_FLOAT64, xs);
+        store_statistic(eval, MEAN_OUTPUT, lane, mean);
+        store_statistic(eval, INVERSE_DEVIATION_OUTPUT, lane, inverse_deviation);
+    }
+    return OK;
+}
+
+static Status layer_norm_infer(Infer *infer)
+{
+    const Type *input = infer->in[0];
+    int first;
+    TRY(infer_axis(infer, -1, &first));
+    TRY(require_broadcast_to(infer, SCALE, input->rank, input->dims));
+    TRY(require_broadcast_to(infer, BIAS, input->rank, input->dims));
+    for (int i = MEAN_OUTPUT; i < infer->node->output_count; i++) {
+        TRY(infer_dtype(infer, "stash_type", DTYPE_FLOAT32, &infer->out[i].dtype));
+        copy_shape(&infer->out[i], input);
+        for (int axis = first; axis < input->rank; axis++)
+            infer->out[i].dims[axis] = dim_of(1);
+    }
+    return infer_same_shape(infer);
+}
+
+static Status layer_norm_eval(Eval *eval)
+{
+    Tensor result;
+    int64_t length = lanes_of(eval->out, eval_axis(eval, -1), eval->out->rank).length;
+    TRY(standardise(eval, length, node_is(eval->node, "LayerNormalization"), &result));
+    map_tensors(&mul_loops, &result, eval->in[SCALE], &result, 0, 0);
+    if (eval_input(eval, BIAS))
+        map_tensors(&add_loops, &result, eval->in[BIAS], &result, 0, 0);
+    store_result(&result, eval->out);
+    return OK;
+}
+
+/* All inputs but the first are vectors of this size. */
+static Status channel_norm_infer(Infer *infer, Dim size)
+{
+    for (int i = SCALE; i < infer->node->input_count; i++) {
+        TRY(require_rank(infer, i, 1, 1));
+        TRY(require_equal(infer, infer->in[i]->dims[0], size, "the sizes of a parameter and of the channels"));
+    }
+    return infer_same_shape(infer);
+}
+
+/* Scales and shifts by vectors that split the channels evenly among their elements. */
+static Status finish_channels(Eval *eval, const Tensor *result, const Tensor *scale, const Tensor *bias)
+{
+    int64_t batch = result->dims[0], parts = scale->dims[0];
+    Tensor split = {result->dtype, 3, {batch, parts, tensor_count(result) / batch / parts}, result->data};
+    map_tensors(&mul_loops, &split, &(Tensor){scale->dtype, 2, {parts, 1}, scale->data}, &split, 0, 0);
+    map_tensors(&add_loops, &split, &(Tensor){bias->dtype, 2, {parts, 1}, bias->data}, &split, 0, 0);
+    store_result(result, eval->out);
+    return OK;
+}
+
+static Status instance_norm_infer(Infer *infer)
+{
+    TRY(require_rank(infer, 0, CHANNEL_AXIS + 1, MAX_RANK));
+    return channel_norm_infer(infer, infer->in[0]->dims[CHANNEL_AXIS]);
+}
+
+static Status group_norm_infer(Infer *infer)
+{
+    enum { SCALE_PER_CHANNEL_OPSET = 21 };
+    TRY(require_rank(infer, 0, CHANNEL_AXIS + 1, MAX_RANK));
+    Dim channels = infer->in[0]->dims[CHANNEL_AXIS];
+    int64_t groups = node_int(infer->node, "num_groups", 0);
+    if (groups <= 0 || (dim_is_constant(channels) && channels.constant % groups))
+        return reject(infer, "cannot split the channels of %s into %" PRId64 " groups",
+                      describe_shape(infer, infer->in[0]), groups);
+    return channel_norm_infer(infer, infer->opset < SCALE_PER_CHANNEL_OPSET ? dim_of(groups) : channels);
+}
+
+static Status normalise_groups(Eval *eval, int64_t groups)
+{
+    Tensor result;
+    TRY(standardise(eval, tensor_count(eval->out) / eval->out->dims[0] / groups, true, &result));
+    return finish_channels(eval, &result, eval->in[SCALE], eval->in[BIAS]);
+}
+
+static Status instance_norm_eval(Eval *eval)
+{
+    return normalise_groups(eval, eval->out->dims[CHANNEL_AXIS]);
+}
+
+static Status group_norm_eval(Eval *eval)
+{
+    return normalise_groups(eval, node_int(eval->node, "num_groups", 1));
+}
+
+static Status batch_norm_infer(Infer *infer)
+{
+    if (infer->node->output_count > 1 || node_int(infer->node, "training_mode", 0))
+        return unsupported(infer, "training mode is not implemented");
+    if (!node_int(infer->node, "spatial", 1))
+        return unsupported(infer, "statistics for each position are not implemented");
+    TRY(require_rank(infer, 0, 1, MAX_RANK));
+    return channel_norm_infer(infer, infer->in[0]->rank > CHANNEL_AXIS ? infer->in[0]->dims[CHANNEL_AXIS] : dim_of(1));
+}
+
+static Status batch_norm_eval(Eval *eval)
+{
+    const Tensor *input = eval->in[0];
+    int64_t channels = eval->in[SCALE]->dims[0];
+    Lanes rows = {input->dims[0] * channels, tensor_count(input) / input->dims[0] / channels, 1};
+    double *xs = eval_scratch(eval, DTYPE_FLOAT64, rows.length);
+    if (!xs)
+        return OUT_OF_MEMORY;
+    for (int64_t row = 0; row < rows.outer; row++) {
+        int64_t channel = row % channels;
+        double deviation = sqrt(tensor_double(eval->in[RUNNING_VARIANCE], channel) + epsilon_of(eval->node));
+        double scale = tensor_double(eval->in[SCALE], channel) / deviation;
+        double mean = tensor_double(eval->in[RUNNING_MEAN], channel), bias = tensor_double(eval->in[BIAS], channel);
+        read_lane(input, rows, row, DTYPE_FLOAT64, xs);
+        for (int64_t i = 0; i < rows.length; i++)
+            xs[i] = (xs[i] - mean) * scale + bias;
+        write_lane(eval->out, rows, row, DTYPE_FLOAT64, xs);
+    }
+    return OK;
+}
+
+const OpDef norm_ops[] = {
+    /* ONNX Runtime has taken LayerNormalization in the default domain since long before opset 17. */
+    ONNX_OP("LayerNormalization", 1, {2, 3}, {1, 3}, {T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0}, .infer = layer_norm_infer,
+            .eval = layer_norm_eval),
+    ONNX_OP("RMSNormalization", 23, {2, 2}, {1, 1}, {T_FLOAT, T_FLOAT}, {T_AS_1}, .infer = layer_norm_infer,
+            .eval = layer_norm_eval),
+    ONNX_OP("InstanceNormalization", 6, {3, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0},
+            .infer = instance_norm_infer, .eval = instance_norm_eval),
+    ONNX_OP("GroupNormalization", 18, {3, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = group_norm_infer,
+            .eval = group_norm_eval),
+    ONNX_OP("BatchNormalization", 7, {5, 5}, {1, 5}, {T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0},
+            .infer = batch_norm_infer, .eval = batch_norm_eval),
+    {0},
+};
