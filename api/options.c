@@ -81,12 +81,14 @@ static Status set_inputs(OnnxFuseOptions *options, const char *text, Error *err)
 static Status set_device(OnnxFuseOptions *options, const char *text, Error *err)
 {
     static const char *const names[] = {[DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda"};
-    static const char numbered[] = "cuda:";
-    int kind = DEVICE_CUDA, index = 0;
-    if (strncmp(text, numbered, strlen(numbered)) == 0)
-        TRY(parse_int(text + strlen(numbered), 0, INT_MAX, &index, err));
-    else
-        TRY(parse_choice(options->arena, text, names, COUNT_OF(names), &kind, err));
+    char *number = arena_strdup(options->arena, text);
+    const char *name = strsep(&number, ":");
+    int kind, index = 0;
+    TRY(parse_choice(options->arena, name, names, COUNT_OF(names), &kind, err));
+    if (number && kind == DEVICE_CPU)
+        return fail(err, BAD_USAGE, "only a GPU has a number");
+    if (number)
+        TRY(parse_int(number, 0, INT_MAX, &index, err));
     options->session.device = (DeviceKind)kind;
     options->session.device_index = index;
     return OK;

@@ -75,7 +75,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   inputs          a folder of tensors to verify on, in place of made-up ones
  *
  * Sessions
- *   device          auto, cpu, cuda or cuda:N
+ *   device          auto, cpu or cuda; auto:N and cuda:N take GPU number N
  *   threads         0, for one on each core
  *   sdpa_kernel     the attention kernels allowed: flash, efficient, cudnn and math, or ONNX Runtime's bit set
  *   kernel_info     switch: send a message that names the kernel of each attention node
