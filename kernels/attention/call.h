@@ -1,0 +1,107 @@
+/* What the dispatcher and the kernels' host sides share. */
+#ifndef KERNELS_ATTENTION_CALL_H
+#define KERNELS_ATTENTION_CALL_H
+
+#include "kernels/attention/attention.h"
+
+#include <cudaTypedefs.h>
+
+namespace attention
+{
+struct Cudnn;
+}
+
+struct AttentionContext {
+    int capability; /* 90 for SM 9.0 */
+    int multiprocessors;
+    int shared_bytes; /* the most that one block may have */
+    int l2_bytes;
+    int *counters; /* on the device; every kernel finds them zero and leaves them so */
+    PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map;
+    attention::Cudnn *cudnn; /* NULL until that kernel is first asked about */
+};
+
+namespace attention
+{
+
+constexpr int AMPERE = 80;
+constexpr int HOPPER = 90;
+constexpr int COUNTERS = 1024;
+constexpr int MAX_TILED_HEAD = 256;
+constexpr int VECTOR_BYTES = 16;
+constexpr size_t WORKSPACE_ALIGNMENT = 256;
+
+/* In `args`, the batch strides of packed tensors are 0, and `workspace` is the part that no earlier step has taken. */
+struct Call {
+    AttentionContext *context;
+    AttentionArgs args;
+    cudaStream_t stream;
+};
+
+template <class Integer> __host__ __device__ constexpr Integer divide_up(Integer count, Integer step)
+{
+    return (count + step - 1) / step;
+}
+
+inline size_t workspace_part(size_t bytes)
+{
+    return divide_up(bytes, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT;
+}
+
+inline int element_bytes(AttentionType type)
+{
+    return type == ATTENTION_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+}
+
+__host__ __device__ inline bool has_cache(const AttentionArgs &args)
+{
+    return args.cache.key.data != nullptr;
+}
+
+__host__ __device__ inline const HeadTensor &attended_keys(const AttentionArgs &args)
+{
+    return has_cache(args) ? args.cache.key : args.key;
+}
+
+__host__ __device__ inline const HeadTensor &attended_values(const AttentionArgs &args)
+{
+    return has_cache(args) ? args.cache.value : args.value;
+}
+
+inline int most_keys(const AttentionArgs &args)
+{
+    return has_cache(args) ? args.cache.capacity : args.keys;
+}
+
+/* Query heads for each key head. */
+__host__ __device__ inline int group_size(const AttentionArgs &args)
+{
+    return args.heads / args.kv_heads;
+}
+
+/* Whether the heads, or the rotated pairs, can be moved 16 bytes at a time. */
+bool is_vectorized(AttentionType type, const HeadTensor &tensor, int channels);
+bool is_vectorized(AttentionType type, const Rotary &rotary);
+
+/* The pass before attention rotates the new keys and fills the cache. Kernels that can rotate queries do it faster. */
+enum class Preparation { none, keys, keys_and_queries };
+size_t preparation_workspace(const AttentionArgs &args, Preparation preparation);
+/* Launches the pass, if it has anything to do, and points `call` at the results. */
+cudaError_t prepare(Call &call, Preparation preparation);
+
+const char *why_not_math(const AttentionArgs &args);
+cudaError_t run_math(const Call &call);
+cudaError_t run_efficient(const Call &call);
+cudaError_t run_flash_sm80(const Call &call);
+
+bool flash_sm90_takes(const AttentionContext &context, const AttentionArgs &args);
+cudaError_t run_flash_sm90(const Call &call);
+
+bool flash_decode_takes(const AttentionArgs &args);
+size_t flash_decode_workspace(const AttentionContext &context, const AttentionArgs &args);
+/* With `appends`, the kernel also rotates the new keys and writes them to the cache. */
+cudaError_t run_flash_decode(const Call &call, bool appends);
+
+} // namespace attention
+
+#endif

@@ -1,0 +1,318 @@
+/* Flash attention for Hopper. Blocks stay resident. In each, one producer warp draws tiles of queries and has the copy
+ * engine fill two rings, one of queries and one of keys and values; consumer warpgroups of 64 queries each empty them.
+ * A consumer computes one block's softmax while the tensor cores multiply the previous block's values. */
+#ifndef KERNELS_ATTENTION_FLASH_SM90_CUH
+#define KERNELS_ATTENTION_FLASH_SM90_CUH
+
+#include "kernels/attention/sm90_schedule.cuh"
+#include "kernels/attention/softmax.cuh"
+#include "kernels/attention/tma.cuh"
+#include "kernels/attention/wgmma.cuh"
+
+namespace attention::sm90
+{
+
+/* With TAKES_TURNS the consumers start their products in rotation, so that one's softmax falls under another's. */
+template <int WIDTH_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_,
+          bool TAKES_TURNS_>
+struct Shape {
+    static constexpr int WIDTH = WIDTH_, CONSUMERS = CONSUMERS_, KEYS = KEYS_;
+    static constexpr int QUERY_SLOTS = QUERY_SLOTS_, KEY_SLOTS = KEY_SLOTS_;
+    static constexpr bool HOLDS_QUERIES = HOLDS_QUERIES_; /* in registers */
+    static constexpr bool TAKES_TURNS = TAKES_TURNS_;
+    static constexpr int ROWS = CONSUMERS * WARPGROUP_ROWS;
+    static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
+    static constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 56 : 32;
+    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 224 : CONSUMERS == 3 ? 160 : 112;
+    using QueryTile = Tile<ROWS, WIDTH>;
+    using KeyTile = Tile<KEYS, WIDTH>;
+};
+
+/* A slot of queries also carries their job to the consumers, and their results to the output. */
+template <class S> struct Shared {
+    char queries[S::QUERY_SLOTS][S::QueryTile::BYTES];
+    char blocks[S::KEY_SLOTS][S::KeyTile::BYTES];
+    RingBarriers<S::QUERY_SLOTS> query_barriers;
+    RingBarriers<S::KEY_SLOTS> block_barriers;
+    Job jobs[S::QUERY_SLOTS];
+
+    __device__ typename S::QueryTile query_tile(const Ring<S::QUERY_SLOTS> &place) const
+    {
+        return {shared_address(queries) + place.slot * S::QueryTile::BYTES};
+    }
+
+    __device__ typename S::KeyTile block_tile(const Ring<S::KEY_SLOTS> &place) const
+    {
+        return {shared_address(blocks) + place.slot * S::KeyTile::BYTES};
+    }
+};
+
+struct Params {
+    RaggedMap queries, keys, values;
+    AttentionArgs args;
+    TileOrder order;
+    int *counter;
+};
+
+/* Blocks of keys go from last to first, so that the one that needs a mask comes before the loop. */
+template <class S> __device__ int last_block(Span keys)
+{
+    return keys.begin + (divide_up(keys.size(), S::KEYS) - 1) * S::KEYS;
+}
+
+/* One thread's part of the producer. */
+template <class S> struct Loader {
+    const Params &params;
+    Shared<S> &shared;
+    Ring<S::QUERY_SLOTS> query_ring;
+    Ring<S::KEY_SLOTS> block_ring;
+
+    /* In the order of use: each block's keys come before the previous block's values. */
+    __device__ void load(const Job &job)
+    {
+        const AttentionArgs &args = params.args;
+        const auto slot = query_ring.next_empty();
+        shared.jobs[slot.slot] = job;
+        const int query_end = token_offset(args.query, job.row, job.tokens.end, job.head) / CHUNK;
+        params.queries.start_copy(shared.query_tile(slot), query_end, job.tokens.size(), slot.full());
+        if (job.keys.size() == 0)
+            return;
+        const int kv_head = job.head / group_size(args);
+        const int key_end = slot_offset(args, attended_keys(args), job.row, job.keys.end, kv_head) / CHUNK;
+        const int value_end = slot_offset(args, attended_values(args), job.row, job.keys.end, kv_head) / CHUNK;
+        int tokens = job.keys.end - last_block<S>(job.keys);
+        load_block(params.keys, key_end, tokens);
+        for (; tokens < job.keys.size(); tokens += S::KEYS) {
+            load_block(params.keys, key_end, tokens + S::KEYS);
+            load_block(params.values, value_end, tokens);
+        }
+        load_block(params.values, value_end, tokens);
+    }
+
+    __device__ void load_block(const RaggedMap &map, int end, int tokens)
+    {
+        const auto slot = block_ring.next_empty();
+        map.start_copy(shared.block_tile(slot), end, tokens, slot.full());
+    }
+
+    __device__ void dismiss_consumers()
+    {
+        const auto slot = query_ring.next_empty();
+        shared.jobs[slot.slot].tokens = {0, 0};
+        slot.full().arrive_expecting(0);
+    }
+};
+
+template <class S> __device__ void produce(const Params &params, Shared<S> &shared)
+{
+    Loader<S> loader = {params, shared, Ring(shared.query_barriers), Ring(shared.block_barriers)};
+    Schedule<S::ROWS> schedule(params.args, params.order, params.counter);
+    for (Job job; schedule.find(job); schedule.draw()) {
+        if (lane() == 0)
+            loader.load(job);
+        __syncwarp();
+    }
+    if (lane() == 0)
+        loader.dismiss_consumers();
+}
+
+template <class T, class S, bool PLAIN> class Consumer
+{
+  public:
+    __device__ Consumer(const AttentionArgs &args, Shared<S> &shared, int warp)
+        : args(args), shared(shared), warp(warp), block_ring(shared.block_barriers)
+    {
+    }
+
+    __device__ void run()
+    {
+        Ring<S::QUERY_SLOTS> query_ring(shared.query_barriers);
+        if (S::TAKES_TURNS && group() == S::CONSUMERS - 1)
+            pass_turn();
+        while (true) {
+            const auto slot = query_ring.next_full();
+            const Job &job = shared.jobs[slot.slot];
+            const int tokens = agreed(job.tokens.size());
+            if (tokens == 0)
+                return;
+            if (group() * WARPGROUP_ROWS < tokens)
+                attend(job, shared.query_tile(slot), S::TAKES_TURNS && tokens > S::ROWS - WARPGROUP_ROWS);
+            else
+                skip(job);
+            __syncwarp();
+            slot.release();
+        }
+    }
+
+  private:
+    using QueryTile = typename S::QueryTile;
+    using Slot = Ring<S::KEY_SLOTS>;
+    static constexpr int FIRST_TURN_BARRIER = 1, FIRST_GROUP_BARRIER = FIRST_TURN_BARRIER + S::CONSUMERS;
+    const AttentionArgs &args;
+    Shared<S> &shared;
+    const int warp;
+    Slot block_ring;
+
+    /* Tells the compiler that all lanes hold the same value. */
+    __device__ static int agreed(int value)
+    {
+        return __shfl_sync(ALL_LANES, value, 0);
+    }
+
+    __device__ int group() const
+    {
+        return warp / WARPGROUP_WARPS;
+    }
+
+    __device__ void wait_for_turn() const
+    {
+        asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + group()), "n"(2 * WARPGROUP) : "memory");
+    }
+
+    __device__ void pass_turn() const
+    {
+        const int next = group() + 1 < S::CONSUMERS ? group() + 1 : 0;
+        asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN_BARRIER + next), "n"(2 * WARPGROUP) : "memory");
+    }
+
+    /* A warpgroup without queries still has to hand every block back. */
+    __device__ void skip(const Job &job)
+    {
+#pragma unroll 1
+        for (int left = 2 * divide_up(agreed(job.keys.size()), S::KEYS); left > 0; left--)
+            block_ring.next_full().release();
+    }
+
+    __device__ void rotate(const Job &job, QueryTile tile, int first_token) const
+    {
+        rotate_queries<T>(args.rotary, job.row, first_token, tile, warp * MMA_ROWS);
+        if constexpr (!S::HOLDS_QUERIES) {
+            fence_shared_writes();
+            asm volatile("bar.sync %0, %1;" ::"r"(FIRST_GROUP_BARRIER + group()), "n"(WARPGROUP) : "memory");
+        }
+    }
+
+    __device__ void attend(const Job &job, QueryTile tile, bool in_turns)
+    {
+        const Query first = {agreed(job.tokens.begin) + warp * MMA_ROWS, job.head};
+        const Span keys = {agreed(job.keys.begin), agreed(job.keys.end)};
+        Accumulator<S::WIDTH> output = {};
+        if (keys.size() > 0) {
+            if (args.rotary.cos)
+                rotate(job, tile, first.token);
+            accumulate(output, job.row, tile, first, keys, in_turns);
+        }
+        store_fragment<T>(tile, warp * MMA_ROWS, output);
+        fence_shared_writes();
+        const Row row = job.row;
+        write_output<T>(args, row, first, tile, warp * MMA_ROWS);
+    }
+
+    __device__ void accumulate(Accumulator<S::WIDTH> &output, const Row &row, QueryTile tile, Query first, Span keys,
+                               bool in_turns)
+    {
+        Operand<S::WIDTH> held;
+        if constexpr (S::HOLDS_QUERIES) {
+#pragma unroll
+            for (int step = 0; step < S::WIDTH / MMA_DEPTH; step++)
+                load_matrices(held[step], tile.step(tile.fragment(warp * MMA_ROWS), 0, step));
+        }
+        Span common = keys_seen_by_all(args, row, {first.token, first.token + MMA_ROWS});
+        common = {agreed(common.begin), agreed(common.end)};
+        const float scale = remaining_scale<PLAIN>(args);
+        RunningSoftmax softmax;
+        Accumulator<S::KEYS> scores;
+        Operand<S::KEYS> weights;
+
+        const auto start_scores = [&](const Slot &slot) {
+            if constexpr (S::HOLDS_QUERIES)
+                start_dots<T>(scores, held, shared.block_tile(slot));
+            else
+                start_dots<T>(scores, tile, group() * WARPGROUP_ROWS, shared.block_tile(slot));
+        };
+        const auto weigh = [&](int first_key) {
+            finish_scores<T, PLAIN>(scores, args, row, common, first_key,
+                                    [&](int half) { return lane_query(row, first, half); });
+            const bool moved = softmax.follow(scores, scale);
+            softmax.weigh(scores, scale);
+            return moved;
+        };
+
+        int first_key = last_block<S>(keys);
+        Slot slot = block_ring.next_full();
+        start_scores(slot);
+        wait_for_products<0>(scores);
+        slot.release();
+        weigh(first_key);
+        round_to_operand<T>(weights, scores);
+        slot = block_ring.next_full();
+        while ((first_key -= S::KEYS) >= keys.begin) {
+            if (in_turns)
+                wait_for_turn();
+            start_scores(slot);
+            const Slot value_slot = block_ring.next_full();
+            start_weighted_sum<T>(output, weights, shared.block_tile(value_slot));
+            if (in_turns)
+                pass_turn();
+            wait_for_products<1>(scores);
+            slot.release();
+            const bool moved = weigh(first_key);
+            pin(scores);
+            /* Waiting here also stops the assembler from moving the next wait ahead of the exponentials. */
+            slot = block_ring.next_full();
+            wait_for_products<0>(output);
+            value_slot.release();
+            round_to_operand<T>(weights, scores);
+            if (moved)
+                softmax.correct(output);
+        }
+        start_weighted_sum<T>(output, weights, shared.block_tile(slot));
+        wait_for_products<0>(output);
+        slot.release();
+        softmax.normalize(output);
+    }
+};
+
+template <class T, class S, bool PLAIN>
+__global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_constant__ Params params)
+{
+    extern __shared__ __align__(SWIZZLE_BYTES) char memory[];
+    Shared<S> &shared = *reinterpret_cast<Shared<S> *>(memory);
+    const int warp = warp_index();
+    let_successor_start();
+    if (threadIdx.x == 0) {
+        params.queries.prefetch();
+        params.keys.prefetch();
+        params.values.prefetch();
+        Ring(shared.query_barriers).initialize(S::CONSUMERS * WARPGROUP_WARPS);
+        Ring(shared.block_barriers).initialize(S::CONSUMERS * WARPGROUP_WARPS);
+        fence_shared_writes();
+    }
+    __syncthreads();
+    wait_for_predecessor();
+    if (warp < WARPGROUP_WARPS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
+        if (warp == 0)
+            produce(params, shared);
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::CONSUMER_REGISTERS));
+        Consumer<T, S, PLAIN>(params.args, shared, warp - WARPGROUP_WARPS).run();
+    }
+}
+
+template <class T, class S, bool PLAIN> cudaError_t run(const Call &call)
+{
+    const AttentionContext &context = *call.context;
+    const AttentionArgs &args = call.args;
+    Params params = {{}, {}, {}, args, TileOrder(call, S::ROWS), context.counters};
+    if (!params.queries.encode(context, args.query, args.head_size, S::ROWS) ||
+        !params.keys.encode(context, attended_keys(args), args.head_size, S::KEYS) ||
+        !params.values.encode(context, attended_values(args), args.value_size, S::KEYS))
+        return cudaErrorInvalidValue;
+    const Grid grid = {std::min<int64_t>(params.order.count(), context.multiprocessors), S::THREADS, sizeof(Shared<S>)};
+    return launch(flash_attention<T, S, PLAIN>, grid, call, params);
+}
+
+} // namespace attention::sm90
+
+#endif

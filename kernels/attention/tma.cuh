@@ -1,0 +1,164 @@
+/* Hopper's copy engine, and the rings of buffers that it fills. */
+#ifndef KERNELS_ATTENTION_TMA_CUH
+#define KERNELS_ATTENTION_TMA_CUH
+
+#include "kernels/attention/tiles.cuh"
+
+namespace attention::sm90
+{
+
+struct Barrier {
+    uint32_t address;
+
+    __device__ void initialize(int arrivals) const
+    {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    }
+
+    /* Not a branch, after which the assembler would doubt that the warp's lanes agree on the rings' positions. */
+    __device__ void arrive_if(bool arrives) const
+    {
+        asm volatile("{ .reg .pred arrives; setp.ne.b32 arrives, %1, 0;\n"
+                     "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+                     "r"(int(arrives))
+                     : "memory");
+    }
+
+    __device__ void arrive_expecting(int bytes) const
+    {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+    }
+
+    /* The tests bound every wait, so that a fault ends the kernel with an error rather than hang the GPU. */
+    __device__ void wait(uint32_t parity) const
+    {
+#ifdef ATTENTION_MAX_WAITS
+        asm volatile("{ .reg .pred passed, patient; .reg .u32 waits; mov.u32 waits, 0;\n"
+                     "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1; @passed bra DONE;\n"
+                     "add.u32 waits, waits, 1; setp.lt.u32 patient, waits, %2; @patient bra AGAIN;\n"
+                     "trap; DONE: }" ::"r"(address),
+                     "r"(parity), "n"(ATTENTION_MAX_WAITS)
+                     : "memory");
+#else
+        asm volatile(
+            "{ .reg .pred passed;\n"
+            "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1; @!passed bra AGAIN; }" ::"r"(address),
+            "r"(parity)
+            : "memory");
+#endif
+    }
+};
+
+template <int SLOTS> struct RingBarriers {
+    uint64_t full[SLOTS], empty[SLOTS];
+};
+
+/* A position in a ring of buffers. The producer and each consumer walk the ring with one of their own. */
+template <int SLOTS> struct Ring {
+    uint32_t barriers;
+    uint32_t slot = 0, parity = 0;
+
+    __device__ explicit Ring(const RingBarriers<SLOTS> &shared) : barriers(shared_address(&shared))
+    {
+    }
+
+    __device__ Barrier full() const
+    {
+        return {barriers + slot * uint32_t(sizeof(uint64_t))};
+    }
+
+    __device__ Barrier empty() const
+    {
+        return {full().address + SLOTS * uint32_t(sizeof(uint64_t))};
+    }
+
+    /* Returns the position before the step. */
+    __device__ Ring advance()
+    {
+        const Ring before = *this;
+        if (++slot == SLOTS) {
+            slot = 0;
+            parity ^= 1;
+        }
+        return before;
+    }
+
+    __device__ void initialize(int consumer_warps)
+    {
+        for (int i = 0; i < SLOTS; i++, advance()) {
+            full().initialize(1);
+            empty().initialize(consumer_warps);
+        }
+    }
+
+    __device__ Ring next_empty()
+    {
+        empty().wait(parity ^ 1);
+        return advance();
+    }
+
+    __device__ Ring next_full()
+    {
+        full().wait(parity);
+        return advance();
+    }
+
+    /* For a whole warp. */
+    __device__ void release() const
+    {
+        empty().arrive_if(lane() == 0);
+    }
+};
+
+/* Orders this thread's writes to shared memory before the copy engine's and the tensor cores' use of it. */
+__device__ inline void fence_shared_writes()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* The copy engine fills what lies past a dimension's end with zeros, but a tensor map fixes that end on the host, and
+ * ours differs by row and lives on the device. So a map has 2^30 tokens, and a copy of n tokens asks for the last n.
+ * A third dimension, in steps of 16 bytes, moves them to the wanted place, and a fourth takes the 2^30 tokens away
+ * again by making the address wrap at 2^64. Nothing outside the wanted tokens is read, and NaN there does no harm. */
+struct RaggedMap {
+    static constexpr int TOKENS = 1 << 30;
+    static constexpr uint64_t WRAP_BYTES = uint64_t(1) << 34; /* times TOKENS is 2^64 */
+    static constexpr int64_t MAX_ELEMENTS = int64_t(INT_MAX) * CHUNK;
+    CUtensorMap map;
+
+    bool encode(const AttentionContext &context, const HeadTensor &tensor, int channels, int tile_rows)
+    {
+        constexpr int RANK = 4;
+        const uint64_t token_bytes = tensor.token_stride * sizeof(uint16_t);
+        const cuuint64_t sizes[RANK] = {cuuint64_t(channels), TOKENS, INT_MAX, TOKENS + 1};
+        const cuuint64_t strides[RANK - 1] = {token_bytes, VECTOR_BYTES, WRAP_BYTES - token_bytes};
+        const cuuint32_t box[RANK] = {PANEL, cuuint32_t(tile_rows), 1, 1}, steps[RANK] = {1, 1, 1, 1};
+        return context.encode_tensor_map(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, tensor.data, sizes, strides, box,
+                                         steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+    }
+
+    __device__ void prefetch() const
+    {
+        asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+    }
+
+    /* Fills the tile from the `tokens` tokens that end at chunk `end` of the tensor, and completes the barrier. */
+    template <int ROWS, int WIDTH>
+    __device__ void start_copy(Tile<ROWS, WIDTH> tile, int end, int tokens, Barrier barrier) const
+    {
+        barrier.arrive_expecting(tile.BYTES);
+#pragma unroll
+        for (int panel = 0; panel < WIDTH / PANEL; panel++)
+            asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                         "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.base + panel * tile.PANEL_BYTES),
+                         "l"(&map), "r"(panel * PANEL), "r"(TOKENS - tokens), "r"(end), "r"(TOKENS),
+                         "r"(barrier.address)
+                         : "memory");
+    }
+};
+
+} // namespace attention::sm90
+
+#endif

@@ -1,0 +1,38 @@
+# The attention kernels' architectures, their tests and their benchmark. Both of the last need a GPU to run.
+
+PEERS ?= ../shared/peers/gpu_peers.py
+COMPUTE_SANITIZER ?= compute-sanitizer
+
+ATTENTION_OBJECTS := $(patsubst %.cu,$(BUILD)/obj/%.o,$(sort $(wildcard kernels/attention/*.cu)))
+ATTENTION_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard tests/gpu/attention/*.c)))
+ATTENTION_TEST := $(BUILD)/tests/gpu/test_attention
+ATTENTION_BENCH := $(BUILD)/bench/attention
+
+attention_objects = $(1:%=$(BUILD)/obj/kernels/attention/%.o)
+$(call attention_objects,dispatch): CUDA_ARCHITECTURES = $(PTX_80)
+$(call attention_objects,flash_sm80 flash_decode): CUDA_ARCHITECTURES = $(SM_80) $(SM_90A) $(PTX_80)
+$(call attention_objects,flash_sm90 flash_sm90-bounded): CUDA_ARCHITECTURES = $(SM_90A)
+$(ATTENTION_TEST_OBJECTS) $(BUILD)/obj/bench/attention.o: PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)
+
+$(call attention_objects,flash_sm90-bounded): kernels/attention/flash_sm90.cu
+	@mkdir -p $(@D)
+	$(NVCC) $(PROJECT_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_ARCHITECTURES) -DATTENTION_MAX_WAITS=10000000 -MMD -MP -c $< -o $@
+
+$(ATTENTION_TEST): $(ATTENTION_TEST_OBJECTS) $(ATTENTION_OBJECTS:%/flash_sm90.o=%/flash_sm90-bounded.o)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CHECK_LIBS) $(CUDA_LIBS) -o $@
+
+$(ATTENTION_BENCH): $(BUILD)/obj/bench/attention.o $(ATTENTION_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CUDA_LIBS) -o $@
+
+.PHONY: test-gpu test-gpu-attention bench-gpu bench-gpu-attention
+test-gpu: test-gpu-attention
+test-gpu-attention: $(ATTENTION_TEST)
+	$<
+	CK_FORK=no ATTENTION_CASES=30 $(COMPUTE_SANITIZER) --error-exitcode 1 --tool memcheck $<
+	CK_FORK=no ATTENTION_CASES=7 $(COMPUTE_SANITIZER) --error-exitcode 1 --tool racecheck $<
+
+bench-gpu: bench-gpu-attention
+bench-gpu-attention: $(ATTENTION_BENCH)
+	python3 bench/attention.py --program $< --peers $(PEERS)
