@@ -8,7 +8,7 @@
 
 #include <limits.h>
 
-enum { INPUT, CODES, SCALES, ZERO_POINTS, BLOCK_OF_DEPTH };
+enum { INPUT, CODES, SCALES, ZERO_POINTS };
 enum { DEFAULT_BITS = 4, SMALLEST_BLOCK = 16 };
 
 static BlockWeights read_sizes(const Node *node)
@@ -54,9 +54,9 @@ static Status block_product_infer(Infer *infer)
         TRY(require_elements(infer, ZERO_POINTS, "zero_points",
                              packed ? dim_mul(columns, dim_of(zero_point_bytes(&weights))) : blocks));
     }
-    const Type *block_of_depth = infer_input(infer, BLOCK_OF_DEPTH);
+    const Type *block_of_depth = infer_input(infer, BLOCK_WEIGHTS_ORDER);
     if (block_of_depth && !dim_is(type_count(block_of_depth), weights.blocks * weights.block_size))
-        TRY(require_elements(infer, BLOCK_OF_DEPTH, "g_idx", dim_of(weights.depth)));
+        TRY(require_elements(infer, BLOCK_WEIGHTS_ORDER, "g_idx", dim_of(weights.depth)));
     TRY(require_sizes(infer, BLOCK_WEIGHTS_BIAS, "the bias", SIZES(columns)));
     copy_shape(infer->out, input);
     infer->out->dims[input->rank - 1] = columns;
@@ -69,7 +69,7 @@ Status block_weights_open(const Node *node, const Tensor *const *in, BlockWeight
     weights->codes = in[CODES]->data;
     weights->scales = in[SCALES];
     weights->zero_points = node_input(node, ZERO_POINTS) ? in[ZERO_POINTS] : NULL;
-    weights->block_of_depth = node_input(node, BLOCK_OF_DEPTH) ? in[BLOCK_OF_DEPTH]->data : NULL;
+    weights->block_of_depth = node_input(node, BLOCK_WEIGHTS_ORDER) ? in[BLOCK_WEIGHTS_ORDER]->data : NULL;
     for (int64_t k = 0; weights->block_of_depth && k < weights->depth; k++)
         if (weights->block_of_depth[k] < 0 || weights->block_of_depth[k] >= weights->blocks)
             return fail(err, BAD_MODEL, "g_idx holds %" PRId32 ", but there are %" PRId64 " blocks",
@@ -92,19 +92,21 @@ float block_zero_point(const BlockWeights *weights, int64_t column, int64_t bloc
     return (float)code_at((const uint8_t *)points->data + column * zero_point_bytes(weights), weights->bits, block);
 }
 
-void dequantize_column(const BlockWeights *weights, int64_t column, float *target, int64_t step)
+float block_scale(const BlockWeights *weights, int64_t column, int64_t block)
 {
-    int64_t first_code = column * weights->blocks * weights->block_size, current = -1;
-    float scale = 0, zero = 0;
-    for (int64_t k = 0; k < weights->depth; k++) {
-        int64_t block = weights->block_of_depth ? weights->block_of_depth[k] : k / weights->block_size;
-        if (block != current) {
-            scale = (float)tensor_double(weights->scales, column * weights->blocks + block);
-            zero = block_zero_point(weights, column, block);
-            current = block;
-        }
-        target[k * step] = ((float)code_at(weights->codes, weights->bits, first_code + k) - zero) * scale;
-    }
+    return (float)tensor_double(weights->scales, column * weights->blocks + block);
+}
+
+uint8_t block_code(const BlockWeights *weights, int64_t column, int64_t depth)
+{
+    return (uint8_t)code_at(weights->codes, weights->bits, column * weights->blocks * weights->block_size + depth);
+}
+
+static float weight_at(const BlockWeights *weights, int64_t column, int64_t depth)
+{
+    int64_t block = weights->block_of_depth ? weights->block_of_depth[depth] : depth / weights->block_size;
+    float code = block_code(weights, column, depth);
+    return (code - block_zero_point(weights, column, block)) * block_scale(weights, column, block);
 }
 
 static Status block_product_eval(Eval *eval)
@@ -113,8 +115,9 @@ static Status block_product_eval(Eval *eval)
     TRY(block_weights_open(eval->node, eval->in, &weights, eval->err));
     Tensor matrix = {DTYPE_FLOAT32, 2, {weights.depth, weights.columns}};
     TRY(tensor_allocate(eval->arena, &matrix, eval->err));
-    for (int64_t column = 0; column < weights.columns; column++)
-        dequantize_column(&weights, column, (float *)matrix.data + column, weights.columns);
+    for (int64_t k = 0; k < weights.depth; k++)
+        for (int64_t column = 0; column < weights.columns; column++)
+            ((float *)matrix.data)[k * weights.columns + column] = weight_at(&weights, column, k);
     Steps steps = {eval};
     const Tensor *product = step_binary(&steps, "MatMul", step_input(&steps, INPUT), &matrix);
     return steps_finish(&steps, step_add_bias(&steps, product, BLOCK_WEIGHTS_BIAS));

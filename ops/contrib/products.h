@@ -18,12 +18,13 @@ typedef struct {
     const int32_t *block_of_depth; /* or NULL */
 } BlockWeights;
 
-enum { BLOCK_WEIGHTS_BIAS = 5 };
+/* The inputs g_idx and bias. */
+enum { BLOCK_WEIGHTS_ORDER = 4, BLOCK_WEIGHTS_BIAS };
 
 /* `in` holds the resident inputs of a node that op_infer has accepted. */
 Status block_weights_open(const Node *node, const Tensor *const *in, BlockWeights *weights, Error *err);
 float block_zero_point(const BlockWeights *weights, int64_t column, int64_t block);
-/* Writes `depth` floats, `step` apart. */
-void dequantize_column(const BlockWeights *weights, int64_t column, float *target, int64_t step);
+float block_scale(const BlockWeights *weights, int64_t column, int64_t block);
+uint8_t block_code(const BlockWeights *weights, int64_t column, int64_t depth);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "runtime/backend.h"
 
-/* The arena releases it. */
+/* `threads` is 0 for one for each core. They start at first need, and end with the arena. */
 Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err);
 
 #endif

@@ -1,0 +1,9 @@
+# The CPU back end's inner loops are compiled once for each instruction set, and chosen at run time.
+
+CPU_LOOPS := $(BUILD)/obj/runtime/cpu/simd_
+$(CPU_LOOPS)%.o: PROJECT_CFLAGS += -ffp-contract=fast
+
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+$(CPU_LOOPS)avx2.o: PROJECT_CFLAGS += -mavx2 -mfma -mf16c
+$(CPU_LOOPS)avx512.o: PROJECT_CFLAGS += -mavx512f -mfma -mf16c
+endif

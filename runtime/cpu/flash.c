@@ -1,0 +1,252 @@
+/*
+ * Tiled attention with an online softmax. Each query is a column of a panel: scores are keys * queries, and outputs
+ * are values' * weights. So keys and values are never transposed, and the softmax never sums across a vector.
+ * The heads that share a key head go side by side, as further queries.
+ */
+
+#include "runtime/cpu/flash.h"
+
+#include <math.h>
+
+enum { TILE_KEYS = 96, TASK_PANELS = 8, TASKS_FOR_EACH_THREAD = 4 };
+
+typedef struct {
+    const AttentionCall *call;
+    const Simd *simd;
+    int64_t group;        /* query heads for each key head */
+    int64_t task_queries; /* counting each head of a group */
+    int64_t parts;        /* tasks for each row and key head */
+    WorkerScratch scratch;
+} Flash;
+
+/* Queries that are worked on together. */
+typedef struct {
+    int64_t first, count;
+    float *queries, *output; /* [size, width] */
+    float maximum[WIDEST_PANEL], total[WIDEST_PANEL];
+    int32_t begin[WIDEST_PANEL], end[WIDEST_PANEL]; /* the slots that each sees */
+} QueryPanel;
+
+typedef struct {
+    const Flash *flash;
+    int64_t row, kv_head;
+    SlotRange tile;
+    float *keys, *values;  /* [TILE_KEYS, size] */
+    float *scores, *terms; /* [TILE_KEYS, width] */
+    float *channels;
+} Tile;
+
+static int64_t token_of(const Tile *tile, int64_t query)
+{
+    return query / tile->flash->group;
+}
+
+static int64_t head_of(const Tile *tile, int64_t query)
+{
+    return tile->kv_head * tile->flash->group + query % tile->flash->group;
+}
+
+static void open_panel(const Tile *tile, QueryPanel *panel)
+{
+    const AttentionCall *call = tile->flash->call;
+    const AttentionDescription *d = &call->description;
+    const Simd *simd = tile->flash->simd;
+    const int64_t width = simd->panel_width, head_size = d->head_size;
+    const float scale = d->scale;
+    simd->fill(0, panel->output, d->value_size * width);
+    if (panel->count < width)
+        simd->fill(0, panel->queries, head_size * width);
+    for (int64_t j = 0; j < panel->count; j++) {
+        int64_t token = token_of(tile, panel->first + j), head = head_of(tile, panel->first + j);
+        attention_read_query(call, tile->row, token, head, tile->channels);
+        for (int64_t i = 0; i < head_size; i++)
+            panel->queries[i * width + j] = tile->channels[i] * scale;
+        SlotRange visible = attention_visible_slots(d, &call->rows[tile->row], token);
+        panel->begin[j] = (int32_t)visible.begin;
+        panel->end[j] = (int32_t)visible.end;
+        panel->maximum[j] = attention_sink_score(call, head);
+        panel->total[j] = d->has_sink ? 1 : 0;
+    }
+}
+
+static void close_panel(const Tile *tile, const QueryPanel *panel)
+{
+    const AttentionCall *call = tile->flash->call;
+    const int64_t width = tile->flash->simd->panel_width, value_size = call->description.value_size;
+    for (int64_t j = 0; j < panel->count; j++) {
+        float inverse = panel->total[j] == 0 ? 0 : 1 / panel->total[j];
+        for (int64_t i = 0; i < value_size; i++)
+            tile->channels[i] = panel->output[i * width + j] * inverse;
+        attention_write_output(call, tile->row, token_of(tile, panel->first + j), head_of(tile, panel->first + j),
+                               tile->channels);
+    }
+}
+
+static bool terms_are_shared(const AttentionDescription *d)
+{
+    return !d->bias.query_stride && !d->bias.head_stride && !d->mask.query_stride && !d->mask.head_stride;
+}
+
+static void read_terms(const Tile *tile, const QueryPanel *panel, SlotRange slots, bool shared)
+{
+    const AttentionCall *call = tile->flash->call;
+    const int64_t width = tile->flash->simd->panel_width;
+    if (shared) {
+        attention_read_terms(call, tile->row, 0, 0, slots, tile->terms);
+        return;
+    }
+    float column[TILE_KEYS];
+    if (panel->count < width)
+        tile->flash->simd->fill(0, tile->terms, TILE_KEYS * width);
+    for (int64_t j = 0; j < panel->count; j++) {
+        attention_read_terms(call, tile->row, token_of(tile, panel->first + j), head_of(tile, panel->first + j), slots,
+                             column);
+        for (int64_t key = 0; key < slots.end - slots.begin; key++)
+            tile->terms[key * width + j] = column[key];
+    }
+}
+
+static void weigh_scores(const Tile *tile, QueryPanel *panel, SlotRange slots)
+{
+    const AttentionCall *call = tile->flash->call;
+    const AttentionDescription *d = &call->description;
+    SoftmaxStep step = {
+        .scores = tile->scores,
+        .first_key = (int32_t)slots.begin,
+        .keys = slots.end - slots.begin,
+        .columns = panel->count,
+        .softcap = d->softcap,
+        .maximum = panel->maximum,
+        .total = panel->total,
+        .output = panel->output,
+        .value_size = d->value_size,
+    };
+    if (attention_has_terms(call, tile->row)) {
+        step.terms = tile->terms;
+        step.terms_are_shared = terms_are_shared(d);
+        read_terms(tile, panel, slots, step.terms_are_shared);
+    }
+    if (panel->begin[panel->count - 1] > slots.begin || panel->end[0] < slots.end) {
+        step.begin = panel->begin;
+        step.end = panel->end;
+    }
+    tile->flash->simd->softmax_step(&step);
+}
+
+static void attend_to_tile(const Tile *tile, QueryPanel *panel)
+{
+    const AttentionDescription *d = &tile->flash->call->description;
+    const Simd *simd = tile->flash->simd;
+    int64_t first_seen = panel->begin[0], last_end = panel->end[panel->count - 1];
+    SlotRange slots = {first_seen > tile->tile.begin ? first_seen : tile->tile.begin,
+                       last_end < tile->tile.end ? last_end : tile->tile.end};
+    int64_t keys = slots.end - slots.begin, skipped = slots.begin - tile->tile.begin;
+    if (keys <= 0)
+        return;
+    int64_t columns = parts_of(panel->count, simd->lanes) * simd->lanes;
+    Matrix key_rows = {tile->keys + skipped * d->head_size, d->head_size, 1};
+    Matrix value_columns = {tile->values + skipped * d->value_size, 1, d->value_size};
+    simd->multiply(
+        &(PanelProduct){keys, d->head_size, columns, key_rows, panel->queries, tile->scores, simd->panel_width});
+    weigh_scores(tile, panel, slots);
+    simd->multiply(&(PanelProduct){d->value_size, keys, columns, value_columns, tile->scores, panel->output,
+                                   simd->panel_width, .accumulate = true});
+}
+
+static void load_tile(const Tile *tile)
+{
+    const AttentionCall *call = tile->flash->call;
+    const AttentionDescription *d = &call->description;
+    for (int64_t slot = tile->tile.begin, i = 0; slot < tile->tile.end; slot++, i++) {
+        attention_read_key(call, tile->row, slot, tile->kv_head, tile->keys + i * d->head_size);
+        attention_read_value(call, tile->row, slot, tile->kv_head, tile->values + i * d->value_size);
+    }
+}
+
+static float *carve(float **scratch, int64_t count)
+{
+    float *start = *scratch;
+    *scratch += count;
+    return start;
+}
+
+static int64_t scratch_floats(const AttentionDescription *d)
+{
+    return (TASK_PANELS * WIDEST_PANEL + TILE_KEYS + 1) * (d->head_size + d->value_size) + 2 * TILE_KEYS * WIDEST_PANEL;
+}
+
+static Tile open_tile(const Flash *flash, int64_t row, int64_t kv_head, QueryPanel *panels, float *scratch)
+{
+    const AttentionDescription *d = &flash->call->description;
+    for (int i = 0; i < TASK_PANELS; i++) {
+        panels[i].queries = carve(&scratch, d->head_size * WIDEST_PANEL);
+        panels[i].output = carve(&scratch, d->value_size * WIDEST_PANEL);
+    }
+    Tile tile = {flash, row, kv_head};
+    tile.scores = carve(&scratch, TILE_KEYS * WIDEST_PANEL);
+    tile.terms = carve(&scratch, TILE_KEYS * WIDEST_PANEL);
+    tile.keys = carve(&scratch, TILE_KEYS * d->head_size);
+    tile.values = carve(&scratch, TILE_KEYS * d->value_size);
+    tile.channels = scratch;
+    return tile;
+}
+
+static void attend_part(const void *context, int64_t index, int worker)
+{
+    const Flash *flash = context;
+    const AttentionDescription *d = &flash->call->description;
+    int64_t row = index / flash->parts / d->kv_heads, width = flash->simd->panel_width;
+    /* Under a causal mask the last queries take longest, so they start first. */
+    int64_t first = (flash->parts - 1 - index % flash->parts) * flash->task_queries;
+    int64_t queries = part_at(first, flash->call->rows[row].queries * flash->group, flash->task_queries);
+    if (queries <= 0)
+        return;
+    QueryPanel panels[TASK_PANELS] = {0};
+    Tile tile =
+        open_tile(flash, row, index / flash->parts % d->kv_heads, panels, worker_scratch(&flash->scratch, worker));
+    int64_t count = parts_of(queries, width);
+    for (int64_t i = 0; i < count; i++) {
+        panels[i].first = first + i * width;
+        panels[i].count = part_at(i * width, queries, width);
+        open_panel(&tile, &panels[i]);
+    }
+    int64_t end = panels[count - 1].end[(queries - 1) % width];
+    for (int64_t slot = panels[0].begin[0]; slot < end; slot += TILE_KEYS) {
+        tile.tile = (SlotRange){slot, slot + part_at(slot, end, TILE_KEYS)};
+        load_tile(&tile);
+        for (int64_t i = 0; i < count; i++)
+            attend_to_tile(&tile, &panels[i]);
+    }
+    for (int64_t i = 0; i < count; i++)
+        close_panel(&tile, &panels[i]);
+}
+
+static void write_present(const void *context, int64_t index, int worker)
+{
+    const Flash *flash = context;
+    int64_t kv_heads = flash->call->description.kv_heads;
+    attention_write_present(flash->call, index / kv_heads, index % kv_heads, worker_scratch(&flash->scratch, worker));
+}
+
+Status flash_attend(const Call *call, const AttentionCall *attention)
+{
+    const Cpu *cpu = call->backend;
+    const AttentionDescription *d = &attention->description;
+    Flash flash = {attention, cpu->simd, d->heads / d->kv_heads};
+    TRY(cpu_take_for_workers(call, scratch_floats(d), &flash.scratch));
+    int64_t heads = d->batch * d->kv_heads, width = cpu->simd->panel_width;
+    double channels = (double)heads * (double)(d->head_size + d->value_size);
+    if (d->present_key.index != ABSENT || d->present_value.index != ABSENT)
+        thread_pool_run(cpu->threads, heads, channels * (double)d->keys, write_present, &flash);
+    int64_t panels = parts_of(d->queries * flash.group, width);
+    if (panels == 0 || heads == 0)
+        return OK;
+
+    int64_t wanted_parts = parts_of((int64_t)thread_pool_size(cpu->threads) * TASKS_FOR_EACH_THREAD, heads);
+    int64_t task_panels = parts_of(panels, wanted_parts);
+    flash.task_queries = (task_panels < TASK_PANELS ? task_panels : TASK_PANELS) * width;
+    flash.parts = parts_of(panels * width, flash.task_queries);
+    thread_pool_run(cpu->threads, heads * flash.parts, channels * (double)panels * (double)d->slots, attend_part,
+                    &flash);
+    return OK;
+}
