@@ -36,7 +36,7 @@ const Loops add_loops = {add_floats, add_doubles, add_integers};
 
 DEFINE_REAL_LOOPS(sub, x - y)
 DEFINE_LOOP(sub_integers, uint64_t, uint64_t, x - y)
-static const Loops sub_loops = {sub_floats, sub_doubles, sub_integers};
+const Loops sub_loops = {sub_floats, sub_doubles, sub_integers};
 
 DEFINE_REAL_LOOPS(mul, (x * y))
 DEFINE_LOOP(mul_integers, uint64_t, uint64_t, (x * y))

@@ -25,6 +25,12 @@ extern const OpDef reduce_ops[];
 extern const OpDef lanewise_ops[];
 extern const OpDef norm_ops[];
 extern const OpDef scatter_ops[];
+extern const OpDef conv_ops[];
+extern const OpDef pool_ops[];
+extern const OpDef pad_ops[];
+extern const OpDef quantize_ops[];
+extern const OpDef quantized_product_ops[];
+extern const OpDef search_ops[];
 extern const OpDef control_ops[];
 
 /* In contrib/: attention, and the operators that ONNX Runtime adds. */

@@ -45,6 +45,6 @@ void map_tensors(const Loops *loops, const Tensor *x, const Tensor *y, Tensor *o
 /* Folds the loops over all inputs, and rounds once. */
 Status map_inputs(Eval *eval, const Loops *loops);
 
-extern const Loops add_loops, mul_loops, div_loops, min_loops, max_loops;
+extern const Loops add_loops, sub_loops, mul_loops, div_loops, min_loops, max_loops;
 
 #endif

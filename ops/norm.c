@@ -2,12 +2,12 @@
 
 #include "ops/families.h"
 #include "ops/map.h"
+#include "ops/window.h"
 
 #include <math.h>
 
 enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE };
 enum { MEAN_OUTPUT = 1, INVERSE_DEVIATION_OUTPUT };
-enum { CHANNEL_AXIS = 1 };
 
 static double epsilon_of(const Node *node)
 {

@@ -4,6 +4,7 @@
 #include "ops/eval.h"
 #include "ops/families.h"
 #include "ops/walk.h"
+#include "ops/window.h"
 
 #include <math.h>
 
@@ -174,8 +175,6 @@ DEFINE_INFER(sum, rule_add)
 DEFINE_INFER(product, rule_mul)
 DEFINE_INFER(max, rule_max)
 DEFINE_INFER(min, rule_min)
-
-enum { FIRST_SPATIAL_AXIS = 2 };
 
 static Status global_pool_infer(Infer *infer)
 {

@@ -18,6 +18,12 @@ static const OpDef *const families[] = {
     lanewise_ops,
     norm_ops,
     scatter_ops,
+    conv_ops,
+    pool_ops,
+    pad_ops,
+    quantize_ops,
+    quantized_product_ops,
+    search_ops,
     control_ops,
     /* contrib */
     attention_ops,

@@ -1,0 +1,142 @@
+/* Pad: negative amounts crop, and what is left is then extended. */
+
+#include "ops/eval.h"
+#include "ops/families.h"
+#include "ops/walk.h"
+
+enum { PAD_AMOUNTS = 1, PAD_VALUE, PAD_AXES };
+enum { OUTSIDE = -1 };
+
+typedef enum { MODE_CONSTANT, MODE_REFLECT, MODE_EDGE, MODE_WRAP } PadMode;
+
+static const char *const modes[] = {"constant", "reflect", "edge", "wrap", NULL};
+
+/* Either may be UNKNOWN_SIZE. */
+typedef struct {
+    Dim before, after;
+} Margin;
+
+static Status read_margins(const Infer *infer, Margin *margins)
+{
+    int rank = infer->in[0]->rank;
+    List amounts = infer_list(infer, PAD_AMOUNTS, "pads"), listed = infer_list(infer, PAD_AXES, NULL);
+    bool axes_known = list_is_constant(&listed);
+    Axes axes = axes_between(0, rank);
+    if (listed.given && axes_known)
+        TRY(resolve_axes(infer, &listed, rank, &axes));
+    if (axes_known && amounts.count >= 0 && amounts.count != 2 * axes.count)
+        return reject(infer, "has %" PRId64 " pads for %d axes", amounts.count, axes.count);
+    for (int axis = 0; axis < rank; axis++)
+        margins[axis] = axes.has[axis] ? (Margin){UNKNOWN_SIZE, UNKNOWN_SIZE} : (Margin){dim_of(0), dim_of(0)};
+    for (int i = 0; axes_known && amounts.known && i < axes.count; i++)
+        margins[axes.items[i]] = (Margin){list_at(&amounts, i), list_at(&amounts, axes.count + i)};
+    return OK;
+}
+
+/* What cropping leaves of an axis. */
+static Dim kept_size(Dim size, Margin margin)
+{
+    return dim_add(dim_add(size, dim_min(margin.before, dim_of(0))), dim_min(margin.after, dim_of(0)));
+}
+
+static Status pad_infer(Infer *infer)
+{
+    const Type *input = infer->in[0], *value = infer_input(infer, PAD_VALUE);
+    int mode;
+    Margin margins[MAX_RANK];
+    TRY(infer_choice(infer, "mode", modes, &mode));
+    TRY(read_margins(infer, margins));
+    if (value && !dim_is(type_count(value), 0))
+        TRY(require_scalar(infer, PAD_VALUE));
+    TRY(infer_rank(infer, input->rank));
+    for (int axis = 0; axis < input->rank; axis++) {
+        Margin margin = margins[axis];
+        if (size_is_unknown(margin.before) || size_is_unknown(margin.after))
+            continue;
+        Dim size = dim_add(dim_add(input->dims[axis], margin.before), margin.after),
+            kept = kept_size(input->dims[axis], margin);
+        if (dim_at_least(dim_of(-1), kept))
+            return reject(infer, "crops more from axis %d than %s has", axis, describe_shape(infer, input));
+        if (mode != MODE_CONSTANT && dim_is(kept, 0) && sizes_differ(size, kept))
+            return reject(infer, "axis %d is empty, so only a constant can pad it", axis);
+        infer->out->dims[axis] = size;
+    }
+    return OK;
+}
+
+/* One axis: the output's [lead, lead + kept) is the input's [skipped, skipped + kept). */
+typedef struct {
+    PadMode mode;
+    int64_t lead, skipped, kept;
+} Extension;
+
+static int64_t source_index(const Extension *axis, int64_t index)
+{
+    int64_t at = index - axis->lead, kept = axis->kept;
+    if (at >= 0 && at < kept)
+        return axis->skipped + at;
+    if (axis->mode == MODE_CONSTANT)
+        return OUTSIDE;
+    if (axis->mode == MODE_EDGE || kept == 1)
+        return axis->skipped + (at < 0 ? 0 : kept - 1);
+    int64_t period = axis->mode == MODE_WRAP ? kept : 2 * (kept - 1), phase = (at % period + period) % period;
+    return axis->skipped + (phase < kept ? phase : period - phase);
+}
+
+static void fill_with_value(Eval *eval)
+{
+    const Tensor *value = eval_input(eval, PAD_VALUE);
+    double element[2] = {0}; /* as wide as the widest complex number */
+    store_double(eval->out->dtype, element, 0, node_float(eval->node, "value", 0));
+    fill_tensor(eval->out, value && tensor_count(value) ? value->data : element);
+}
+
+static void extend_row(const Extension *axis, int64_t length, size_t size, const char *source, char *target)
+{
+    for (int64_t i = 0; i < length;) {
+        int64_t from = source_index(axis, i), run = i == axis->lead && axis->kept > 0 ? axis->kept : 1;
+        if (from != OUTSIDE)
+            copy_elements(size, source + from * size, 1, target + i * size, 1, run);
+        i += run;
+    }
+}
+
+static Status pad_eval(Eval *eval)
+{
+    const Tensor *input = eval->in[0];
+    Tensor *out = eval->out;
+    if (input->rank == 0)
+        return eval_copy(eval);
+    Inspection inspection;
+    Margin margins[MAX_RANK];
+    Extension axes[MAX_RANK];
+    TRY(read_margins(inspect_eval(&inspection, eval), margins));
+    for (int axis = 0; axis < input->rank; axis++) {
+        int64_t before = margins[axis].before.constant;
+        axes[axis] =
+            (Extension){(PadMode)eval_choice(eval, "mode", modes), before > 0 ? before : 0, before < 0 ? -before : 0,
+                        kept_size(dim_of(input->dims[axis]), margins[axis]).constant};
+    }
+    fill_with_value(eval);
+
+    int last = input->rank - 1;
+    int64_t index[MAX_RANK] = {0}, written = 0;
+    do {
+        int64_t row = 0;
+        for (int axis = 0; axis < last && row != OUTSIDE; axis++) {
+            int64_t from = source_index(&axes[axis], index[axis]);
+            row = from == OUTSIDE ? OUTSIDE : row * input->dims[axis] + from;
+        }
+        if (row != OUTSIDE)
+            extend_row(&axes[last], out->dims[last], dtype_size(out->dtype), element_at(input, row * input->dims[last]),
+                       element_at(out, written));
+        written += out->dims[last];
+    } while (next_index(last, out->dims, index));
+    return OK;
+}
+
+const OpDef pad_ops[] = {
+    ONNX_OP("Pad", 2, {1, 4}, {1, 1}, {T_ANY, T_INDEX, T_AS_0, T_INDEX}, {T_AS_0},
+            .shape_inputs = INPUT(PAD_AMOUNTS) | INPUT(PAD_AXES), .infer = pad_infer, .eval = pad_eval),
+    {0},
+};
