@@ -68,6 +68,12 @@ DType wide_dtype(DType dtype)
     return dtype == DTYPE_FLOAT64 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
 }
 
+bool dtype_is_signed(DType dtype)
+{
+    return dtype == DTYPE_INT2 || dtype == DTYPE_INT4 || dtype == DTYPE_INT8 || dtype == DTYPE_INT16 ||
+           dtype == DTYPE_INT32 || dtype == DTYPE_INT64;
+}
+
 void *element_at(const Tensor *tensor, int64_t index)
 {
     return (char *)tensor->data + index * (int64_t)dtype_size(tensor->dtype);

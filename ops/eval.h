@@ -25,6 +25,8 @@ void store_result(const Tensor *staging, Tensor *target);
 
 /* The type to compute in: float32 for floats up to that width, float64, or int64 for integers and bool. */
 DType wide_dtype(DType dtype);
+/* Among the integer types, those narrower than a byte included. */
+bool dtype_is_signed(DType dtype);
 void *element_at(const Tensor *tensor, int64_t index);
 /* convert_elements for aligned arrays, with tight loops for the usual types. */
 void cast_elements(DType from, const void *source, DType to, void *target, int64_t count);

@@ -31,6 +31,10 @@ extern const OpDef pad_ops[];
 extern const OpDef quantize_ops[];
 extern const OpDef quantized_product_ops[];
 extern const OpDef search_ops[];
+extern const OpDef einsum_ops[];
+extern const OpDef resize_ops[];
+extern const OpDef grid_sample_ops[];
+extern const OpDef block_ops[];
 extern const OpDef control_ops[];
 
 /* In contrib/: attention, and the operators that ONNX Runtime adds. */

@@ -16,9 +16,7 @@ static bool is_packed_integer(DType dtype)
 
 static int64_t lowest_of(DType dtype)
 {
-    bool is_signed = dtype == DTYPE_INT2 || dtype == DTYPE_INT4 || dtype == DTYPE_INT8 || dtype == DTYPE_INT16 ||
-                     dtype == DTYPE_INT32;
-    return is_signed ? -(INT64_C(1) << (dtype_bits(dtype) - 1)) : 0;
+    return dtype_is_signed(dtype) ? -(INT64_C(1) << (dtype_bits(dtype) - 1)) : 0;
 }
 
 int64_t quantize_number(double scaled, int64_t zero_point, DType dtype)

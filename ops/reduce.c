@@ -87,8 +87,7 @@ static Status gather_lanes(Eval *eval, const Tensor *input, const Axes *axes, Te
 /* Counting from the type's lowest value makes signed integers order as unsigned ones, and an empty lane yield it. */
 static int64_t reduce_integers(const Reducer *reducer, DType dtype, uint64_t *xs, int64_t count)
 {
-    bool is_signed = dtype == DTYPE_INT8 || dtype == DTYPE_INT16 || dtype == DTYPE_INT32 || dtype == DTYPE_INT64;
-    uint64_t shift = reducer->orders && is_signed ? UINT64_C(1) << (dtype_bits(dtype) - 1) : 0;
+    uint64_t shift = reducer->orders && dtype_is_signed(dtype) ? UINT64_C(1) << (dtype_bits(dtype) - 1) : 0;
     for (int64_t i = 0; shift && i < count; i++)
         xs[i] += shift;
     return (int64_t)(reducer->integers(xs, count) - shift);

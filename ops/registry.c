@@ -24,6 +24,10 @@ static const OpDef *const families[] = {
     quantize_ops,
     quantized_product_ops,
     search_ops,
+    einsum_ops,
+    resize_ops,
+    grid_sample_ops,
+    block_ops,
     control_ops,
     /* contrib */
     attention_ops,
