@@ -83,6 +83,7 @@ static Operands look_at_operands(const Conversion *conversion, const Node *node)
             operands.may_overflow |= fabs(number) > 1;
         }
     }
+    operands.unknown_type |= !node_output(node, 0) || node->outputs[0]->type.dtype == DTYPE_UNKNOWN;
     const Tensor *filler = node_is(node, "ConstantOfShape") ? node_tensor(node, "value") : NULL;
     if (filler && dtype_is_float(filler->dtype) && tensor_count(filler) == 1)
         operands.may_overflow |= fabs(tensor_double(filler, 0)) > dtype_max(conversion->dtype);

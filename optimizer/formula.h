@@ -12,7 +12,7 @@
 enum { MAX_FACTORS = 6, MAX_TERMS = 10 };
 
 /* The caller numbers its symbols from 0. */
-enum { MAX_SYMBOLS = 4 };
+enum { MAX_SYMBOLS = 5 };
 
 typedef struct {
     Value *value;

@@ -10,8 +10,8 @@ typedef struct {
     Value *x;
     int axis;      /* the first of the normalised ones */
     int64_t width; /* the elements that are normalised together */
-    /* Learned from the first root of a variance that is read. */
-    bool has_spread, is_centred;
+    /* Learned from the root that a value divides by. */
+    bool is_centred;
     double epsilon;
 } Norm;
 

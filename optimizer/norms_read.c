@@ -9,8 +9,8 @@
 #include <float.h>
 #include <math.h>
 
-/* SPREAD is the variance or the mean square, plus epsilon. */
-enum { X, MEAN, SQUARE, SPREAD };
+/* Under a root, VARIANCE stands for SQUARE - MEAN^2, and SPREAD for that or SQUARE, plus epsilon. */
+enum { X, MEAN, SQUARE, VARIANCE, SPREAD };
 
 bool is_summation(const Node *node)
 {
@@ -87,8 +87,9 @@ static bool read_summation(Norm *norm, const Node *node, Formula *formula)
 /* Reads a formula as weight * (variance + epsilon), or the same with the mean square. */
 static bool split_spread(const Norm *norm, Formula formula, double *weight, double *epsilon, bool *is_centred)
 {
-    *weight = formula_take(&formula, POWERS([SQUARE] = 1));
-    const double mean_weight = formula_take(&formula, POWERS([MEAN] = 2));
+    const double squared_root = formula_take(&formula, POWERS([VARIANCE] = 1));
+    *weight = formula_take(&formula, POWERS([SQUARE] = 1)) + squared_root;
+    const double mean_weight = formula_take(&formula, POWERS([MEAN] = 2)) - squared_root;
     if (!(*weight > 0))
         return false;
     *epsilon = formula_take(&formula, POWERS(0)) / *weight;
@@ -136,12 +137,13 @@ static void abbreviate(FormulaReader *reader, Formula *base)
     bool is_centred;
     if (!split_spread(norm, *base, &weight, &epsilon, &is_centred))
         return;
-    if (norm->has_spread && (norm->epsilon != epsilon || norm->is_centred != is_centred))
-        return;
-    norm->has_spread = true;
-    norm->is_centred = is_centred;
-    norm->epsilon = epsilon;
-    *base = formula_of_symbol(SPREAD, weight);
+    if (epsilon == 0) {
+        *base = formula_of_symbol(is_centred ? VARIANCE : SQUARE, weight);
+    } else if (norm->epsilon == 0 || (norm->epsilon == epsilon && norm->is_centred == is_centred)) {
+        norm->epsilon = epsilon;
+        norm->is_centred = is_centred;
+        *base = formula_of_symbol(SPREAD, weight);
+    }
 }
 
 bool norm_start(Norm *norm, Value *x, const Node *reduction)
@@ -198,20 +200,34 @@ static bool are_opposite(const Norm *norm, const Formula *a, const Formula *b)
     return pairs == a->count && pairs == b->count;
 }
 
+/* Without an epsilon, the formula itself tells whether the variance is taken about the mean. */
+static int choose_divisor(Norm *norm, const Formula *formula)
+{
+    if (norm->epsilon != 0)
+        return SPREAD;
+    norm->is_centred = false;
+    for (int i = 0; i < formula->count; i++)
+        norm->is_centred |= formula->terms[i].powers[VARIANCE] != 0;
+    return norm->is_centred ? VARIANCE : SQUARE;
+}
+
 bool norm_read(Norm *norm, Value *value, Affine *affine)
 {
     if (!type_same_shape(&value->type, &norm->x->type))
         return false;
     Formula formula, mean_scale = {0};
-    norm->has_spread = false;
+    norm->epsilon = 0;
     formula_read(&norm->reader, value, &formula);
+    double of_x[MAX_SYMBOLS] = {[X] = 1}, of_mean[MAX_SYMBOLS] = {[MEAN] = 1};
+    const int divisor = choose_divisor(norm, &formula);
+    of_x[divisor] = of_mean[divisor] = -0.5;
     *affine = (Affine){0};
     for (int i = 0; i < formula.count; i++) {
         const Term *term = &formula.terms[i];
-        Formula *part = term_has_powers(term, POWERS([X] = 1, [SPREAD] = -0.5))      ? &affine->scale
-                        : term_has_powers(term, POWERS([MEAN] = 1, [SPREAD] = -0.5)) ? &mean_scale
-                        : term_has_powers(term, POWERS(0))                           ? &affine->bias
-                                                                                     : NULL;
+        Formula *part = term_has_powers(term, of_x)        ? &affine->scale
+                        : term_has_powers(term, of_mean)   ? &mean_scale
+                        : term_has_powers(term, POWERS(0)) ? &affine->bias
+                                                           : NULL;
         if (!part)
             return false;
         part->terms[part->count++] = *term;

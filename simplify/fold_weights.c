@@ -5,7 +5,7 @@
 #include "simplify/steps.h"
 
 enum {
-    MAX_RECIPE_DEPTH = 4, /* folded nodes behind one tensor: reading it recurses through them all */
+    MAX_RECIPE_DEPTH = 8, /* folded nodes behind one tensor: reading it recurses through them all */
     MAX_SLICES = 1 << 20, /* a recipe lists the slices that it takes */
     READERS_SEARCHED = 64,
 };
