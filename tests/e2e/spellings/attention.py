@@ -1,0 +1,196 @@
+"""One attention block, from its projections to its merged heads."""
+
+import numpy as np
+
+from spellings import norms
+
+TWISTS = (
+    "heads interleaved",
+    "kv heads tiled",
+    "heads merged out of order",
+    "heads merged without a transpose",
+    "softmax over queries",
+    "softmax over heads",
+    "scale for each head",
+    "negative scale",
+    "zero scale",
+    "scale after the mask",
+    "softcap after the mask",
+    "softcap halves differ",
+    "cache appended in front",
+    "cache holds unrotated keys",
+    "cache holds scaled keys",
+    "past values read as keys",
+    "past is ignored",
+    "values rotated",
+    "bias after rotary",
+    "probabilities doubled",
+    "probabilities squared",
+    "probabilities masked again",
+    "probabilities are an output",
+    "queries are an output",
+    "keys from another source",
+)
+
+
+class Attention:
+    def __init__(self, w, meaning, inputs, masks, rotary):
+        self.w, self.meaning, self.inputs, self.masks, self.rotary = w, meaning, inputs, masks, rotary
+
+    def project_once(self, x, columns):
+        w, meaning = self.w, self.meaning
+        weight = w.weight(meaning.width, columns, spread=meaning.width**-0.5)
+        return w.linear(x, weight, w.weight(columns) if meaning.projection_bias else None, self.inputs.token_sizes(x))
+
+    def split_heads(self, x, heads):
+        w, size = self.w, self.meaning.head_size
+        sizes = self.inputs.token_sizes(x)
+        if w.twisted("heads interleaved"):
+            return w.transpose(w.reshape(x, *sizes, size, heads, kept=2), 0, 1, 3, 2)
+        return w.reshape(w.noise(x), *sizes, heads, size, kept=2)
+
+    def project(self, x):
+        """Q, K and V as [batch, new, heads, head size]."""
+        w, meaning, size = self.w, self.meaning, self.meaning.head_size
+        counts = (meaning.heads, meaning.kv_heads, meaning.kv_heads)
+        if w.twisted("keys from another source"):
+            sources = (x, w.op("Tanh", x), x)
+            return [self.split_heads(self.project_once(s, n * size), n) for s, n in zip(sources, counts, strict=True)]
+        way = w.pick("projections", "separate", "separate", "joined", "joined heads", "joined in groups")
+        if way == "separate":
+            return [self.split_heads(self.project_once(x, count * size), count) for count in counts]
+        joined = self.project_once(x, sum(counts) * size)
+        order = w.random.sample(range(3), 3)
+        if way == "joined":
+            parts = w.split(joined, -1, *(counts[part] * size for part in order))
+            return [self.split_heads(parts[order.index(part)], counts[part]) for part in range(3)]
+        if way == "joined heads":
+            parts = w.split(self.split_heads(joined, sum(counts)), 2, *(counts[part] for part in order))
+            return [parts[order.index(part)] for part in range(3)]
+        group, sizes = meaning.heads // meaning.kv_heads, self.inputs.token_sizes(x)
+        parts = w.split(w.reshape(joined, *sizes, meaning.kv_heads, group + 2, size, kept=2), 3, group, 1, 1)
+        return [w.reshape(part, *sizes, count, size, kept=2) for part, count in zip(parts, counts, strict=True)]
+
+    def place(self, x, role):
+        """Norms and rotates, and puts the heads before the tokens."""
+        w, meaning = self.w, self.meaning
+        steps = ["norm"] * (meaning.head_norms and role != "value")
+        if self.rotary and (role != "value" or w.twisted("values rotated")):
+            steps.append("rotary")
+        steps.insert(w.random.randint(0, len(steps)), "transpose")
+        head_axis, unrotated = 2, None
+        for step in steps:
+            if step == "norm":
+                x = norms.rms_norm(w, x, meaning.head_size)
+            elif step == "rotary":
+                unrotated = x if head_axis == 1 else w.transpose(x, 0, 2, 1, 3)
+                x = self.rotary.apply(x, role == "key", head_axis)
+                x = w.add(x, w.constant(w.weight(meaning.head_size))) if w.twisted("bias after rotary") else x
+            else:
+                x, head_axis = w.transpose(x, 0, 2, 1, 3), 1
+        return w.noise(x), unrotated
+
+    def join_cache(self, layer, kind, new, unrotated):
+        w = self.w
+        past = self.inputs.past[layer][kind == "value" or w.twisted("past values read as keys")]
+        joined = w.concat(
+            w.random.choice((2, -2)), *((new, past) if w.twisted("cache appended in front") else (past, new))
+        )
+        present = joined
+        if unrotated and w.twisted("cache holds unrotated keys"):
+            present = w.concat(2, past, unrotated)
+        if kind == "key" and w.twisted("cache holds scaled keys"):
+            present = w.mul(joined, 0.5)
+        w.output(f"present.{layer}.{kind}", present, *self.inputs.present_dims)
+        return w.concat(2, w.mul(past, 0.0), new) if w.twisted("past is ignored") else joined
+
+    def repeat_heads(self, x):
+        w, meaning = self.w, self.meaning
+        group = meaning.heads // meaning.kv_heads
+        if group == 1:
+            return x
+        if w.twisted("kv heads tiled"):
+            return w.op("Tile", x, [1, group, 1, 1])
+        way = w.pick(
+            "repeat", "Expand", "Expand", "Tile", "Concat", "Gather", "broadcast" if meaning.kv_heads == 1 else None
+        )
+        if way == "broadcast":
+            return x
+        if way == "Gather":
+            return w.op("Gather", x, np.arange(meaning.heads) // group, axis=1)
+        batch, keys, single = w.size(x, 0), w.size(x, 2), w.unsqueeze(x, 2)
+        if way == "Expand":
+            copies = w.op("Expand", single, w.shape(batch, meaning.kv_heads, group, keys, meaning.head_size))
+        else:
+            copies = w.op("Tile", single, [1, 1, group, 1, 1]) if way == "Tile" else w.concat(2, *[single] * group)
+        return w.reshape(copies, batch, meaning.heads, keys, meaning.head_size, kept=1)
+
+    def multiply(self, a, b, equation):
+        """a [batch, heads, rows, inner] by b, which holds the keys or the values."""
+        w, heads = self.w, self.meaning.heads
+        whole = self.meaning.kv_heads > 1 or heads == 1
+        way = w.pick("batched product", *["MatMul"] * 6, *(("three axes", w.since(12, "Einsum")) if whole else ()))
+        if way == "Einsum":
+            return w.op("Einsum", a, b, equation=equation)
+        if equation.endswith("k"):
+            b = w.transpose(b, 0, 1, 3, 2)
+        if way == "MatMul":
+            return w.op("MatMul", a, b)
+        flat = [w.op("Reshape", x, w.shape(-1, w.size(x, 2), w.size(x, 3))) for x in (a, b)]
+        return w.reshape(w.op("MatMul", *flat), w.size(a, 0), heads, w.size(a, 2), w.size(b, 3))
+
+    def scaled_scores(self, q, k):
+        w, scale = self.w, self.meaning.scale
+        way = w.pick("scale", "scores", "scores", "queries", "keys", "both")
+        if way in ("queries", "both"):
+            q = w.times(q, scale if way == "queries" else scale**0.5)
+        if way in ("keys", "both"):
+            k = w.times(k, scale if way == "keys" else scale**0.5)
+        scores = self.multiply(q, k, "bhqd,bhkd->bhqk")
+        if w.twisted("scale for each head"):
+            scores = w.mul(scores, w.constant(w.weight(self.meaning.heads, 1, 1, mean=1)))
+        if w.twisted("negative scale") or w.twisted("zero scale"):
+            scores = w.mul(scores, 0.0 if w.twisted("zero scale") else -1.0)
+        return w.noise(w.times(scores, scale) if way == "scores" else scores)
+
+    def cap(self, scores):
+        w, cap = self.w, self.meaning.softcap
+        return w.times(w.op("Tanh", w.times(scores, 1 / cap)), cap * (0.5 if w.twisted("softcap halves differ") else 1))
+
+    def softmax(self, scores):
+        w = self.w
+        axis = 2 if w.twisted("softmax over queries") else 1 if w.twisted("softmax over heads") else 3
+        weights = w.op("Softmax", scores, axis=w.random.choice((axis, axis - 4)))
+        if w.chance(0.15):
+            weights = w.op("Where", w.op("IsNaN", weights), 0.0, weights)
+        if w.twisted("probabilities doubled"):
+            return w.mul(weights, 2.0)
+        if self.meaning.causal and w.twisted("probabilities masked again"):
+            return w.op("Where", w.op("Equal", self.masks.keys, 1), 0.0, weights)
+        return w.square(weights) if w.twisted("probabilities squared") else w.noise(weights)
+
+    def weigh(self, q, k):
+        w, scores = self.w, self.scaled_scores(q, k)
+        if self.meaning.softcap and w.twisted("softcap after the mask"):
+            return self.softmax(self.cap(self.masks.apply(scores)))
+        scores = self.masks.apply(self.cap(scores) if self.meaning.softcap else scores)
+        return self.softmax(w.mul(scores, 1e-4) if w.twisted("scale after the mask") else scores)
+
+    def merge_heads(self, x, sizes):
+        w = self.w
+        if not w.twisted("heads merged without a transpose"):
+            x = w.transpose(x, *((0, 2, 3, 1) if w.twisted("heads merged out of order") else (0, 2, 1, 3)))
+        return w.reshape(x, *sizes, self.meaning.heads * self.meaning.head_size, kept=1)
+
+    def apply(self, x, layer):
+        w, meaning = self.w, self.meaning
+        projected = zip(self.project(x), ("query", "key", "value"), strict=True)
+        (q, _), (k, unrotated), (v, _) = [self.place(part, role) for part, role in projected]
+        if meaning.cache:
+            k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
+        weights = self.weigh(q, self.repeat_heads(k))
+        for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):
+            if w.twisted(twist):
+                w.output(f"inner.{layer}", w.transpose(value, 0, 2, 1, 3), *self.inputs.token_dims, meaning.heads, None)
+        context = self.multiply(weights, self.repeat_heads(v), "bhqk,bhkd->bhqd")
+        return self.merge_heads(context, self.inputs.token_sizes(x))

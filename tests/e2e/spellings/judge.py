@@ -1,0 +1,109 @@
+"""Fuses one case for one target, and lists what is wrong with the result."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+
+from feeds import Step, make_feed, real_part
+from programs import call_fuse, run_bundled, run_session, stock_session
+
+TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
+TOLERANCE = 2e-3
+PACKED = {"PackedAttention", "PackedMultiHeadAttention"}
+FUSED = PACKED | {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
+SPELLED_OUT = {"Softmax", "ReduceMean", "ReduceSumSquare", "ReduceL2", "Sqrt", "Erf", "Sigmoid"}
+
+# The messages with which an engine may refuse an unusual input to a decoder.
+GUARD, BATCH_LIMIT = "onnx_fuse_requires_", "batch_size must be 1"
+STOCK_STOPS = {"bundled": (GUARD, BATCH_LIMIT), "ort-cuda": (GUARD, BATCH_LIMIT), "ort-cpu": (BATCH_LIMIT,), "onnx": ()}
+BUNDLED_STOPS = {"bundled": (), "ort-cuda": (GUARD,), "ort-cpu": (), "onnx": ()}
+
+
+def steps_for(case):
+    paddings = ("none", "right", "left", "gaps") if case.meaning.masked else ("none",)
+    if case.meaning.fixed_shapes:
+        return [case.fixed_step._replace(padding=padding) for padding in paddings]
+    steps = [Step(padding) for padding in paddings] + [Step(new=1, batch=1)]
+    if case.meaning.cache:
+        steps += [Step(new=1, past=9), Step(new=4, past=7, batch=1), Step(paddings[-1], new=3, past=10)]
+        steps += [Step("left", new=1, past=12)] * case.meaning.masked
+    return steps
+
+
+def make_trials(case, source):
+    """(step, feed, the original's outputs), for each step in which those are numbers."""
+    session, trials = stock_session(source), []
+    for seed, step in enumerate(steps_for(case)):
+        feed = make_feed(source, step, seed)
+        if "position_ids" in feed and step.padding == "gaps":
+            feed["position_ids"] = np.random.default_rng(seed).integers(0, 40, feed["position_ids"].shape)
+        expected = run_session(session, feed)
+        # A mask of minus infinity turns a row that sees no key into NaN.
+        if all(np.isfinite(value).all() for value in expected.values()):
+            trials.append((step, feed, expected))
+    return trials
+
+
+def is_unusual(case, step):
+    return case.meaning.causal and (step.padding != "none" or (step.batch > 1 and step.new > 1 and step.past > 0))
+
+
+def difference(step, feed, expected, actual):
+    """Describes the first output that differs on real tokens; None if none does."""
+    masked = {"attention_mask": np.ones((step.batch, step.past + step.new)), **feed}
+    for name, wanted in expected.items():
+        found = actual[name]
+        if found.shape != wanted.shape or not np.isfinite(found).all():
+            return f"{name} has another shape, or is not finite"
+        error = np.abs(found - wanted) / np.maximum(1, np.abs(wanted))
+        largest = np.max(error if name == "pooled" else real_part(name, error, masked), initial=0)
+        if largest > TOLERANCE:
+            return f"{name} is off by {largest:.2g}"
+    return None
+
+
+def value_faults(case, trials, engine, run, stops):
+    for step, feed, expected in trials:
+        try:
+            actual = run(feed)
+        except Exception as error:  # onnxruntime's errors have no common base
+            if not (is_unusual(case, step) and any(stop in str(error) for stop in stops)):
+                yield f"{engine} fails on {step}: {error}"
+            continue
+        if fault := difference(step, feed, expected, actual):
+            yield f"{engine} is wrong on {step}: {fault}"
+
+
+def can_fuse(meaning, target):
+    """ONNX Runtime caps scores only in GroupQueryAttention, which is causal and wants heads of a multiple of 8."""
+    return target == "onnx" or not meaning.softcap or (meaning.causal and meaning.head_size % 8 == 0)
+
+
+def fusion_faults(case, operators, target):
+    meaning = case.meaning
+    if not can_fuse(meaning, target):
+        return
+    if left := sorted(SPELLED_OUT & set(operators)):
+        yield f"not fused: {', '.join(left)}"
+    elif sum(operators[name] for name in FUSED) != meaning.layers:
+        yield "not fused: attention"
+    elif operators["Tanh"] > (meaning.pooling == "first"):
+        yield "not fused: Tanh"
+
+
+def judge(case, trials, source, target, make_runnable=None):
+    """ONNX Runtime's CPU has no packed operators, so it judges those only if `make_runnable` rewrites them."""
+    result = source.with_name(f"{target}.onnx")
+    done = call_fuse(source, result, "--target", target, status=None)
+    if done.returncode:
+        return [f"onnx-fuse fails: {done.stderr}"]
+    operators = Counter(node.op_type for node in onnx.load(result).graph.node)
+    faults = [] if case.twist else list(fusion_faults(case, operators, target))
+    faults += value_faults(case, trials, "onnx-run", lambda feed: run_bundled(result, feed), BUNDLED_STOPS[target])
+    if make_runnable or not PACKED & set(operators):
+        session = stock_session(make_runnable(result) if make_runnable else result)
+        faults += value_faults(
+            case, trials, "ONNX Runtime", lambda feed: run_session(session, feed), STOCK_STOPS[target]
+        )
+    return faults

@@ -1,0 +1,67 @@
+"""What a model computes, apart from how it is spelled."""
+
+from dataclasses import dataclass
+
+VOCABULARY = 64
+LONGEST = 64
+
+
+@dataclass(frozen=True)
+class Meaning:
+    causal: bool
+    cache: bool
+    masked: bool
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    scale: float
+    softcap: float
+    window: int
+    bias: str
+    rotary_channels: int
+    interleaved: bool
+    positions: str
+    head_norms: bool
+    projection_bias: bool
+    rms: bool
+    norm_first: bool
+    pooling: str
+    fixed_shapes: bool
+
+
+def draw_meaning(random):
+    def one_of(*options):
+        return random.choice(options)
+
+    def chance(probability):
+        return random.random() < probability
+
+    causal, masked = chance(0.6), chance(0.85)
+    heads, head_size = one_of(1, 2, 2, 4, 4, 6), one_of(16, 16, 32, 32, 8, 12)
+    groups = one_of(*(size for size in range(1, heads + 1) if heads % size == 0)) if causal or chance(0.2) else 1
+    channels = one_of(head_size, head_size, head_size // 4 * 2) if chance(0.75 if causal else 0.3) else 0
+    return Meaning(
+        causal=causal,
+        cache=causal and chance(0.7),
+        masked=masked,
+        layers=one_of(1, 1, 2),
+        width=heads * head_size if chance(0.7) else 24,
+        heads=heads,
+        kv_heads=heads // groups,
+        head_size=head_size,
+        scale=head_size**-0.5 if chance(0.7) else one_of(1.0, 0.1),
+        softcap=one_of(2.0, 30.0) if chance(0.1) else 0.0,
+        window=one_of(1, 3, 8, 4096) if chance(0.25 if causal else 0.05) else 0,
+        bias=one_of("alibi", "relative") if chance(0.15) else "",
+        rotary_channels=channels,
+        interleaved=chance(0.3),
+        positions=one_of("input", "input", "slots", "counted" if masked else "slots"),
+        head_norms=chance(0.15),
+        projection_bias=chance(0.5),
+        rms=chance(0.5),
+        norm_first=chance(0.6),
+        pooling=one_of("", "mean", "first") if masked and not causal else "",
+        fixed_shapes=chance(0.1),
+    )

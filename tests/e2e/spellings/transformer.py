@@ -1,0 +1,125 @@
+"""Whole models: embeddings, layers and pooling."""
+
+import random
+from typing import NamedTuple
+
+import onnx
+
+from feeds import Step
+from spellings import attention, masks, norms, rotary
+from spellings.inputs import Inputs
+from spellings.meaning import LONGEST, VOCABULARY, Meaning, draw_meaning
+from spellings.writer import END, FLOAT, Writer
+
+# These let real tokens see padded ones, or see where they stand, so padding cannot simply be removed around them.
+MIXING_TWISTS = (
+    "mean over all positions",
+    "tokens shifted",
+    "running sum",
+    "rows mixed",
+    "embedding between layers",
+    "scaled by the length",
+    "pooled without the mask",
+)
+TWISTS = (*norms.TWISTS, *masks.TWISTS, *rotary.TWISTS, *attention.TWISTS, *MIXING_TWISTS)
+FEED_FORWARD_WIDTH = 40
+MAX_ATTEMPTS = 500
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    meaning: Meaning
+    twist: str | None
+    choices: dict
+    fixed_step: Step
+
+    def __str__(self):
+        spelling = "; ".join(
+            f"{topic}: {', '.join(map(str, dict.fromkeys(made)))}" for topic, made in self.choices.items()
+        )
+        return f"opset {self.model.opset_import[0].version}, twist: {self.twist}\n{self.meaning}\n{spelling}"
+
+
+class Transformer:
+    def __init__(self, w, meaning):
+        self.w, self.meaning = w, meaning
+        self.inputs = Inputs(w, meaning)
+        turn = rotary.Rotary(w, meaning, self.inputs) if meaning.rotary_channels else None
+        self.attention = attention.Attention(w, meaning, self.inputs, masks.Masks(w, meaning, self.inputs), turn)
+
+    def norm(self, x):
+        return (norms.rms_norm if self.meaning.rms else norms.layer_norm)(self.w, x, self.meaning.width)
+
+    def dense(self, x, rows, columns):
+        w = self.w
+        bias = w.weight(columns) if w.chance(0.5) else None
+        return w.linear(x, w.weight(rows, columns, spread=rows**-0.5), bias, self.inputs.token_sizes(x))
+
+    def residual(self, x, branch):
+        if self.meaning.norm_first:
+            return self.w.add(x, branch(self.norm(x)))
+        return self.norm(self.w.add(x, branch(x)))
+
+    def feed_forward(self, x):
+        w, width = self.w, self.meaning.width
+        hidden = norms.gelu(w, self.dense(x, width, FEED_FORWARD_WIDTH))
+        if w.chance(0.3):
+            hidden = w.mul(hidden, self.dense(x, width, FEED_FORWARD_WIDTH))
+        return self.dense(hidden, FEED_FORWARD_WIDTH, width)
+
+    def position_embedding(self):
+        return self.w.op("Gather", self.w.weight(LONGEST, self.meaning.width), self.inputs.query_slots)
+
+    def mix(self, x):
+        w = self.w
+        if w.twisted("mean over all positions"):
+            return w.add(x, w.reduce("ReduceMean", x, 1))
+        if w.twisted("tokens shifted"):
+            return w.add(x, w.concat(1, w.slice(x, 1, -1, END), w.slice(x, 1, 0, -1)))
+        if w.twisted("running sum"):
+            return w.add(x, w.mul(w.op("CumSum", x, 1), 0.2))
+        if w.twisted("rows mixed"):
+            return w.add(x, w.slice(x, 0, -1, END))
+        if w.twisted("scaled by the length"):
+            return w.op("Div", x, w.op("Sqrt", w.cast(w.size(x, 1), FLOAT)))
+        return w.add(x, self.position_embedding()) if w.twisted("embedding between layers") else x
+
+    def layer(self, x, index):
+        meaning = self.meaning
+        inner = meaning.heads * meaning.head_size
+        x = self.residual(x, lambda y: self.dense(self.attention.apply(y, index), inner, meaning.width))
+        return self.residual(self.mix(x), self.feed_forward)
+
+    def pool(self, x):
+        w, dims = self.w, (self.inputs.token_dims[0], self.meaning.width)
+        if w.twisted("pooled without the mask"):
+            w.output("pooled", w.reduce(w.random.choice(("ReduceMean", "ReduceMax")), x, 1, keep=False), *dims)
+        elif self.meaning.pooling == "first":
+            w.output("pooler_output", w.op("Tanh", w.op("Gather", x, 0, axis=1)), *dims)
+        elif self.meaning.pooling == "mean":
+            real = w.unsqueeze(w.cast(self.inputs.mask, FLOAT), 2)
+            total, count = (w.reduce("ReduceSum", part, 1, keep=False) for part in (w.mul(x, real), real))
+            w.output("pooled", w.op("Div", total, w.op("Max", count, 1e-9)), *dims)
+
+    def write(self):
+        w, meaning = self.w, self.meaning
+        x = w.op("Gather", w.weight(VOCABULARY, meaning.width, mean=0.3, spread=1), self.inputs.ids)
+        if not meaning.rotary_channels:
+            x = w.add(x, self.position_embedding())
+        for index in range(meaning.layers):
+            x = self.layer(x, index)
+        w.output("hidden", x, *self.inputs.token_dims, meaning.width)
+        self.pool(x)
+        return Case(w.model(), meaning, w.twist, w.choices, self.inputs.fixed_step)
+
+
+def make_case(seed):
+    """An even seed gives a plain transformer. An odd one has a twist, and every twist comes up in turn."""
+    twists = random.Random(seed // 2 // len(TWISTS)).sample(TWISTS, len(TWISTS))
+    twist = twists[seed // 2 % len(TWISTS)] if seed % 2 else None
+    for attempt in range(MAX_ATTEMPTS):
+        w = Writer(f"{seed} spelling {attempt}", twist)
+        case = Transformer(w, draw_meaning(random.Random(f"{seed} meaning {attempt}"))).write()
+        if w.twist_was_used or not twist:
+            return case
+    raise AssertionError(f"no model had a place for the twist {twist!r}")
