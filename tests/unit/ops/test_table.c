@@ -1,0 +1,178 @@
+/*
+ * Holds every entry of the table against itself on random nodes. No node may crash it, and symbolic shapes, tracked
+ * elements and index maps must agree with what `eval` does. OPS_TRIALS sets the number of nodes for each operator.
+ */
+
+#include "ops/walk.h"
+#include "tests/unit/ops/random_node.h"
+#include "tests/unit/suite.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char suite_name[] = "operator table";
+
+enum { USUAL_TRIALS = 300, MAX_TRIED_ELEMENTS = 1 << 14 };
+
+/* Unlike ck_assert_msg, this writes nothing while all is well. */
+#define EXPECT(trial, seed, condition)                                                                                 \
+    do {                                                                                                               \
+        if (!(condition))                                                                                              \
+            ck_abort_msg("%s, seed %d: not so that %s", (trial)->node->op_type, seed, #condition);                     \
+    } while (0)
+
+typedef struct {
+    RandomNode trial;
+    int seed;
+    Tensor out[MAX_RANDOM_OUTPUTS];
+} Case;
+
+/* Valid nodes may ask for gigabytes. */
+static bool is_affordable(Case *tried)
+{
+    Node *node = tried->trial.node;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            node->inputs[i]->type = type_of_tensor(tried->trial.in[i]);
+    if (node_infer(node, &tried->trial.bench.err) != OK)
+        return true;
+    for (int i = 0; i < node->output_count; i++) {
+        const Type *type = &node->outputs[i]->type;
+        if (type->rank != RANK_UNKNOWN && dim_at_least(type_count(type), dim_of(MAX_TRIED_ELEMENTS)))
+            return false;
+    }
+    return true;
+}
+
+static bool actual_size(const Atom *atom, const void *context, Dim *size)
+{
+    const Case *tried = context;
+    const Value *value = atom->origin;
+    if (atom->kind == ATOM_INPUT_SIZE)
+        *size = dim_of(((const Tensor *)atom->origin)->dims[atom->axis]);
+    else if (atom->kind == ATOM_FOUND_SIZE)
+        *size = dim_of(tried->out[value->output_index].dims[atom->axis]);
+    return atom->kind == ATOM_INPUT_SIZE || atom->kind == ATOM_FOUND_SIZE;
+}
+
+/* True unless the Dim surely has another value in this case. */
+static bool comes_to(const Case *tried, Dim dim, int64_t actual)
+{
+    dim = dim_rewrite(dim, actual_size, tried);
+    return !dim_is_constant(dim) || dim.constant == actual;
+}
+
+/* Replaces some sizes by symbols, and forgets some ranks and elements. */
+static void blur_inputs(RandomNode *trial)
+{
+    for (int i = 0; i < trial->node->input_count; i++) {
+        if (!trial->node->inputs[i] || random_below(trial, i ? 3 : 1))
+            continue;
+        Type *type = &trial->node->inputs[i]->type;
+        type->constant = NULL;
+        for (int axis = 0; axis < type->rank; axis++)
+            if (random_below(trial, 2))
+                type->dims[axis] =
+                    dim_input_size(trial->bench.model->dims, trial->in[i], axis, type->dims[axis].constant > 0);
+        if (random_below(trial, 16) == 0)
+            type->rank = RANK_UNKNOWN;
+    }
+}
+
+/* False if an assumption fails, as when a size of 1 is broadcast. */
+static bool bindings_hold(const Case *tried)
+{
+    const DimPool *pool = tried->trial.bench.model->dims;
+    for (size_t i = 0; i < dim_binding_count(pool); i++) {
+        const Binding *binding = dim_binding(pool, i);
+        bool holds = comes_to(tried, dim_sub(dim_of_atom(binding->atom), binding->value), 0);
+        if (!holds && binding->why == EQUALITY_ASSUMED)
+            return false;
+        EXPECT(&tried->trial, tried->seed, holds);
+    }
+    return true;
+}
+
+static void check_index_map(const Case *tried, int output)
+{
+    const Node *node = tried->trial.node;
+    const Tensor *in = tried->trial.in[0], *out = &tried->out[output];
+    size_t size = dtype_size(in->dtype);
+    int64_t at[MAX_RANK] = {0};
+    for (int64_t flat = 0; flat < tensor_count(out); flat++, next_index(out->rank, out->dims, at)) {
+        Dim index[MAX_RANK], source[MAX_RANK];
+        for (int axis = 0; axis < out->rank; axis++)
+            index[axis] = dim_of(at[axis]);
+        if (!node->op->index_map(node, output, index, source))
+            return;
+        int64_t from = 0;
+        for (int axis = 0; axis < in->rank; axis++) {
+            Dim position = dim_rewrite(source[axis], actual_size, tried);
+            if (!dim_is_constant(position))
+                return;
+            EXPECT(&tried->trial, tried->seed, dim_within(position, dim_of(in->dims[axis])));
+            from = from * in->dims[axis] + position.constant;
+        }
+        EXPECT(&tried->trial, tried->seed,
+               memcmp((char *)in->data + from * size, (char *)out->data + flat * size, size) == 0);
+    }
+}
+
+static void check_inference(Case *tried)
+{
+    RandomNode *trial = &tried->trial;
+    EXPECT(trial, tried->seed, node_infer(trial->node, &trial->bench.err) == OK);
+    for (int i = 0; i < trial->node->output_count && bindings_hold(tried); i++) {
+        const Type *type = &trial->node->outputs[i]->type;
+        const Tensor *out = &tried->out[i];
+        EXPECT(trial, tried->seed, type->dtype == out->dtype || type->dtype == DTYPE_UNKNOWN);
+        EXPECT(trial, tried->seed, type->rank == out->rank || type->rank == RANK_UNKNOWN);
+        for (int axis = 0; axis < type->rank; axis++)
+            EXPECT(trial, tried->seed, comes_to(tried, type->dims[axis], out->dims[axis]));
+        for (int64_t flat = 0; type->elements && flat < tensor_count(out); flat++)
+            EXPECT(trial, tried->seed, comes_to(tried, type->elements[flat], tensor_integer(out, flat)));
+        if (trial->node->op->index_map)
+            check_index_map(tried, i);
+    }
+}
+
+static void try_case(Case *tried)
+{
+    RandomNode *trial = &tried->trial;
+    Error *err = &trial->bench.err;
+    if (!is_affordable(tried))
+        return;
+    if (node_evaluate(trial->node, trial->in, tried->out, trial->bench.arena, err) != OK) {
+        EXPECT(trial, tried->seed, strstr(err->message, "node 'tried': ") != NULL);
+        blur_inputs(trial);
+        node_infer(trial->node, err); /* either result is fair, but for a crash */
+        return;
+    }
+    check_inference(tried);
+    blur_inputs(trial);
+    check_inference(tried);
+}
+
+START_TEST(an_entry_agrees_with_itself)
+{
+    const char *wanted = getenv("OPS_TRIALS");
+    long trials = wanted ? strtol(wanted, NULL, 10) : USUAL_TRIALS;
+    const OpDef *op = op_at((size_t)_i);
+    ck_assert_ptr_eq(op_find(op->domain, op->name, op->since_opset), op);
+    ck_assert_ptr_null(op_find(op->domain, op->name, op->since_opset - 1));
+    for (int seed = 0; seed < trials; seed++) {
+        Case tried = {.seed = seed};
+        random_node_open(&tried.trial, op, (uint64_t)seed);
+        try_case(&tried);
+        workbench_close(&tried.trial.bench);
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    int count = 0;
+    while (op_at((size_t)count))
+        count++;
+    tcase_add_loop_test(tests, an_entry_agrees_with_itself, 0, count);
+}
