@@ -158,6 +158,8 @@ static bool apply_rule(const Infer *infer, int arity, ElementRule *rule, const i
 /* Sizes are taken to fit 32 bits. */
 static bool wraps(DType dtype, Dim element)
 {
+    if (dtype == DTYPE_BOOL)
+        return !dim_is(element, 0) && !dim_is(element, 1);
     return dtype == DTYPE_INT32 && element.constant != (int32_t)element.constant;
 }
 

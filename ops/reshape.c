@@ -242,7 +242,7 @@ const OpDef reshape_ops[] = {
     ENTRY("Flatten", 1, 1, 1, 0, flatten_infer),
     ENTRY("Squeeze", 1, 1, 2, 0, squeeze_infer),
     ENTRY("Unsqueeze", 1, 1, 2, 0, unsqueeze_infer),
-    ONNX_OP("Dropout", 7, {1, 3}, {1, 2}, {T_NUMBER, T_FLOAT, T_BOOL}, {T_AS_0, T_BOOL}, OP_RANDOM,
+    ONNX_OP("Dropout", 7, {1, 3}, {1, 2}, {T_NUMBER, T_FLOAT, T_BOOL}, {T_AS_0, T_BOOL}, OP_RANDOM | OP_TAKES_UNRANKED,
             .infer = dropout_infer, .eval = dropout_eval),
     {0},
 };

@@ -4,8 +4,6 @@ void workbench_open(Workbench *bench, int64_t opset)
 {
     bench->arena = arena_create();
     bench->model = model_create(bench->arena);
-    if (!bench->model->graph)
-        bench->model->graph = graph_create(bench->model, "main");
     model_set_opset(bench->model, DOMAIN_ONNX, opset);
     model_set_opset(bench->model, DOMAIN_MICROSOFT, 1);
 }
