@@ -4,28 +4,38 @@
 #include "ops/families.h"
 
 #include <math.h>
+#include <string.h>
 
-static AttentionReader *reader_of(const Node *node)
+typedef struct {
+    const char *domain, *name;
+    AttentionReader *read;
+    int past;
+} AttentionKind;
+
+static const AttentionKind *kind_of(const Node *node)
 {
-    static const struct {
-        const char *name;
-        AttentionReader *read;
-    } readers[] = {
-        {"GroupQueryAttention", read_group_query_attention},
-        {"MultiHeadAttention", read_multi_head_attention},
-        {"Attention", read_projecting_attention},
-        {"PackedAttention", read_packed_attention},
-        {"PackedMultiHeadAttention", read_packed_multi_head_attention},
+    static const AttentionKind kinds[] = {
+        {DOMAIN_ONNX, "Attention", read_standard_attention, .past = 4},
+        {DOMAIN_MICROSOFT, "GroupQueryAttention", read_group_query_attention, .past = 3},
+        {DOMAIN_MICROSOFT, "MultiHeadAttention", read_multi_head_attention, .past = 6},
+        {DOMAIN_MICROSOFT, "Attention", read_projecting_attention, .past = 4},
+        {DOMAIN_MICROSOFT, "PackedAttention", read_packed_attention, .past = ABSENT},
+        {DOMAIN_MICROSOFT, "PackedMultiHeadAttention", read_packed_multi_head_attention, .past = ABSENT},
     };
-    for (size_t i = 0; i < COUNT_OF(readers); i++)
-        if (node_is_microsoft(node, readers[i].name))
-            return readers[i].read;
-    return node_is(node, "Attention") ? read_standard_attention : NULL;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (strcmp(node->op_type, kinds[i].name) == 0 && strcmp(node->domain, kinds[i].domain) == 0)
+            return &kinds[i];
+    return NULL;
 }
 
 bool node_is_attention(const Node *node)
 {
-    return reader_of(node);
+    return node && kind_of(node);
+}
+
+int attention_past_input(const Node *node)
+{
+    return node_is_attention(node) ? kind_of(node)->past : ABSENT;
 }
 
 static AttentionDescription blank_description(const Node *node, DType dtype)
@@ -55,11 +65,11 @@ static AttentionDescription blank_description(const Node *node, DType dtype)
 
 static Status read_form(Infer *infer, AttentionForm *form)
 {
-    AttentionReader *read = reader_of(infer->node);
-    if (!read)
+    const AttentionKind *kind = kind_of(infer->node);
+    if (!kind)
         return reject(infer, "is no attention operator");
     *form = (AttentionForm){.description = blank_description(infer->node, infer->in[0]->dtype)};
-    return read(infer, form);
+    return kind->read(infer, form);
 }
 
 static Status attention_infer(Infer *infer)

@@ -81,6 +81,8 @@ typedef struct {
 } AttentionRow;
 
 bool node_is_attention(const Node *node);
+/* The input for past keys, whether or not the node has it; ABSENT if the operator takes none. */
+int attention_past_input(const Node *node);
 
 /*
  * Takes types with constant sizes that op_infer has accepted, so GroupQueryAttention's total_sequence_length has its

@@ -23,8 +23,8 @@ Status make_up_inputs(const Roles *roles, const Batch *batch, Arena *arena, Feed
 /* One short row. */
 Status make_up_default_inputs(const Roles *roles, Arena *arena, Feed *feed, Error *err);
 
-/* Holds every ROLE_CACHE input. Close it with cache_close. */
-Status open_cache_for(Session *session, const Roles *roles, int64_t rows, int64_t capacity, Arena *scratch,
-                      Cache **cache, Error *err);
+/* Holds every ROLE_CACHE input. It is closed with `arena`, which must end before the session does. */
+Status open_cache_for(Session *session, const Roles *roles, int64_t rows, int64_t capacity, Arena *arena, Cache **cache,
+                      Error *err);
 
 #endif
