@@ -134,8 +134,10 @@ static Status check_trial(Verifier *v, Session *session, size_t index, Arena *sc
     }
     if (status == OUT_OF_MEMORY || status == DEVICE_ERROR)
         return status;
-    bool may_stop = trial->is_unusual && v->options->report->options.target == TARGET_ORT_CUDA;
-    if (may_stop && strstr(v->err->message, GUARD_PREFIX)) {
+    bool at_guard = strstr(v->err->message, GUARD_PREFIX);
+    if (at_guard && v->options->inputs)
+        return add_context(v->err, "cannot verify on the given inputs, which the fused model declines");
+    if (at_guard && trial->is_unusual && v->options->report->options.target == TARGET_ORT_CUDA) {
         v->result->stopped++;
         return OK;
     }
