@@ -50,7 +50,8 @@ Status cpu_take_for_workers(const Call *call, int64_t count, WorkerScratch *scra
 static const Kernel *find_kernel(void *state, const Node *node)
 {
     static const Kernel *(*const finders[])(const Node *) = {
-        find_attention_kernel, find_product_kernel, find_quantized_kernel, find_elementwise_kernel, find_row_kernel,
+        find_attention_kernel,   find_product_kernel, find_quantized_kernel,
+        find_elementwise_kernel, find_row_kernel,     find_convolution_kernel,
     };
     (void)state;
     const Kernel *kernel = NULL;

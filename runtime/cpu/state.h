@@ -52,6 +52,7 @@ const Kernel *find_product_kernel(const Node *node);
 const Kernel *find_quantized_kernel(const Node *node);
 const Kernel *find_elementwise_kernel(const Node *node);
 const Kernel *find_row_kernel(const Node *node);
+const Kernel *find_convolution_kernel(const Node *node);
 
 Status cpu_sample(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err);
 
