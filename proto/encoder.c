@@ -6,7 +6,7 @@
 
 /* Runtimes map external data, and Windows maps only at multiples of 64 KiB. That much is spent on large tensors. */
 enum { PAGE_BYTES = 4096, WINDOWS_MAPPING_BYTES = 64 << 10, LARGE_TENSOR_BYTES = 1 << 20 };
-enum { COPIED_AT_ONCE = 1 << 20, MAX_VARINT_BYTES = 10 };
+enum { COPIED_AT_ONCE = 1 << 20 };
 
 void encoder_start_measuring(Encoder *encoder, const char *data_location)
 {
@@ -33,11 +33,7 @@ static void put(Encoder *encoder, Stream *stream, const void *bytes, size_t size
 static void put_varint(Encoder *encoder, uint64_t value)
 {
     uint8_t bytes[MAX_VARINT_BYTES];
-    size_t size = 0;
-    for (; value >= VARINT_MORE; value >>= VARINT_BITS)
-        bytes[size++] = (uint8_t)(value | VARINT_MORE);
-    bytes[size++] = (uint8_t)value;
-    put(encoder, &encoder->message, bytes, size);
+    put(encoder, &encoder->message, bytes, wire_put_varint(bytes, value));
 }
 
 static void put_tag(Encoder *encoder, uint32_t number)

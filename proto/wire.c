@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MAX_FIELD_NUMBER = (1 << 29) - 1 };
+enum { VARINT_MORE = 0x80, VARINT_BITS = 7, MAX_FIELD_NUMBER = (1 << 29) - 1 };
 
 typedef enum { STEP_DONE, STEP_CUT_SHORT, STEP_MALFORMED } StepResult;
 
@@ -32,6 +32,15 @@ static void skip(Span *span, size_t size)
 {
     span->bytes += size;
     span->size -= size;
+}
+
+size_t wire_put_varint(uint8_t *bytes, uint64_t value)
+{
+    size_t size = 0;
+    for (; value >= VARINT_MORE; value >>= VARINT_BITS)
+        bytes[size++] = (uint8_t)(value | VARINT_MORE);
+    bytes[size++] = (uint8_t)value;
+    return size;
 }
 
 static StepResult take_varint(Span *span, uint64_t *value)

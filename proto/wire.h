@@ -11,7 +11,7 @@
 
 #include <stdbool.h>
 
-enum { VARINT_MORE = 0x80, VARINT_BITS = 7, WIRE_TYPE_BITS = 3 };
+enum { MAX_VARINT_BYTES = 10, WIRE_TYPE_BITS = 3 };
 
 typedef struct {
     const uint8_t *bytes;
@@ -35,6 +35,9 @@ typedef uint64_t FieldSet;
 #define FIELD(number) (UINT64_C(1) << (number))
 
 bool field_is_in(const Field *field, FieldSet fields);
+
+/* Returns how many bytes it took. */
+size_t wire_put_varint(uint8_t *bytes, uint64_t value);
 
 Span wire_whole_file(const Wire *wire);
 /* Checks every length, wire type and limit of the file, taken as one message. */

@@ -8,6 +8,7 @@ is_present() {
     command) command -v "$2" ;;
     header) echo "#include <$2>" | ${CC:-cc} ${CPPFLAGS:-} -E - ;;
     library) test -f "$(${CC:-cc} -print-file-name="$2")" ;;
+    fuzzer) test -f "$("$2" -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a" ;;
     module) python3 -c "import $2" ;;
     esac >/dev/null 2>&1
 }
