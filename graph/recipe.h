@@ -32,6 +32,9 @@ void tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *out);
 /* Hands all the bytes to `sink` in order, a few megabytes at a time, and lets go of the mapped pages behind it. */
 typedef Status TensorSink(void *context, const void *bytes, size_t size, Error *err);
 Status tensor_stream(Arena *scratch, const Tensor *tensor, TensorSink *sink, void *context, Error *err);
+/* The same, in whatever order is fastest: a large transposed matrix comes many times sooner in tiles than in rows. */
+typedef Status PlacedSink(void *context, size_t offset, const void *bytes, size_t size, Error *err);
+Status tensor_stream_placed(Arena *scratch, const Tensor *tensor, PlacedSink *sink, void *context, Error *err);
 
 /* The same elements with `data` set. Aligned mapped bytes are used where they lie, and are read-only. */
 Status tensor_make_resident(Arena *arena, const Tensor *tensor, const Tensor **resident, Error *err);

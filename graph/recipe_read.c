@@ -3,17 +3,9 @@
 #include "graph/recipe_steps.h"
 
 #include <string.h>
+#include <sys/param.h>
 
-enum { TILE_BYTES = 16 << 10, CHUNK_BYTES = 2 << 20 };
-/* Each chunk of a transposed matrix passes over the whole source, so these are made few. */
-enum { TRANSPOSED_CHUNK_BYTES = 24 << 20 };
-
-/* `rows` runs of `width` elements, `stride` apart from the flat index `first` on. They go `pitch` bytes apart. */
-typedef struct {
-    int64_t first, stride, rows, width;
-    uint8_t *out;
-    size_t pitch;
-} Block;
+enum { TILE_BYTES = 16 << 10 };
 
 /* A block that is a rectangle of its step's matrix. */
 typedef struct {
@@ -22,15 +14,7 @@ typedef struct {
     size_t pitch;
 } Rectangle;
 
-/* `window` is NULL where pages are to stay. */
-static void read_block(const Tensor *tensor, Block block, MappedWindow *window);
-
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static const uint8_t *stored_bytes(const Tensor *tensor, size_t offset, size_t size, MappedWindow *window)
+const uint8_t *stored_bytes(const Tensor *tensor, size_t offset, size_t size, MappedWindow *window)
 {
     if (tensor->data)
         return (const uint8_t *)tensor->data + offset;
@@ -38,11 +22,6 @@ static const uint8_t *stored_bytes(const Tensor *tensor, size_t offset, size_t s
     if (window && recipe->file)
         window_move(window, recipe->file, (size_t)(recipe->bytes - recipe->file->bytes) + offset, size);
     return recipe->bytes + offset;
-}
-
-static bool is_stored(const Tensor *tensor)
-{
-    return tensor->data || tensor->recipe->step == STEP_MAPPED;
 }
 
 /* Converts on the way if the types differ. */
@@ -68,12 +47,12 @@ static void read_converted(const Tensor *source, DType dtype, Block block, Mappe
 {
     uint8_t tile[TILE_BYTES];
     size_t size = dtype_size(source->dtype);
-    int64_t band = least(block.rows, tile_side(size)), span = TILE_BYTES / (int64_t)size / band;
+    int64_t band = MIN(block.rows, tile_side(size)), span = TILE_BYTES / (int64_t)size / band;
     for (int64_t column = 0; column < block.width; column += span) {
-        int64_t width = least(span, block.width - column);
+        int64_t width = MIN(span, block.width - column);
         for (int64_t row = 0; row < block.rows; row += band) {
             int64_t first = block.first + row * block.stride + column;
-            Block part = {first, block.stride, least(band, block.rows - row), width, tile, (size_t)width * size};
+            Block part = {first, block.stride, MIN(band, block.rows - row), width, tile, (size_t)width * size};
             read_block(source, part, window);
             uint8_t *out = block.out + (size_t)row * block.pitch + (size_t)column * dtype_size(dtype);
             for (int64_t i = 0; i < part.rows; i++, out += block.pitch)
@@ -103,11 +82,13 @@ static void copy_strided(size_t size, const uint8_t *from, size_t from_step, uin
 static void read_transposed(const Recipe *recipe, size_t size, Rectangle area, MappedWindow *window)
 {
     uint8_t tile[TILE_BYTES];
-    int64_t side = tile_side(size);
-    for (int64_t column = 0; column < area.width; column += side) {
-        int64_t width = least(side, area.width - column);
-        for (int64_t row = 0; row < area.rows; row += side) {
-            int64_t rows = least(side, area.rows - row);
+    /* The source's rows under one tile should fit the window, or the next tile would map their pages again. */
+    int64_t span = MAX(1, MIN(tile_side(size), MAPPED_WINDOW_BYTES / (recipe->rows * (int64_t)size)));
+    int64_t band = TILE_BYTES / (int64_t)size / span;
+    for (int64_t column = 0; column < area.width; column += span) {
+        int64_t width = MIN(span, area.width - column);
+        for (int64_t row = 0; row < area.rows; row += band) {
+            int64_t rows = MIN(band, area.rows - row);
             int64_t first = (area.column + column) * recipe->rows + area.row + row;
             Block part = {first, recipe->rows, width, rows, tile, (size_t)rows * size};
             read_block(recipe->sources[0], part, window);
@@ -137,7 +118,7 @@ static void read_concatenated(const Recipe *recipe, Rectangle area, MappedWindow
         const Tensor *part = recipe->sources[i];
         int64_t end = start + tensor_count(part) / recipe->rows;
         if (area.column < end)
-            take_columns(recipe, part, area.column - start, least(area.width, end - area.column), &area, window);
+            take_columns(recipe, part, area.column - start, MIN(area.width, end - area.column), &area, window);
         start = end;
     }
 }
@@ -148,7 +129,7 @@ static bool pick_columns(const Recipe *recipe, size_t size, Rectangle *area, Map
     const int64_t *indices = recipe->indices + area->column;
     int64_t room = TILE_BYTES / (int64_t)size / area->rows, low = indices[0], high = indices[0], count = 1;
     for (; count < area->width; count++) {
-        int64_t new_low = least(low, indices[count]), new_high = indices[count] > high ? indices[count] : high;
+        int64_t new_low = MIN(low, indices[count]), new_high = MAX(high, indices[count]);
         if (new_high - new_low >= room)
             break;
         low = new_low;
@@ -173,14 +154,14 @@ static void read_gathered(const Recipe *recipe, size_t size, Rectangle area, Map
     for (int64_t row = 0; row < area.rows; row += BAND_ROWS) {
         Rectangle band = area;
         band.row += row;
-        band.rows = least(BAND_ROWS, area.rows - row);
+        band.rows = MIN(BAND_ROWS, area.rows - row);
         band.out += (size_t)row * area.pitch;
         while (band.width) {
             if (recipe->slice == 1 && pick_columns(recipe, size, &band, window))
                 continue;
             int64_t inside = band.column % recipe->slice;
             int64_t column = recipe->indices[band.column / recipe->slice] * recipe->slice + inside;
-            take_columns(recipe, recipe->sources[0], column, least(band.width, recipe->slice - inside), &band, window);
+            take_columns(recipe, recipe->sources[0], column, MIN(band.width, recipe->slice - inside), &band, window);
         }
     }
 }
@@ -221,7 +202,7 @@ static void read_run(const Tensor *tensor, int64_t first, int64_t count, uint8_t
 {
     int64_t columns = tensor->recipe->columns;
     while (count) {
-        int64_t column = first % columns, width = least(count, columns - column);
+        int64_t column = first % columns, width = MIN(count, columns - column);
         int64_t rows = width == columns ? count / columns : 1;
         size_t pitch = (size_t)width * dtype_size(tensor->dtype);
         read_rectangle(tensor, (Rectangle){first / columns, column, rows, width, out, pitch}, window);
@@ -248,7 +229,7 @@ static void read_converted_run(const Tensor *source, DType dtype, Block run, Map
 {
     int64_t columns = source->recipe->columns ? source->recipe->columns : run.width;
     while (run.width) {
-        int64_t width = least(run.width, columns - run.first % columns);
+        int64_t width = MIN(run.width, columns - run.first % columns);
         int64_t rows = width == columns ? run.width / columns : 1;
         size_t pitch = (size_t)width * dtype_size(dtype);
         read_converted(source, dtype, (Block){run.first, columns, rows, width, run.out, pitch}, window);
@@ -258,7 +239,7 @@ static void read_converted_run(const Tensor *source, DType dtype, Block run, Map
     }
 }
 
-static void read_block(const Tensor *tensor, Block block, MappedWindow *window)
+void read_block(const Tensor *tensor, Block block, MappedWindow *window)
 {
     if (is_stored(tensor)) {
         read_stored(tensor, tensor->dtype, block, window);
@@ -275,83 +256,8 @@ static void read_block(const Tensor *tensor, Block block, MappedWindow *window)
         read_converted(source, tensor->dtype, block, window);
 }
 
-static void read_elements(const Tensor *tensor, int64_t first, int64_t count, void *out, MappedWindow *window)
-{
-    if (count > 0)
-        read_block(tensor, (Block){.first = first, .rows = 1, .width = count, .out = out}, window);
-}
-
 void tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *out)
 {
-    read_elements(tensor, first, count, out, NULL);
-}
-
-static bool transposes(const Tensor *tensor)
-{
-    if (is_stored(tensor))
-        return false;
-    const Recipe *recipe = tensor->recipe;
-    /* The first source stands for all, which keeps this linear; a wrong guess costs only time. */
-    return recipe->step == STEP_TRANSPOSE || transposes(recipe->sources[0]);
-}
-
-static Status stream_stored(const Tensor *tensor, MappedWindow *window, TensorSink *sink, void *context, Error *err)
-{
-    size_t total = tensor_bytes(tensor);
-    for (size_t done = 0; done < total; done += CHUNK_BYTES) {
-        size_t size = total - done < CHUNK_BYTES ? total - done : CHUNK_BYTES;
-        TRY(sink(context, stored_bytes(tensor, done, size, window), size, err));
-    }
-    return OK;
-}
-
-static Status stream_computed(Arena *scratch, const Tensor *tensor, MappedWindow *window, TensorSink *sink,
-                              void *context, Error *err)
-{
-    size_t size = dtype_size(tensor->dtype);
-    int64_t total = tensor_count(tensor);
-    int64_t chunk = least(total, (transposes(tensor) ? TRANSPOSED_CHUNK_BYTES : CHUNK_BYTES) / (int64_t)size);
-    void *buffer = arena_try_alloc(scratch, (size_t)chunk * size);
-    if (!buffer)
-        return fail(err, OUT_OF_MEMORY, "out of memory");
-    for (int64_t done = 0; done < total; done += chunk) {
-        int64_t count = least(chunk, total - done);
-        read_elements(tensor, done, count, buffer, window);
-        TRY(sink(context, buffer, (size_t)count * size, err));
-    }
-    return OK;
-}
-
-Status tensor_stream(Arena *scratch, const Tensor *tensor, TensorSink *sink, void *context, Error *err)
-{
-    MappedWindow window = {0};
-    Status status;
-    if (is_stored(tensor)) {
-        status = stream_stored(tensor, &window, sink, context, err);
-    } else {
-        Arena *buffers = arena_create_child(scratch);
-        status = stream_computed(buffers, tensor, &window, sink, context, err);
-        arena_destroy(buffers);
-    }
-    window_close(&window);
-    return status;
-}
-
-Status tensor_make_resident(Arena *arena, const Tensor *tensor, const Tensor **resident, Error *err)
-{
-    *resident = tensor;
-    if (tensor->data)
-        return OK;
-    Tensor *copy = arena_copy(arena, tensor, sizeof *tensor);
-    size_t size = dtype_size(tensor->dtype);
-    if (is_stored(tensor) && (!size || (uintptr_t)tensor->recipe->bytes % size == 0)) {
-        copy->data = (void *)tensor->recipe->bytes;
-    } else {
-        TRY(tensor_allocate(arena, copy, err));
-        MappedWindow window = {0};
-        read_elements(tensor, 0, tensor_count(tensor), copy->data, &window);
-        window_close(&window);
-    }
-    *resident = copy;
-    return OK;
+    if (count > 0)
+        read_block(tensor, (Block){.first = first, .rows = 1, .width = count, .out = out}, NULL);
 }

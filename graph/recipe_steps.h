@@ -1,7 +1,7 @@
 #ifndef GRAPH_RECIPE_STEPS_H
 #define GRAPH_RECIPE_STEPS_H
 
-/* What recipe.c builds and recipe_read.c follows. */
+/* What the recipe*.c files share. */
 
 #include "graph/recipe.h"
 
@@ -23,5 +23,21 @@ struct Recipe {
     const int64_t *indices; /* each picks `slice` columns of the source, or places one element of it */
     int64_t slice;
 };
+
+/* `rows` runs of `width` elements, `stride` apart from the flat index `first` on. They go `pitch` bytes apart. */
+typedef struct {
+    int64_t first, stride, rows, width;
+    uint8_t *out;
+    size_t pitch;
+} Block;
+
+static inline bool is_stored(const Tensor *tensor)
+{
+    return tensor->data || tensor->recipe->step == STEP_MAPPED;
+}
+
+/* For both, `window` is NULL where the pages that are read are to stay. A block is never empty. */
+const uint8_t *stored_bytes(const Tensor *tensor, size_t offset, size_t size, MappedWindow *window);
+void read_block(const Tensor *tensor, Block block, MappedWindow *window);
 
 #endif

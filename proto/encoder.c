@@ -23,11 +23,16 @@ void encoder_start_writing(Encoder *encoder, OutputFile *message, OutputFile *da
     encoder->next_length = 0;
 }
 
-static void put(Encoder *encoder, Stream *stream, const void *bytes, size_t size)
+static void put_at(Encoder *encoder, Stream *stream, uint64_t offset, const void *bytes, size_t size)
 {
     stream->size += size;
     if (stream->file && encoder->status == OK)
-        encoder->status = output_write(stream->file, bytes, size, encoder->err);
+        encoder->status = output_write_at(stream->file, offset, bytes, size, encoder->err);
+}
+
+static void put(Encoder *encoder, Stream *stream, const void *bytes, size_t size)
+{
+    put_at(encoder, stream, stream->size, bytes, size);
 }
 
 static void put_varint(Encoder *encoder, uint64_t value)
@@ -126,14 +131,15 @@ void encode_copy(Encoder *encoder, Wire *wire, Span fields)
 typedef struct {
     Encoder *encoder;
     Stream *stream;
+    uint64_t start;
 } Outlet;
 
-static Status put_chunk(void *context, const void *bytes, size_t size, Error *err)
+static Status put_chunk(void *context, size_t offset, const void *bytes, size_t size, Error *err)
 {
     (void)err;
     const Outlet *outlet = context;
     Encoder *encoder = outlet->encoder;
-    put(encoder, outlet->stream, bytes, size);
+    put_at(encoder, outlet->stream, outlet->start + offset, bytes, size);
     uint64_t done = encoder->message.size + encoder->data.size;
     if (encoder->options && encoder->options->progress && done < encoder->measured_size)
         encoder->options->progress(encoder->options->progress_context, done, encoder->measured_size);
@@ -145,7 +151,8 @@ static void put_elements(Encoder *encoder, Stream *stream, const Tensor *tensor)
     if (!stream->file)
         stream->size += tensor_bytes(tensor);
     else if (encoder->status == OK)
-        encoder->status = tensor_stream(encoder->arena, tensor, put_chunk, &(Outlet){encoder, stream}, encoder->err);
+        encoder->status = tensor_stream_placed(encoder->arena, tensor, put_chunk,
+                                               &(Outlet){encoder, stream, stream->size}, encoder->err);
 }
 
 void encode_raw_data(Encoder *encoder, const Tensor *tensor)

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -21,8 +22,8 @@ struct OutputFile {
     const char *handle; /* by which a file without a name is linked */
     int descriptor;
     bool is_linked, keep;
-    uint64_t written, sent_to_disk;
-    size_t buffered;
+    uint64_t written, end, sent_to_disk;
+    size_t buffered; /* to follow `end` */
     char buffer[BUFFER_BYTES];
 };
 
@@ -106,25 +107,31 @@ Status output_open(Arena *arena, const char *path, uint64_t size, OutputFile **f
     return reserve(opened, size, err);
 }
 
-static Status write_through(OutputFile *file, const char *bytes, size_t size, Error *err)
+/* The disk then works while we do, and little is left for the final sync. */
+static void start_write_back(OutputFile *file)
 {
-    while (size) {
-        ssize_t count = write(file->descriptor, bytes, size);
+    uint64_t whole = file->end - file->end % WRITE_BACK_BYTES;
+    bool has_holes = file->written < file->end;
+    if (has_holes || whole <= file->sent_to_disk)
+        return;
+    sync_file_range(file->descriptor, (off_t)file->sent_to_disk, (off_t)(whole - file->sent_to_disk),
+                    SYNC_FILE_RANGE_WRITE);
+    file->sent_to_disk = whole;
+}
+
+static Status write_through(OutputFile *file, uint64_t offset, const char *bytes, size_t size, Error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pwrite(file->descriptor, bytes + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno == EINTR)
             continue;
         if (count <= 0)
             return fail_to_write(file, count ? errno : ENOSPC, err);
-        bytes += count;
-        size -= (size_t)count;
-        file->written += (uint64_t)count;
+        done += (size_t)count;
     }
-    /* The disk then works while we do, and little is left for the final sync. */
-    uint64_t whole = file->written - file->written % WRITE_BACK_BYTES;
-    if (whole > file->sent_to_disk) {
-        sync_file_range(file->descriptor, (off_t)file->sent_to_disk, (off_t)(whole - file->sent_to_disk),
-                        SYNC_FILE_RANGE_WRITE);
-        file->sent_to_disk = whole;
-    }
+    file->written += size;
+    file->end = MAX(file->end, offset + size);
+    start_write_back(file);
     return OK;
 }
 
@@ -132,20 +139,26 @@ static Status flush(OutputFile *file, Error *err)
 {
     size_t size = file->buffered;
     file->buffered = 0;
-    return write_through(file, file->buffer, size, err);
+    return write_through(file, file->end, file->buffer, size, err);
+}
+
+Status output_write_at(OutputFile *file, uint64_t offset, const void *bytes, size_t size, Error *err)
+{
+    bool follows = offset == file->end + file->buffered;
+    if (!follows || size > BUFFER_BYTES - file->buffered)
+        TRY(flush(file, err));
+    if (!follows || size >= BUFFER_BYTES)
+        return write_through(file, offset, bytes, size, err);
+    if (size)
+        memcpy(file->buffer + file->buffered, bytes, size);
+    file->buffered += size;
+    return OK;
 }
 
 Status output_write(void *file, const void *bytes, size_t size, Error *err)
 {
     OutputFile *output = file;
-    if (size > BUFFER_BYTES - output->buffered)
-        TRY(flush(output, err));
-    if (size >= BUFFER_BYTES)
-        return write_through(output, bytes, size, err);
-    if (size)
-        memcpy(output->buffer + output->buffered, bytes, size);
-    output->buffered += size;
-    return OK;
+    return output_write_at(output, output->end + output->buffered, bytes, size, err);
 }
 
 Status output_sync(OutputFile *file, Error *err)

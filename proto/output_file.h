@@ -18,7 +18,9 @@ typedef struct OutputFile OutputFile;
 
 /* `size` is reserved at once, so that a full disk shows before the work and not after it. */
 Status output_open(Arena *arena, const char *path, uint64_t size, OutputFile **file, Error *err);
-/* A TensorSink. */
+/* Each byte is written once. */
+Status output_write_at(OutputFile *file, uint64_t offset, const void *bytes, size_t size, Error *err);
+/* A TensorSink that appends. */
 Status output_write(void *file, const void *bytes, size_t size, Error *err);
 /* Waits until all is on the disk. */
 Status output_sync(OutputFile *file, Error *err);
