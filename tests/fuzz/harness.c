@@ -88,9 +88,12 @@ static Status run_trial(void *context, Error *err)
     return fuzz_file(trial->arena, path, hash_bytes(trial->data, trial->size), err);
 }
 
-static void check_refusal(const Error *err)
+static void check_refusal(const Trial *trial, const Error *err)
 {
-    if (!err->message[0] || strstr(err->message, "internal error: "))
+    static const char our_fault[] = "internal error";
+    /* The fuzzer learns the words, and puts them into names. */
+    bool is_quoted = memmem(trial->data, trial->size, our_fault, strlen(our_fault)) != NULL;
+    if (!err->message[0] || (strstr(err->message, our_fault) && !is_quoted))
         report_finding("a refusal without a cause in the input", err->message);
     for (const char *c = err->message; *c; c++)
         if (iscntrl((unsigned char)*c))
@@ -102,7 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Trial trial = {arena_create(), data, size};
     Error err = {0};
     if (arena_guard(trial.arena, run_trial, &trial, &err) != OK)
-        check_refusal(&err);
+        check_refusal(&trial, &err);
     arena_destroy(trial.arena);
     return 0;
 }
