@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
 from programs import call_run, run_bundled, run_stock
 
 MICROSOFT = "com.microsoft"
@@ -52,7 +53,7 @@ class Case:
         return run_stock(path, self.save(path, self.values))
 
     def check(self, folder, expected=None, tolerance=1e-4):
-        """With every input fed, with weights that are packed once, and with none fed, so that the reference folds it."""
+        """With every input fed, with weights that are packed once, and with none fed, which the reference folds."""
         expected = expected or self.run_stock(folder)
         for fed in (list(self.values), ["in0"], []):
             path = folder / "case.onnx"

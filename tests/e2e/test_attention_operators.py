@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from programs import BAD_INPUT, call_run, write_inputs
 from single_nodes import Case, floats, ints
+
+from programs import BAD_INPUT, call_run, write_inputs
 
 HEADS, KV_HEADS, SIZE = 6, 2, 32
 WIDTH = HEADS * SIZE
