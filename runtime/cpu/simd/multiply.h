@@ -3,6 +3,9 @@
 
 #include "runtime/cpu/simd/vector.h"
 
+/* In floats. A few rows of weights come from memory faster if they are asked for before their page is reached. */
+enum { PREFETCH_DISTANCE = 1024 };
+
 /* Each sum runs over the depth in order, so a row's result does not depend on the rows beside it. */
 INLINE void multiply_tile(const PanelProduct *product, int64_t first_row, const int rows, const int vectors)
 {
@@ -19,6 +22,9 @@ INLINE void multiply_tile(const PanelProduct *product, int64_t first_row, const 
             sums[i][j] = start ? load(start + j * LANES) : splat(0);
     }
     for (int64_t k = product->depth; k > 0; k--, left += column_stride, panel += PANEL_WIDTH) {
+        UNROLLED
+        for (int j = 0; j < vectors; j++)
+            __builtin_prefetch(panel + PREFETCH_DISTANCE + j * LANES);
         UNROLLED
         for (int i = 0; i < rows; i++) {
             UNROLLED
