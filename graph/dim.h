@@ -140,6 +140,8 @@ typedef struct {
 
 /* Makes two sizes equal from now on by binding one atom. False if they differ, or no atom can be solved for. */
 bool dim_unify(Dim a, Dim b, Equality why);
+/* Binds this very atom, which is not bound yet, to a value that does not mention it. */
+void dim_bind(const Atom *atom, Dim value, Equality why);
 /* Applies all bindings. A Dim made before a binding needs this before it is compared. */
 Dim dim_resolve(Dim dim);
 

@@ -85,10 +85,16 @@ bool dim_unify(Dim a, Dim b, Equality why)
     Binding binding;
     if (!solve(without_common_factors(difference), why, &binding))
         return false;
-    DimPool *pool = binding.atom->pool;
-    VECTOR_PUSH(pool->arena, pool->bindings, binding);
-    binding.atom->binding = arena_copy(pool->arena, &binding.value, sizeof binding.value);
+    dim_bind(binding.atom, binding.value, why);
     return true;
+}
+
+void dim_bind(const Atom *atom, Dim value, Equality why)
+{
+    DimPool *pool = atom->pool;
+    Binding binding = {(Atom *)atom, value, why};
+    VECTOR_PUSH(pool->arena, pool->bindings, binding);
+    binding.atom->binding = arena_copy(pool->arena, &value, sizeof value);
 }
 
 size_t dim_binding_count(const DimPool *pool)

@@ -115,7 +115,7 @@ size_t graph_count_nodes(const Graph *graph)
     return count;
 }
 
-static bool node_is_read(const Node *node)
+bool node_is_read(const Node *node)
 {
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] && node->outputs[i]->uses)

@@ -197,6 +197,8 @@ Value *node_output(const Node *node, int index);
 /* Both take NULL. */
 bool node_is(const Node *node, const char *op_type);
 bool node_is_microsoft(const Node *node, const char *op_type);
+/* True if any of its outputs has a use. */
+bool node_is_read(const Node *node);
 /* Its name or, lacking one, its first output's. */
 const char *node_label(const Node *node);
 /* The graphs in a node's attributes, in order; NULL past the last. */
@@ -230,6 +232,8 @@ void node_adopt_output(Node *node, int index, Value *value);
 void value_replace(Value *old, Value *replacement);
 /* The one node that reads it, or NULL if there are none, several, or it is a graph output. */
 Node *value_only_reader(const Value *value);
+/* True once its producer has been removed. */
+bool value_is_removed(const Value *value);
 bool value_is_graph_output(const Value *value);
 bool use_is_graph_output(const Use *use);
 /* Its producer, if that is this operator of the default domain. Takes NULL. */

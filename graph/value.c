@@ -39,6 +39,11 @@ Node *value_only_reader(const Value *value)
     return first->node;
 }
 
+bool value_is_removed(const Value *value)
+{
+    return value->producer && !value->producer->graph;
+}
+
 bool value_is_graph_output(const Value *value)
 {
     for (const Use *use = value->uses; use; use = use->next)

@@ -47,3 +47,5 @@ $(PROGRAMS): $(STATIC_LIBRARY)
 .PHONY: programs
 programs: $(PROGRAMS)
 
+
+all: $(PROGRAMS) $(SHARED_LIBRARY)

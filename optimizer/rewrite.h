@@ -7,6 +7,9 @@
 #include "optimizer/report.h"
 #include "simplify/builder.h"
 
+typedef struct Flow Flow;
+typedef struct Guards Guards;
+
 typedef struct {
     Model *model;
     Graph *graph; /* the one being rewritten: simplified, sorted and inferred when a pass starts */
@@ -16,6 +19,14 @@ typedef struct {
     Arena *scratch; /* emptied when `graph` is done */
     int64_t opset;  /* the default domain's opset that the result needs; a pass may raise it */
     Error *err;
+    bool changed; /* by more than simplification, in any graph so far */
+    /* The rest is about `graph` alone. */
+    const Flow *flow;
+    Guards *guards;
+    Table blocks;    /* from a Softmax or Attention node to its BlockReport */
+    Table patterns;  /* what tracers found in constants */
+    Table masks;     /* what mask/ has worked out and built, for the layers that share it */
+    Table positions; /* see rotary/positions.h */
 } Rewrite;
 
 /* New nodes go before this one, and are named after it. */
@@ -24,6 +35,9 @@ void rewrite_at(Rewrite *rw, Node *node);
 /* Records why a node was left alone, in `block` or, if that is NULL, for the model. Returns false. */
 bool decline(Rewrite *rw, BlockReport *block, Pass pass, const Node *node, const char *advice, const char *format, ...)
     PRINTF_LIKE(6);
+
+/* The result is right only from this version of ONNX Runtime on: "1.24". */
+void report_needs_onnxruntime(Rewrite *rw, const char *version);
 
 /* Each sentence is listed once, however often it is said. */
 void report_assumption(Rewrite *rw, const char *format, ...) PRINTF_LIKE(2);

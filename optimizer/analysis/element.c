@@ -1,0 +1,88 @@
+#include "optimizer/analysis/element.h"
+
+#include "ops/op.h"
+
+Element element_of(Value *value, const Dim *index)
+{
+    Element element = {value};
+    for (int i = 0; i < value->type.rank; i++)
+        element.index[i] = index[i];
+    return element;
+}
+
+Element element_at_offset(Value *value, Dim offset)
+{
+    Element element = {value};
+    for (int i = value->type.rank - 1; i >= 0; i--) {
+        element.index[i] = i ? dim_mod(offset, value_dim(value, i)) : offset;
+        offset = dim_div(offset, value_dim(value, i));
+    }
+    return element;
+}
+
+bool element_broadcast(Value *operand, int rank, const Dim *index, Element *element)
+{
+    if (!operand || operand->type.rank == RANK_UNKNOWN || operand->type.rank > rank)
+        return false;
+    *element = (Element){operand};
+    for (int i = 0; i < operand->type.rank; i++)
+        if (!dim_is(value_dim(operand, i), 1))
+            element->index[i] = index[rank - operand->type.rank + i];
+    return true;
+}
+
+bool element_of_input(const Element *of, int input, Element *element)
+{
+    const Value *result = of->value;
+    Value *operand = node_input(result->producer, input);
+    Element found;
+    if (!element_broadcast(operand, result->type.rank, of->index, &found))
+        return false;
+    /* A size that is neither 1 nor the result's may turn out to be either. */
+    for (int i = 1; i <= operand->type.rank; i++)
+        if (!dim_is(value_dim(operand, -i), 1) && !dim_equal(value_dim(operand, -i), value_dim(result, -i)))
+            found.index[operand->type.rank - i] = dim_mod(of->index[result->type.rank - i], value_dim(operand, -i));
+    *element = found;
+    return true;
+}
+
+Dim element_offset(const Element *element)
+{
+    Dim offset = dim_of(0);
+    for (int i = 0; i < element->value->type.rank; i++)
+        offset = dim_add(dim_mul(offset, value_dim(element->value, i)), element->index[i]);
+    return offset;
+}
+
+static int from_the_front(int64_t axis, int rank)
+{
+    return axis >= -rank && axis < rank ? (int)(axis < 0 ? axis + rank : axis) : -1;
+}
+
+int axis_attribute(const Node *node, int64_t fallback, int rank)
+{
+    return from_the_front(node_int(node, "axis", fallback), rank);
+}
+
+int reduced_axis(const Node *node)
+{
+    int rank = node->inputs[0]->type.rank;
+    size_t count;
+    const int64_t *axes = node_ints(node, "axes", &count);
+    if (axes)
+        return count == 1 ? from_the_front(axes[0], rank) : -1;
+    double axis;
+    return value_scalar(node_input(node, 1), &axis) && axis >= -rank && axis < rank ? from_the_front((int)axis, rank)
+                                                                                    : -1;
+}
+
+bool is_float_cast(const Node *node)
+{
+    return node_is(node, "Cast") && dtype_is_float(node->inputs[0]->type.dtype) &&
+           dtype_is_float(node->outputs[0]->type.dtype);
+}
+
+bool is_layout(const Node *node)
+{
+    return node && node->op && node->op->index_map;
+}

@@ -1,0 +1,108 @@
+#include "optimizer/analysis/flow.h"
+
+#include "ops/op.h"
+
+#include <string.h>
+
+struct Flow {
+    Arena *arena;
+    VECTOR(unsigned char) * roles; /* by value id, 0 until known; filled on demand for values made later */
+};
+
+bool is_product(const Node *node)
+{
+    static const char *const standard[] = {"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum"};
+    static const char *const microsoft[] = {"FusedMatMul", "FusedGemm", "MatMulNBits", "DynamicQuantizeMatMul",
+                                            "MatMulIntegerToFloat"};
+    for (size_t i = 0; i < COUNT_OF(standard); i++)
+        if (node_is(node, standard[i]))
+            return true;
+    for (size_t i = 0; i < COUNT_OF(microsoft); i++)
+        if (node_is_microsoft(node, microsoft[i]))
+            return true;
+    return false;
+}
+
+bool is_attention_node(const Node *node)
+{
+    static const char *const operators[] = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PackedAttention",
+                                            "PackedMultiHeadAttention"};
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (node_is_microsoft(node, operators[i]))
+            return true;
+    return node_is(node, "Attention");
+}
+
+bool is_weight_product(const Flow *flow, const Node *node)
+{
+    const Value *weight = is_product(node) ? node_input(node, 1) : NULL;
+    return weight && !is_activation(flow, weight) && (weight->type.rank <= 2 || weight->type.constant);
+}
+
+static bool is_outer_product(const Node *node)
+{
+    return node_is(node, "MatMul") && node->inputs[0]->type.rank > 0 && dim_is(value_dim(node->inputs[0], -1), 1);
+}
+
+static bool makes_activation(const Node *node)
+{
+    if (!node->op || (is_product(node) && !is_outer_product(node)) || is_attention_node(node) ||
+        node_is(node, "Conv") || strstr(node->op_type, "Normalization"))
+        return true;
+    const Graph *body;
+    for (size_t i = 0; (body = node_subgraph(node, i)); i++)
+        FOR_EACH_NODE (inner, body)
+            if (makes_activation(inner))
+                return true;
+    return false;
+}
+
+static Role find_role(const Flow *flow, const Value *value)
+{
+    const Node *node = value->producer;
+    if (!node)
+        return value->is_input && dtype_is_float(value->type.dtype) ? ROLE_INPUT_DATA : ROLE_SIDE_DATA;
+    if (makes_activation(node))
+        return ROLE_ACTIVATION;
+    Role role = ROLE_SIDE_DATA;
+    for (int i = 0; i < node->input_count && !(node->op->traits & OP_READS_SHAPE); i++)
+        if (node->inputs[i] && role_of(flow, node->inputs[i]) > role)
+            role = role_of(flow, node->inputs[i]);
+    return role;
+}
+
+Role role_of(const Flow *flow, const Value *value)
+{
+    while (flow->roles->count <= value->id)
+        VECTOR_PUSH(flow->arena, *flow->roles, 0);
+    if (!flow->roles->items[value->id]) {
+        Role role = find_role(flow, value);
+        flow->roles->items[value->id] = role;
+    }
+    return flow->roles->items[value->id];
+}
+
+bool is_activation(const Flow *flow, const Value *value)
+{
+    return role_of(flow, value) == ROLE_ACTIVATION;
+}
+
+/* In the graphs' order, so that no question recurses far. */
+static void fill(const Flow *flow, const Graph *graph)
+{
+    if (graph->owner)
+        fill(flow, graph->owner->graph);
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                role_of(flow, node->outputs[i]);
+}
+
+Flow *flow_create(Arena *arena, const Graph *graph)
+{
+    Flow *flow = NEW(arena, Flow);
+    flow->arena = arena;
+    flow->roles = arena_alloc(arena, 1, sizeof *flow->roles);
+    fill(flow, graph);
+    return flow;
+}

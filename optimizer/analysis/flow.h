@@ -1,0 +1,31 @@
+#ifndef OPTIMIZER_ANALYSIS_FLOW_H
+#define OPTIMIZER_ANALYSIS_FLOW_H
+
+/*
+ * Tells activations from side data such as masks, positions and tables. It only guides the search: no proof rests on
+ * it, so a wrong guess costs a fusion, never an answer.
+ */
+
+#include "graph/graph.h"
+
+typedef struct Flow Flow;
+
+Flow *flow_create(Arena *arena, const Graph *graph);
+
+typedef enum {
+    ROLE_SIDE_DATA = 1,
+    ROLE_INPUT_DATA, /* from a floating input, which may be a mask or a cache as well as a hidden state */
+    ROLE_ACTIVATION, /* from a product, a convolution, a norm or an operator that we do not know */
+} Role;
+
+Role role_of(const Flow *flow, const Value *value);
+bool is_activation(const Flow *flow, const Value *value);
+
+/* A product of any kind: MatMul, Gemm and their quantised or fused forms. */
+bool is_product(const Node *node);
+/* An attention operator of either domain. */
+bool is_attention_node(const Node *node);
+/* A product whose second operand is a weight, not an activation. */
+bool is_weight_product(const Flow *flow, const Node *node);
+
+#endif

@@ -1,0 +1,131 @@
+/* Following an element through the nodes that only copy it. */
+
+#include "ops/op.h"
+#include "optimizer/analysis/term.h"
+
+/* The modulus turns a negative index round as ONNX does, and gives the result the bounds that proofs need. */
+static Dim index_from(Tracer *tracer, Value *indices, const Dim *index, Dim size)
+{
+    return dim_mod(term_as_dim(tracer, trace(tracer, element_of(indices, index))), size);
+}
+
+static bool step_gather(Tracer *tracer, const Element *from, Element *to)
+{
+    const Node *node = from->value->producer;
+    int axis = axis_attribute(node, 0, to->value->type.rank), added = node->inputs[1]->type.rank - 1;
+    if (axis < 0)
+        return false;
+    for (int i = 0; i < to->value->type.rank; i++)
+        if (i != axis)
+            to->index[i] = from->index[i < axis ? i : i + added];
+    to->index[axis] = index_from(tracer, node->inputs[1], from->index + axis, value_dim(to->value, axis));
+    return true;
+}
+
+static bool step_gather_elements(Tracer *tracer, const Element *from, Element *to)
+{
+    const Node *node = from->value->producer;
+    int axis = axis_attribute(node, 0, to->value->type.rank);
+    if (axis < 0)
+        return false;
+    *to = element_of(to->value, from->index);
+    to->index[axis] = index_from(tracer, node->inputs[1], from->index, value_dim(to->value, axis));
+    return true;
+}
+
+static bool step_gather_nd(Tracer *tracer, const Element *from, Element *to)
+{
+    const Node *node = from->value->producer;
+    Value *indices = node->inputs[1];
+    int leading = indices->type.rank - 1;
+    if (leading < 0 || node_int(node, "batch_dims", 0) != 0 || !dim_is_constant(value_dim(indices, -1)))
+        return false;
+    int64_t depth = value_dim(indices, -1).constant;
+    Element tuple = *from;
+    for (int i = 0; i < to->value->type.rank; i++) {
+        tuple.index[leading] = dim_of(i);
+        to->index[i] = i < depth ? index_from(tracer, indices, tuple.index, value_dim(to->value, i))
+                                 : from->index[leading + i - depth];
+    }
+    return true;
+}
+
+/* Copies of one value are a Tile; otherwise the index must provably fall into one part. */
+static bool step_concat(const Element *from, Element *to)
+{
+    const Node *node = from->value->producer;
+    int axis = axis_attribute(node, 0, from->value->type.rank);
+    if (axis < 0)
+        return false;
+    bool all_the_same = true;
+    for (int i = 1; i < node->input_count; i++)
+        all_the_same &= node->inputs[i] == node->inputs[0];
+    Dim index = all_the_same ? dim_mod(from->index[axis], value_dim(node->inputs[0], axis)) : from->index[axis];
+    for (int i = 0; i < node->input_count; i++) {
+        Dim size = value_dim(node->inputs[i], axis);
+        if (dim_within(index, size)) {
+            *to = element_of(node->inputs[i], from->index);
+            to->index[axis] = index;
+            return true;
+        }
+        index = dim_sub(index, size);
+    }
+    return false;
+}
+
+/* An assignment to a whole slice, x[:, :n] = y, is exported as a scatter of every element to its own place. */
+static bool step_scatter_nd(Tracer *tracer, const Element *from, Element *to)
+{
+    const Node *node = from->value->producer;
+    Value *indices = node->inputs[1], *updates = node->inputs[2];
+    int depth = indices->type.rank - 1;
+    if (node_string(node, "reduction", "none")[0] != 'n' || !type_same_shape(&updates->type, &from->value->type) ||
+        depth < 0 || !dim_is(value_dim(indices, -1), depth))
+        return false;
+    enum { FIRST_LABEL = 100 }; /* the proof is about all elements, not only those that `from` can be */
+    Dim any[MAX_RANK];
+    for (int i = 0; i < depth; i++)
+        any[i] = dim_index(tracer->pool, FIRST_LABEL + i, value_dim(updates, i));
+    for (int i = 0; i < depth; i++) {
+        any[depth] = dim_of(i);
+        if (!dim_equal(index_from(tracer, indices, any, value_dim(updates, i)), any[i]))
+            return false;
+    }
+    *to = element_of(updates, from->index);
+    return true;
+}
+
+static bool ranks_are_known(const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->type.rank == RANK_UNKNOWN)
+            return false;
+    return true;
+}
+
+bool step_back(Tracer *tracer, Element *element)
+{
+    const Node *node = element->value->producer;
+    if (!node || !node->op || !node_input(node, 0) || !ranks_are_known(node))
+        return false;
+    Element source = {node->inputs[0]};
+    bool found = false;
+    if (is_layout(node))
+        found = node->op->index_map(node, element->value->output_index, element->index, source.index);
+    else if (node_is(node, "Gather"))
+        found = step_gather(tracer, element, &source);
+    else if (node_is(node, "GatherElements"))
+        found = step_gather_elements(tracer, element, &source);
+    else if (node_is(node, "GatherND"))
+        found = step_gather_nd(tracer, element, &source);
+    else if (node_is(node, "Concat"))
+        found = step_concat(element, &source);
+    else if (node_is(node, "ScatterND"))
+        found = step_scatter_nd(tracer, element, &source);
+    if (!found)
+        return false;
+    *element = (Element){source.value};
+    for (int i = 0; i < source.value->type.rank; i++)
+        element->index[i] = dim_is(value_dim(source.value, i), 1) ? dim_of(0) : dim_resolve(source.index[i]);
+    return true;
+}

@@ -1,0 +1,138 @@
+/* Making terms. */
+
+#include "optimizer/analysis/term.h"
+
+#include <math.h>
+
+enum { MAX_TERM_SIZE = 2000 };
+
+Tracer tracer_create(Arena *arena, DimPool *pool, Table *patterns)
+{
+    return (Tracer){.arena = arena, .pool = pool, .terms = {arena}, .numbers = {arena}, .patterns = patterns};
+}
+
+static const Term *keep(Tracer *tracer, Term term)
+{
+    term.size = 1;
+    for (int i = 0; i < MAX_OPERANDS && term.operands[i]; i++)
+        term.size += term.operands[i]->size;
+    return term.size <= MAX_TERM_SIZE ? arena_copy(tracer->arena, &term, sizeof term) : NULL;
+}
+
+const Term *term_integer(Tracer *tracer, DType dtype, Dim integer)
+{
+    return keep(tracer, (Term){TERM_INTEGER, dtype, .integer = integer});
+}
+
+const Term *term_number(Tracer *tracer, DType dtype, double number)
+{
+    const double largest_exact = 0x1p53;
+    if (dtype_is_integer(dtype) && fabs(number) < largest_exact)
+        return term_integer(tracer, dtype, dim_of((int64_t)number));
+    return keep(tracer, (Term){TERM_NUMBER, dtype, .number = number});
+}
+
+const Term *term_nonnegative(Tracer *tracer, Dim integer)
+{
+    if (dim_at_least(integer, dim_of(0)))
+        return term_number(tracer, DTYPE_BOOL, 1);
+    if (dim_at_least(dim_of(-1), integer))
+        return term_number(tracer, DTYPE_BOOL, 0);
+    return keep(tracer, (Term){TERM_NONNEGATIVE, DTYPE_BOOL, .integer = integer});
+}
+
+const Term *term_select(Tracer *tracer, const Term *condition, const Term *chosen, const Term *otherwise)
+{
+    if (!condition || !chosen || !otherwise)
+        return NULL;
+    if (condition->kind == TERM_NUMBER)
+        return condition->number != 0 ? chosen : otherwise;
+    return keep(tracer, (Term){TERM_SELECT, chosen->dtype, .operands = {condition, chosen, otherwise}});
+}
+
+/* Indices pass through floats in comparisons and ranges, which hold them exactly unless they are narrow. */
+static bool as_integer(const Term *term, Dim *integer)
+{
+    const double largest_exact = 0x1p24;
+    *integer = term->integer;
+    if (term->kind == TERM_NUMBER && fabs(term->number) < largest_exact && term->number == floor(term->number))
+        *integer = dim_of((int64_t)term->number);
+    else if (term->kind != TERM_INTEGER)
+        return false;
+    return true;
+}
+
+static bool holds_indices(DType dtype)
+{
+    return dtype == DTYPE_INT64 || dtype == DTYPE_INT32 || dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64;
+}
+
+static const Term *apply_to_integers(Tracer *tracer, TermKind kind, DType dtype, Dim a, Dim b)
+{
+    if (kind == TERM_LESS)
+        return term_nonnegative(tracer, dim_sub(dim_sub(b, a), dim_of(1)));
+    if (kind == TERM_EQUAL)
+        return term_apply(tracer, TERM_MIN, DTYPE_BOOL, term_nonnegative(tracer, dim_sub(a, b)),
+                          term_nonnegative(tracer, dim_sub(b, a)));
+    if (!holds_indices(dtype))
+        return NULL;
+    switch (kind) {
+    case TERM_CAST:
+        return term_integer(tracer, dtype, a);
+    case TERM_NEGATE:
+        return term_integer(tracer, dtype, dim_negate(a));
+    case TERM_ADD:
+        return term_integer(tracer, dtype, dim_add(a, b));
+    case TERM_SUB:
+        return term_integer(tracer, dtype, dim_sub(a, b));
+    case TERM_MUL:
+        return dtype_is_integer(dtype) ? term_integer(tracer, dtype, dim_mul(a, b)) : NULL;
+    case TERM_DIV:
+        if (!dtype_is_integer(dtype) || !dim_at_least(a, dim_of(0)) || !dim_at_least(b, dim_of(1)))
+            return NULL;
+        return term_integer(tracer, dtype, dim_div(a, b));
+    default:
+        return NULL;
+    }
+}
+
+static const Term *apply_to_known_truth(TermKind kind, const Term *known, const Term *other)
+{
+    bool decides = (known->number != 0) == (kind == TERM_MAX);
+    return decides ? known : other;
+}
+
+const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b)
+{
+    bool is_binary = kind >= TERM_ADD && kind <= TERM_EQUAL;
+    if (!a || (is_binary && !b))
+        return NULL;
+    Dim left, right = dim_of(0);
+    if ((a->kind == TERM_INTEGER || (b && b->kind == TERM_INTEGER)) && as_integer(a, &left) &&
+        (!b || as_integer(b, &right))) {
+        const Term *result = apply_to_integers(tracer, kind, dtype, left, right);
+        if (result)
+            return result;
+    }
+    if (dtype == DTYPE_BOOL && b && (kind == TERM_MIN || kind == TERM_MAX) &&
+        (a->kind == TERM_NUMBER || b->kind == TERM_NUMBER))
+        return a->kind == TERM_NUMBER ? apply_to_known_truth(kind, a, b) : apply_to_known_truth(kind, b, a);
+    if (kind == TERM_NOT && a->kind == TERM_NUMBER)
+        return term_number(tracer, DTYPE_BOOL, a->number == 0);
+    return keep(tracer, (Term){kind, dtype, .operands = {a, b}});
+}
+
+Dim term_as_dim(Tracer *tracer, const Term *term)
+{
+    while (term->kind == TERM_CAST && dtype_is_integer(term->operands[0]->dtype) && holds_indices(term->dtype))
+        term = term->operands[0];
+    if (term->kind == TERM_INTEGER)
+        return term->integer;
+    *table_slot_pointer(&tracer->numbers, term) = (void *)term;
+    return dim_number(tracer->pool, term);
+}
+
+const Term *term_of_atom(const Tracer *tracer, const Atom *atom)
+{
+    return atom && atom->kind == ATOM_NUMBER ? table_get_pointer(&tracer->numbers, atom->origin) : NULL;
+}

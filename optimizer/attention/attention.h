@@ -1,0 +1,21 @@
+#ifndef OPTIMIZER_ATTENTION_ATTENTION_H
+#define OPTIMIZER_ATTENTION_ATTENTION_H
+
+#include "optimizer/mask/mask.h"
+
+/* What later passes need to know of a block that was fused. */
+typedef struct {
+    BlockReport *report;
+    Node *node;
+    Dim batch, key_count;
+    Padding padding;
+    bool is_encoder; /* each token sees all real tokens of its row, so the padding could go */
+    bool has_bias;   /* beyond the padding */
+} FusedBlock;
+
+typedef VECTOR(FusedBlock) FusedBlocks;
+
+/* Fuses the blocks that list_blocks found. */
+Status fuse_attention(Rewrite *rw, FusedBlocks *fused);
+
+#endif

@@ -1,0 +1,59 @@
+#ifndef OPTIMIZER_ATTENTION_CORE_H
+#define OPTIMIZER_ATTENTION_CORE_H
+
+/*
+ * The heart of a block, whatever its nodes:
+ *     output = softmax(cap(scale * query . key) + addends) . value
+ * Its operands are elements at the indices of `scores`, so their layouts do not matter here.
+ */
+
+#include "optimizer/mask/mask.h"
+
+typedef struct {
+    Node *anchor; /* the Softmax or Attention node */
+    Scores scores;
+    Element query, key; /* at the channel of scores.queries */
+    Element value;      /* at the channel index below value_size */
+    int64_t value_size;
+    double scale, softcap;
+    Addends addends;
+    bool zeroes_dead_rows; /* a query that sees no key gives 0, not NaN */
+    Value *output;         /* holds [batch, heads, length, value_size] */
+    bool output_by_token;  /* or, if set, [batch, length, heads, value_size] */
+} Core;
+
+/* The last node of the block that `node` anchors; NULL if it anchors none, like the Softmax of a classifier. */
+const Node *block_end(const Rewrite *rw, const Node *node);
+
+typedef struct {
+    const Node *node;
+    const char *reason, *advice;
+} Obstacle;
+
+/* Rows of a matrix product can be split into batch, heads and length in several ways. Each is a valid reading. */
+enum { MAX_READINGS = 3 };
+
+/* Returns how many readings it found; if none, says why. It may add nodes, but changes no meaning. */
+int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[MAX_READINGS], Obstacle *obstacle);
+int read_standard_core(Rewrite *rw, Tracer *tracer, Node *attention, Core readings[MAX_READINGS], Obstacle *obstacle);
+
+/* Shared by the two readers. False if there are too many channels, or none. */
+bool core_set_sizes(Core *core, Tracer *tracer, Dim batch, Dim length, Dim key_count, const int64_t heads[2],
+                    Dim head_size, Dim value_size);
+Dim core_value_channel(const Core *core);
+bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const char *advice);
+
+/* score_path.c: the way from the product of queries and keys to the Softmax. */
+
+/* The product whose result becomes this value by scaling, masking and layouts, or NULL. */
+const Node *score_product(const Flow *flow, const Value *scores);
+/* Fills in query, key, scale, softcap and addends, given an element of the Softmax's input. */
+bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle);
+
+/* A MatMul, or a FusedMatMul, of two matrices or stacks of them. */
+bool is_plain_product(const Node *node);
+/* One operand's element in the sum for an element of such a product, and the number of terms in that sum. */
+bool product_operand(const Element *result, int operand, Dim inner, Element *element);
+Dim product_inner_size(const Node *product);
+
+#endif

@@ -1,0 +1,126 @@
+/* An Einsum of two operands is a MatMul between Transposes, or a Mul. The analyses need to know only those. */
+
+#include "optimizer/attention/blocks.h"
+
+#include <ctype.h>
+#include <string.h>
+
+typedef struct {
+    char letters[MAX_RANK + 1];
+} Axes;
+
+static bool has(const Axes *axes, char letter)
+{
+    return strchr(axes->letters, letter) != NULL;
+}
+
+static bool append(Axes *axes, char letter)
+{
+    size_t length = strlen(axes->letters);
+    if (length == MAX_RANK || has(axes, letter))
+        return false;
+    axes->letters[length] = letter;
+    return true;
+}
+
+/* An ellipsis becomes as many digits as the first operand has axes to spare. */
+static bool parse(const Node *node, Axes sides[3])
+{
+    const char *equation = node_string(node, "equation", ""), *dots = strstr(equation, "...");
+    int side = 0, spare = node->inputs[0]->type.rank;
+    for (const char *c = equation; *c && *c != ','; c++)
+        spare -= isalpha((unsigned char)*c) != 0;
+    for (const char *c = equation; *c; c++) {
+        if (isalpha((unsigned char)*c) && !append(&sides[side], *c))
+            return false;
+        for (int i = 0; c == dots && i < spare; i++)
+            if (!append(&sides[side], (char)('0' + i)))
+                return false;
+        dots = c == dots ? strstr(c + strlen("..."), "...") : dots;
+        if ((*c == ',' || *c == '>') && ++side > 2)
+            return false;
+    }
+    return side == 2 && strlen(sides[0].letters) == (size_t)node->inputs[0]->type.rank &&
+           strlen(sides[1].letters) == (size_t)node->inputs[1]->type.rank;
+}
+
+/* Puts the axes in the wanted order, with one of size 1 for each letter that the value lacks. */
+static Value *build_arranged(Builder *build, Value *value, const Axes *axes, const Axes *wanted)
+{
+    int64_t permutation[MAX_RANK], missing[MAX_RANK];
+    int rank = 0, missing_count = 0;
+    for (int i = 0; wanted->letters[i]; i++) {
+        if (has(axes, wanted->letters[i]))
+            permutation[rank++] = strchr(axes->letters, wanted->letters[i]) - axes->letters;
+        else
+            missing[missing_count++] = i;
+    }
+    return build_unsqueeze(build, build_transpose(build, value, rank, permutation), missing_count, missing);
+}
+
+/* The last of the result's letters that only this operand has, or 0. */
+static char own_letter(const Axes sides[3], int operand)
+{
+    char own = 0;
+    for (const char *c = sides[2].letters; *c; c++)
+        if (has(&sides[operand], *c) && !has(&sides[!operand], *c))
+            own = *c;
+    return own;
+}
+
+static Value *build_product(Builder *build, const Node *node, const Axes sides[3], char summed)
+{
+    char row = own_letter(sides, 0), column = own_letter(sides, 1);
+    Axes left = {{0}};
+    for (const char *c = sides[2].letters; *c; c++)
+        if (*c != row && *c != column)
+            append(&left, *c);
+    Axes right = left, result = left;
+    /* A weight with an axis for the heads is best left to Einsum. */
+    bool has_stacked_weight = node->inputs[1]->type.constant && node->inputs[1]->type.rank > 2;
+    if (has_stacked_weight || !row || !column || !append(&left, row) || !append(&left, summed))
+        return NULL;
+    append(&right, summed);
+    append(&right, column);
+    append(&result, row);
+    append(&result, column);
+    Value *first = build_arranged(build, node->inputs[0], &sides[0], &left);
+    Value *product = BUILD(build, "MatMul", first, build_arranged(build, node->inputs[1], &sides[1], &right));
+    return build_arranged(build, product, &result, &sides[2]);
+}
+
+static Value *build_spelled_out(Builder *build, const Node *node)
+{
+    Axes sides[3] = {{{0}}}, summed = {{0}};
+    if (!parse(node, sides))
+        return NULL;
+    for (int operand = 0; operand < 2; operand++) {
+        for (const char *c = sides[operand].letters; *c; c++) {
+            if (!has(&sides[2], *c) && !has(&sides[!operand], *c))
+                return NULL;
+            if (!has(&sides[2], *c))
+                append(&summed, *c);
+        }
+    }
+    if (summed.letters[0])
+        return summed.letters[1] ? NULL : build_product(build, node, sides, summed.letters[0]);
+    Value *first = build_arranged(build, node->inputs[0], &sides[0], &sides[2]);
+    return BUILD(build, "Mul", first, build_arranged(build, node->inputs[1], &sides[1], &sides[2]));
+}
+
+Status spell_out_einsums(Rewrite *rw)
+{
+    FOR_EACH_NODE (node, rw->graph) {
+        if (!node->op || !node_is(node, "Einsum") || node->input_count != 2 ||
+            !dtype_is_float(node->outputs[0]->type.dtype) || node->outputs[0]->type.rank == RANK_UNKNOWN)
+            continue;
+        rewrite_at(rw, node);
+        Value *result = build_spelled_out(rw->build, node);
+        /* Unlike MatMul, Einsum may broadcast the summed axis. */
+        if (rw->build->status == BAD_MODEL)
+            rw->build->status = OK;
+        else if (result)
+            value_replace(node->outputs[0], result);
+    }
+    return OK;
+}

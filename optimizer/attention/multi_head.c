@@ -1,0 +1,71 @@
+/* MultiHeadAttention and the standard Attention, which take whatever they have no option for as a bias. */
+
+#include "optimizer/attention/lower.h"
+
+/* ONNX Runtime adds this to a padded key's score. Added to the lowest bias, it still gives a finite number. */
+static const float padded_key_score = -1e30F;
+
+/* Keys and values that are stored by head, as those kept from an encoder are, need no copy by token. */
+static bool is_stored_by_head(const Block *block, const Operand *operand, int64_t size)
+{
+    const TokenLayout *layout = &operand->columns.layout;
+    return !operand->is_rotated && !operand->present && layout->inner == size && layout->width > size &&
+           operand->columns.count == layout->width && columns_are_run(&operand->columns, 0) &&
+           layout->source->type.dtype == block->dtype;
+}
+
+static Value *build_by_head(Builder *build, const Operand *operand)
+{
+    const TokenLayout *layout = &operand->columns.layout;
+    return build_reshape(
+        build, layout->source,
+        DIMS(layout->batch, dim_of(layout->width / layout->inner), layout->length, dim_of(layout->inner)));
+}
+
+Node *lower_to_multi_head(Rewrite *rw, const Block *block)
+{
+    Builder *build = rw->build;
+    const Frame *frame = &block->core.scores.queries;
+    const Operands *operands = &block->operands;
+    Inputs in = build_inputs(rw, block, 0);
+    if (frame->size == block->core.value_size && is_stored_by_head(block, &operands->key, frame->size) &&
+        is_stored_by_head(block, &operands->value, frame->size)) {
+        in.key = build_by_head(build, &operands->key);
+        in.value = build_by_head(build, &operands->value);
+    }
+    bool has_band = block->mask.window || (block->mask.causal && !dim_is(frame->length, 1));
+    Value *bias = build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
+    Value *real = has_band ? NULL : build_block_padding(rw, block);
+    Value *key_mask = real ? build_cast(build, real, DTYPE_INT32) : NULL;
+    Node *node = build_begin(build, DOMAIN_MICROSOFT, "MultiHeadAttention",
+                             VALUES(in.query, in.key, in.value, NULL, key_mask, bias, in.past_key, in.past_value));
+    node_set_int(node, "num_heads", frame->heads);
+    node_set_float(node, "scale", (float)operands->scale);
+    if (key_mask)
+        node_set_float(node, "mask_filter_value", padded_key_score);
+    build_end(build, node, in.past_key ? 3 : 1);
+    return node;
+}
+
+Node *lower_to_standard(Rewrite *rw, const Block *block)
+{
+    Builder *build = rw->build;
+    const Scores *scores = &block->core.scores;
+    Inputs in = build_inputs(rw, block, 0);
+    /* Without a past input, is_causal lines the queries up with the first keys, not the last. */
+    bool is_causal = block->mask.causal && (in.past_key || dim_equal(scores->key_count, scores->queries.length));
+    Value *bias = build_block_bias(rw, block, BIAS_PADDING | BIAS_WINDOW | (is_causal ? 0 : BIAS_CAUSAL));
+    Node *node = build_begin(build, DOMAIN_ONNX, "Attention",
+                             VALUES(in.query, in.key, in.value, bias, in.past_key, in.past_value));
+    node_set_int(node, "q_num_heads", scores->queries.heads);
+    node_set_int(node, "kv_num_heads", block->operands.kv_heads);
+    node_set_float(node, "scale", (float)block->operands.scale);
+    if (is_causal)
+        node_set_int(node, "is_causal", 1);
+    if (block->core.softcap) {
+        node_set_float(node, "softcap", (float)block->core.softcap);
+        report_needs_onnxruntime(rw, "1.30"); /* earlier ones cap the mask too */
+    }
+    build_end(build, node, in.past_key ? 3 : 1);
+    return node;
+}

@@ -1,0 +1,115 @@
+/* Reads the standard Attention operator of opset 23. Its cache becomes a Concat, as in a block that is spelled out. */
+
+#include "optimizer/attention/core.h"
+
+#include <math.h>
+
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
+enum { PRESENT_KEY = 1, SCORES_OUTPUT = 3, RANK = 4 };
+
+/* NULL unless it is, or can be made, [batch, heads, length, size] with fixed heads. */
+static Value *build_by_head(Builder *build, const Node *node, int input)
+{
+    Value *value = node->inputs[input];
+    int64_t heads = node_int(node, input == QUERY ? "q_num_heads" : "kv_num_heads", 0);
+    if (value->type.rank == RANK)
+        return dim_is_constant(value_dim(value, 1)) && value_dim(value, 1).constant > 0 ? value : NULL;
+    if (value->type.rank != 3 || heads < 1)
+        return NULL;
+    Dim size = dim_div(value_dim(value, 2), dim_of(heads));
+    value = build_reshape(build, value, DIMS(value_dim(value, 0), value_dim(value, 1), dim_of(heads), size));
+    return build_transpose(build, value, INTS(0, 2, 1, 3));
+}
+
+static Value *build_with_past(Builder *build, const Node *node, int input, Value *fresh)
+{
+    Value *past = node_input(node, PAST_KEY + input - KEY), *present = node_output(node, PRESENT_KEY + input - KEY);
+    Value *all = past ? build_concat(build, 2, VALUES(past, fresh)) : fresh;
+    if (present)
+        value_replace(present, all);
+    return all;
+}
+
+static bool add_mask(Rewrite *rw, Core *core, Value *mask)
+{
+    Builder *build = rw->build;
+    const Scores *scores = &core->scores;
+    /* A mask that is too short hides the keys beyond it, even if its length is 1. */
+    if (mask->type.rank < 1 || !dim_unify(value_dim(mask, -1), scores->key_count, EQUALITY_ASSUMED))
+        return false;
+    if (mask->type.dtype == DTYPE_BOOL)
+        mask = BUILD(build, "Where", mask, build_scalar(build, DTYPE_FLOAT32, 0),
+                     build_scalar(build, DTYPE_FLOAT32, -INFINITY));
+    const Dim index[] = {scores->queries.row, frame_head(&scores->queries), scores->queries.position, scores->key};
+    Addend addend = {.factor = 1};
+    if (!element_broadcast(mask, RANK, index, &addend.at) || !addend_is_buildable(scores, &addend))
+        return false;
+    VECTOR_PUSH(rw->scratch, core->addends, addend);
+    return true;
+}
+
+static Value *build_causal_mask(Builder *build, const Node *node, const Scores *scores)
+{
+    Dim first = node_input(node, PAST_KEY) ? value_dim(node->inputs[PAST_KEY], 2) : dim_of(0);
+    Value *slots = build_unsqueeze(build, build_range(build, first, dim_add(first, scores->queries.length)), INTS(1));
+    return BUILD(build, "LessOrEqual", build_range(build, dim_of(0), scores->key_count), slots);
+}
+
+/* The mask is broadcast to the scores, which inference leaves unsaid. */
+static void assume_mask_fits(const Node *node, const Value *query, const Value *key)
+{
+    const Value *mask = node_input(node, MASK);
+    for (int axis = 1; mask && axis <= mask->type.rank && axis <= RANK; axis++)
+        if (!dim_is_constant(value_dim(mask, -axis)))
+            dim_unify(value_dim(mask, -axis), axis == 1 ? value_dim(key, 2) : value_dim(query, -axis),
+                      EQUALITY_ASSUMED);
+}
+
+static bool has_only_known_features(const Node *node)
+{
+    static const char *const known[] = {"is_causal", "kv_num_heads", "q_num_heads",      "qk_matmul_output_mode",
+                                        "scale",     "softcap",      "softmax_precision"};
+    size_t found = 0;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        found += node_attribute(node, known[i]) != NULL;
+    return found == node->attributes.count && !node_input(node, KEY_LENGTHS);
+}
+
+int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MAX_READINGS], Obstacle *obstacle)
+{
+    Builder *build = rw->build;
+    if (node_output(node, SCORES_OUTPUT) && node->outputs[SCORES_OUTPUT]->uses)
+        return obstruct(obstacle, node, "the scores have another reader, so they must be computed in full",
+                        "Export the model without the attention scores as an output.");
+    if (!has_only_known_features(node))
+        return obstruct(obstacle, node, "it uses a feature of the operator that other operators lack", "");
+    Value *query = build_by_head(build, node, QUERY), *key = build_by_head(build, node, KEY);
+    Value *value = build_by_head(build, node, VALUE);
+    obstruct(obstacle, node, "the number or the size of the heads is not fixed",
+             "Export the model with only the batch and the lengths dynamic.");
+    if (!query || !key || !value || node->outputs[0]->type.rank == RANK_UNKNOWN)
+        return 0;
+    key = build_with_past(build, node, KEY, key);
+    value = build_with_past(build, node, VALUE, value);
+    if (key->type.rank != RANK || value->type.rank != RANK)
+        return 0;
+    assume_mask_fits(node, query, key);
+
+    Core *core = &readings[0];
+    *core = (Core){node, .zeroes_dead_rows = true, .output = node->outputs[0]};
+    core->output_by_token = core->output->type.rank != RANK;
+    int64_t groups = value_dim(key, 1).constant, heads[] = {groups, value_dim(query, 1).constant / groups};
+    if (!core_set_sizes(core, tracer, value_dim(query, 0), value_dim(query, 2), value_dim(key, 2), heads,
+                        value_dim(query, 3), value_dim(value, 3)))
+        return 0;
+    const Frame *frame = &core->scores.queries;
+    core->query = (Element){query, {frame->row, frame_head(frame), frame->position, frame->channel}};
+    core->key = (Element){key, {frame->row, frame->group, core->scores.key, frame->channel}};
+    core->value = (Element){value, {frame->row, frame->group, core->scores.key, core_value_channel(core)}};
+    core->scale = node_attribute(node, "scale") ? node_float(node, "scale", 0) : 1 / sqrt((double)frame->size);
+    core->softcap = fabsf(node_float(node, "softcap", 0));
+    if ((node_input(node, MASK) && !add_mask(rw, core, node->inputs[MASK])) ||
+        (node_int(node, "is_causal", 0) && !add_mask(rw, core, build_causal_mask(build, node, &core->scores))))
+        return obstruct(obstacle, node, "the shape of its mask is not known to fit the scores", "");
+    return 1;
+}

@@ -1,0 +1,178 @@
+#include "optimizer/guards.h"
+
+#include "optimizer/analysis/flow.h"
+
+typedef VECTOR(Value *) Values;
+
+struct Guards {
+    size_t first_binding;
+    /*
+     * Until they are tied in, the zeros wait as inputs of the graph's sink, where sweeping spares them. A late one
+     * reads an activation, so only an output surely comes after it.
+     */
+    VECTOR(bool) is_late;
+    Table caches;
+};
+
+Guards *guards_create(Rewrite *rw)
+{
+    Guards *guards = NEW(rw->scratch, Guards);
+    guards->first_binding = dim_binding_count(rw->model->dims);
+    guards->caches.arena = rw->scratch;
+    return guards;
+}
+
+static void add_guard(Rewrite *rw, const char *rule, GuardScope scope, Value *broken, const char *sentence, bool late)
+{
+    Builder *build = rw->build;
+    Arena *arena = rw->model->arena;
+    Value *violations = build_reduce(build, "ReduceSum", build_cast(build, broken, DTYPE_INT64), REDUCE_ALL, false);
+    Value *shape = BUILD(build, "Add", violations, build_ints(build, INTS(1)));
+    Value *zero = build_constant(build, tensor_create(arena, DTYPE_INT32, INTS(1), NULL));
+    Node *node = build_begin(build, DOMAIN_ONNX, "Reshape", VALUES(zero, shape));
+    node->name = arena_printf(arena, "onnx_fuse_requires_%s", rule);
+    property_set(arena, &node->metadata, "onnx_fuse.rule", arena_strdup(arena, sentence));
+    if (scope == GUARD_ONNXRUNTIME_ONLY)
+        property_set(arena, &node->metadata, "onnx_fuse.only_for", "onnxruntime");
+    Value *result = build_end(build, node, 1);
+    result->type = (Type){DTYPE_INT32, 1, {dim_of(1)}};
+    node_set_input(rw->graph->sink, rw->graph->sink->input_count, result);
+    VECTOR_PUSH(rw->scratch, rw->guards->is_late, late);
+    report_assumption(rw, "%s %s", sentence,
+                      scope == GUARD_ONNXRUNTIME_ONLY ? "Otherwise ONNX Runtime stops; onnx-run needs no such rule."
+                                                      : "Otherwise the run stops.");
+}
+
+void guard(Rewrite *rw, const char *rule, GuardScope scope, Value *broken, const char *sentence)
+{
+    add_guard(rw, rule, scope, broken, sentence, is_activation(rw->flow, broken));
+}
+
+void guards_note_cache(Rewrite *rw, const Value *past)
+{
+    *table_slot_pointer(&rw->guards->caches, past) = rw;
+}
+
+static const char *name_of_value(const void *value)
+{
+    return ((const Value *)value)->name;
+}
+
+static bool is_cache_size(const Rewrite *rw, const Atom *atom)
+{
+    return atom && atom->kind == ATOM_INPUT_SIZE && table_get_pointer(&rw->guards->caches, atom->origin);
+}
+
+static bool needs_check(const Rewrite *rw, const Binding *binding)
+{
+    if (binding->why != EQUALITY_ASSUMED || dim_has_kind(binding->value, ATOM_NUMBER) ||
+        dim_has_kind(dim_of_atom(binding->atom), ATOM_NUMBER))
+        return false;
+    return !is_cache_size(rw, binding->atom) || !is_cache_size(rw, dim_atom(dim_resolve(binding->value)));
+}
+
+static Value *build_side(Builder *build, Dim dim)
+{
+    return build_unsqueeze(build, build_size_as_written(build, dim), INTS(0));
+}
+
+static void guard_sizes(Rewrite *rw, bool late)
+{
+    enum { MOST_NAMED = 4 };
+    Builder *build = rw->build;
+    Values actual = {0}, expected = {0};
+    const char *named = "";
+    for (size_t i = rw->guards->first_binding; i < dim_binding_count(rw->model->dims); i++) {
+        Binding binding = *dim_binding(rw->model->dims, i);
+        Dim size = dim_of_atom(binding.atom);
+        bool is_found = dim_has_kind(size, ATOM_FOUND_SIZE) || dim_has_kind(binding.value, ATOM_FOUND_SIZE);
+        if (is_found != late || !needs_check(rw, &binding))
+            continue;
+        if (actual.count < MOST_NAMED)
+            named = arena_printf(rw->scratch, "%s%s%s = %s", named, actual.count ? ", " : "",
+                                 dim_format(rw->scratch, size, name_of_value),
+                                 dim_format(rw->scratch, binding.value, name_of_value));
+        VECTOR_PUSH(rw->scratch, actual, build_side(build, size));
+        VECTOR_PUSH(rw->scratch, expected, build_side(build, binding.value));
+    }
+    if (!actual.count)
+        return;
+    Value *left = build_concat(build, 0, (int)actual.count, actual.items);
+    Value *right = build_concat(build, 0, (int)expected.count, expected.items);
+    const char *sentence = arena_printf(rw->scratch, "Sizes agree: %s%s.", named,
+                                        actual.count > MOST_NAMED ? ", and more like these" : "");
+    add_guard(rw, "matching_sizes", GUARD_EVERYWHERE, BUILD(build, "Not", BUILD(build, "Equal", left, right)), sentence,
+              late);
+}
+
+static void tie_to_shape(Rewrite *rw, Node *reader, int input, Value *zero)
+{
+    Builder *build = rw->build;
+    Value *value = reader->inputs[input];
+    Value *shape = BUILD(build, "Add", BUILD(build, "Shape", value), build_cast(build, zero, DTYPE_INT64));
+    Value *tied = BUILD(build, "Reshape", value, shape);
+    tied->type = value->type;
+    tied->type.constant = NULL;
+    tied->type.elements = NULL;
+    node_set_input(reader, input, tied);
+}
+
+static int first_tensor_output(const Graph *graph)
+{
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        if (dtype_is_number(graph_output(graph, i)->type.dtype) || dtype_is_number(graph->outputs.items[i].dtype))
+            return (int)i;
+    return -1;
+}
+
+/* The int32 input of an attention node that is small and made on the host; -1 if it has none. */
+static int counts_input(const Node *node)
+{
+    if (node_is_microsoft(node, "GroupQueryAttention") || node_is_microsoft(node, "PackedMultiHeadAttention"))
+        return 5;
+    return node_is_microsoft(node, "PackedAttention") ||
+                   (node_is_microsoft(node, "MultiHeadAttention") && node_input(node, 4))
+               ? 4
+               : -1;
+}
+
+static void tie_to_attention(Rewrite *rw, Node *attention, Value *zero)
+{
+    Value *counts = counts_input(attention) >= 0 ? node_input(attention, counts_input(attention)) : NULL;
+    if (!counts || counts->type.rank < 1) {
+        tie_to_shape(rw, attention, 0, zero);
+        return;
+    }
+    Value *tied = BUILD(rw->build, "Add", counts, zero);
+    for (Use *use = counts->uses, *next; use; use = next) {
+        next = use->next;
+        if (use->node->graph == rw->graph && use->index == counts_input(use->node))
+            node_set_input(use->node, use->index, tied);
+    }
+}
+
+Status guards_finish(Rewrite *rw)
+{
+    Builder *build = rw->build;
+    Graph *graph = rw->graph;
+    build->before = NULL;
+    build->prefix = "guards";
+    guard_sizes(rw, false);
+    guard_sizes(rw, true);
+
+    Node *attention = graph->first;
+    while (attention && !is_attention_node(attention))
+        attention = attention->next;
+    Value *sums[2] = {NULL, NULL};
+    for (size_t i = 0; i < rw->guards->is_late.count; i++) {
+        Value *zero = graph->sink->inputs[graph->outputs.count + i],
+              **sum = &sums[rw->guards->is_late.items[i] || !attention];
+        *sum = *sum ? BUILD(build, "Add", *sum, zero) : zero;
+    }
+    node_truncate_inputs(graph->sink, (int)graph->outputs.count);
+    if (sums[0])
+        tie_to_attention(rw, attention, sums[0]);
+    if (sums[1] && first_tensor_output(graph) >= 0)
+        tie_to_shape(rw, graph->sink, first_tensor_output(graph), sums[1]);
+    return OK;
+}

@@ -1,0 +1,317 @@
+/* Reads padding, causality and a window off the cases of each addend. */
+
+#include "ops/op.h"
+#include "optimizer/analysis/flow.h"
+#include "optimizer/mask/cases.h"
+
+#include <math.h>
+
+enum { MAX_SPLIT_DEPTH = 4 };
+
+/* Adding the same to every score changes nothing, unless it is so large that the scores lose their digits. */
+static const double largest_harmless_shift = 100;
+static const double strong_mask = -1e30;
+
+typedef struct {
+    Rewrite *rw;
+    const Scores *scores;
+    bool self_attention;
+} Analysis;
+
+/* The bounds of an addend in each case. */
+typedef struct {
+    Cases cases;
+    Interval values[2][MAX_BANDS];
+    bool occurs[2][MAX_BANDS];
+} Grid;
+
+bool same_padding(const Padding *a, const Padding *b)
+{
+    return a->source == b->source && a->test == b->test && a->constant == b->constant && a->real_if == b->real_if;
+}
+
+static void fill_grid(Grid *grid, const Term *term, double factor, int query_passes)
+{
+    for (int band = 0; band < grid->cases.band_count; band++) {
+        for (int passes = 0; passes < 2; passes++) {
+            Interval operands[] = {evaluate_case(&grid->cases, term, (Case){passes, band, query_passes}),
+                                   {factor, factor}};
+            grid->values[passes][band] = interval_apply(TERM_MUL, DTYPE_FLOAT64, operands);
+            bool contradicts_query = grid->cases.starts[band] == 0 && query_passes == !passes;
+            grid->occurs[passes][band] = band_occurs(&grid->cases, band) && !contradicts_query;
+        }
+    }
+}
+
+static bool is_hidden(const Grid *grid, int passes, int band)
+{
+    return !grid->occurs[passes][band] || grid->values[passes][band].high <= MASKED_SCORE;
+}
+
+static bool band_is_hidden(const Grid *grid, int band)
+{
+    return is_hidden(grid, 0, band) && is_hidden(grid, 1, band);
+}
+
+static bool hides_all(const Grid *grid, int passes)
+{
+    for (int band = 0; band < grid->cases.band_count; band++)
+        if (!is_hidden(grid, passes, band))
+            return false;
+    return true;
+}
+
+static void read_structure(const Grid *grid, Mask *mask)
+{
+    const Cases *cases = &grid->cases;
+    if (cases->flag.source && hides_all(grid, 0) != hides_all(grid, 1)) {
+        mask->padding = cases->flag;
+        mask->padding.real_if = hides_all(grid, 0);
+    }
+    mask->causal = true;
+    for (int band = 0; band < cases->band_count; band++)
+        mask->causal &= cases->starts[band] < 1 || band_is_hidden(grid, band);
+    for (int band = 0; cases->starts[band + 1] <= 0 && band_is_hidden(grid, band); band++)
+        if (band_occurs(cases, band))
+            mask->window = 1 - cases->starts[band + 1];
+}
+
+/* True if every case that the structure leaves visible gets one and the same number. */
+static bool structure_is_all(const Grid *grid, Mask *mask)
+{
+    const Interval *kept = NULL;
+    bool all = true;
+    for (int band = 0; band < grid->cases.band_count; band++) {
+        int64_t start = grid->cases.starts[band];
+        for (int passes = 0; passes < 2; passes++) {
+            const Interval *value = &grid->values[passes][band];
+            if (!grid->occurs[passes][band])
+                continue;
+            if ((mask->padding.source && passes != mask->padding.real_if) || (mask->causal && start >= 1) ||
+                (mask->window && start <= -mask->window)) {
+                mask->is_weak |= value->high > strong_mask;
+                continue;
+            }
+            kept = kept ? kept : value;
+            all &= value->low == kept->high && value->high == kept->low && fabs(kept->low) <= largest_harmless_shift;
+        }
+    }
+    return all && kept;
+}
+
+static bool describe(Grid *grid, const Term *term, double factor, int query_passes, Mask *mask)
+{
+    *mask = (Mask){.padded_queries_differ = query_passes != QUERY_UNKNOWN};
+    fill_grid(grid, term, factor, query_passes);
+    read_structure(grid, mask);
+    return structure_is_all(grid, mask);
+}
+
+static Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena)
+{
+    Tracer tracer = tracer_create(arena, rw->model->dims, &rw->patterns);
+    tracer.key = scores->key;
+    tracer.key_count = scores->key_count;
+    return tracer;
+}
+
+static Mask analyse_whole(const Analysis *analysis, Addend addend)
+{
+    Rewrite *rw = analysis->rw;
+    Tracer tracer = key_tracer(rw, analysis->scores, rw->scratch);
+    const Term *term = trace(&tracer, addend.at);
+    Grid grid = {cases_of(analysis->scores, rw->flow, term)};
+    Mask mask, for_real_queries;
+    if (describe(&grid, term, addend.factor, QUERY_UNKNOWN, &mask))
+        return mask;
+    for (int real_if = 0; real_if < 2 && analysis->self_attention; real_if++) {
+        bool is_all = describe(&grid, term, addend.factor, real_if, &for_real_queries);
+        if (!for_real_queries.padding.source || for_real_queries.padding.real_if != real_if)
+            continue;
+        if (is_all)
+            return for_real_queries;
+        if (!mask.padding.source)
+            mask = for_real_queries;
+    }
+    VECTOR_PUSH(rw->scratch, mask.residual, addend);
+    return mask;
+}
+
+/* False, with no change, if the two pad different keys. */
+static bool merge(Arena *arena, Mask *mask, const Mask *part)
+{
+    if (mask->padding.source && part->padding.source && !same_padding(&mask->padding, &part->padding))
+        return false;
+    bool assumes_binary = mask->padding.assumes_binary || part->padding.assumes_binary;
+    if (part->padding.source)
+        mask->padding = part->padding;
+    mask->padding.assumes_binary = assumes_binary;
+    mask->causal |= part->causal;
+    if (part->window && (!mask->window || part->window < mask->window))
+        mask->window = part->window;
+    mask->padded_queries_differ |= part->padded_queries_differ;
+    mask->is_weak |= part->is_weak;
+    for (size_t i = 0; i < part->residual.count; i++)
+        VECTOR_PUSH(arena, mask->residual, part->residual.items[i]);
+    return true;
+}
+
+static bool hides_keys(const Mask *mask)
+{
+    return mask->padding.source || mask->window || (mask->causal && !mask->residual.count);
+}
+
+/* A sum of a mask and a bias is taken apart, so that the mask's nodes can go. */
+static Mask analyse_sum(const Analysis *analysis, Addend addend, int depth)
+{
+    Mask whole = analyse_whole(analysis, addend), parts = {0};
+    Element sum = addend.at;
+    Tracer tracer = key_tracer(analysis->rw, analysis->scores, analysis->rw->scratch);
+    while (is_layout(sum.value->producer) ? step_back(&tracer, &sum)
+                                          : is_float_cast(sum.value->producer) && element_of_input(&sum, 0, &sum))
+        continue;
+    if (!whole.residual.count || depth == MAX_SPLIT_DEPTH || !value_made_by(sum.value, "Add"))
+        return whole;
+    bool gains = false;
+    for (int i = 0; i < 2; i++) {
+        Addend part = {.factor = addend.factor};
+        if (!element_of_input(&sum, i, &part.at) || !addend_is_buildable(analysis->scores, &part))
+            return whole;
+        Mask mask = analyse_sum(analysis, part, depth + 1);
+        gains |= hides_keys(&mask) && (mask.residual.count != 1 || mask.residual.items[0].at.value != part.at.value);
+        if (!merge(analysis->rw->scratch, &parts, &mask))
+            return whole;
+    }
+    return gains ? parts : whole;
+}
+
+typedef struct {
+    Table seen;
+    VECTOR(Value *) values;
+} Cone;
+
+/* The side data that a value's elements come from, itself included. */
+static Cone cone_of(Rewrite *rw, Value *root)
+{
+    Cone cone = {{rw->scratch}};
+    VECTOR_PUSH(rw->scratch, cone.values, root);
+    for (size_t next = 0; next < cone.values.count; next++) {
+        const Node *node = cone.values.items[next]->producer;
+        if (!node || is_product(node) || (node->op && node->op->traits & OP_READS_SHAPE))
+            continue;
+        for (int i = 0; i < node->input_count; i++) {
+            void **seen = table_slot_pointer(&cone.seen, node->inputs[i]);
+            if (node->inputs[i] && !*seen)
+                VECTOR_PUSH(rw->scratch, cone.values, node->inputs[i]);
+            *seen = rw;
+        }
+    }
+    return cone;
+}
+
+static bool is_loose(const Scores *scores, Dim size)
+{
+    const Atom *atom = dim_atom(size);
+    return atom && atom->kind == ATOM_INPUT_SIZE && !dim_mentions(scores->queries.batch, atom) &&
+           !dim_mentions(scores->queries.length, atom) && !dim_mentions(scores->key_count, atom);
+}
+
+/*
+ * An export that slices or gathers its mask input does not force that input's size. Assume that it is one flag for
+ * each key, and keep the assumption, which a guard will check, only if the input then turns out to be the padding.
+ */
+static Mask analyse_addend(const Analysis *analysis, Addend addend)
+{
+    const Dim wanted[] = {analysis->scores->queries.batch, analysis->scores->key_count};
+    DimPool *pool = analysis->rw->model->dims;
+    Cone cone = cone_of(analysis->rw, addend.at.value);
+    for (size_t i = 0; i < cone.values.count; i++) {
+        const Value *input = cone.values.items[i];
+        size_t before = dim_binding_count(pool);
+        for (int axis = 0; axis < 2 && input->is_input && input->type.rank == 2; axis++)
+            if (is_loose(analysis->scores, value_dim(input, axis)))
+                dim_bind(dim_atom(value_dim(input, axis)), wanted[axis], EQUALITY_ASSUMED);
+        if (dim_binding_count(pool) == before)
+            continue;
+        Mask mask = analyse_sum(analysis, addend, 0);
+        if (mask.padding.source == input)
+            return mask;
+        dim_unbind_to(pool, before);
+    }
+    return analyse_sum(analysis, addend, 0);
+}
+
+static const Mask *analyse_once(const Analysis *analysis, Addend addend)
+{
+    Table *cache = &analysis->rw->masks;
+    struct {
+        Addend addend;
+        Dim batch, length, key_count;
+        int64_t self_attention;
+    } key = {addend, analysis->scores->queries.batch, analysis->scores->queries.length, analysis->scores->key_count,
+             analysis->self_attention};
+    void **known = table_slot(cache, &key, sizeof key);
+    if (!*known) {
+        Mask mask = analyse_addend(analysis, addend);
+        *known = arena_copy(cache->arena, &mask, sizeof mask);
+    }
+    return *known;
+}
+
+Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, bool self_attention)
+{
+    const Analysis analysis = {rw, scores, self_attention};
+    Mask mask = {.causal = dim_is(scores->queries.length, 1)};
+    for (size_t i = 0; i < addends->count; i++)
+        if (!merge(rw->scratch, &mask, analyse_once(&analysis, addends->items[i])))
+            VECTOR_PUSH(rw->scratch, mask.residual, addends->items[i]);
+    /* Operators know a window only as part of causality. */
+    if (mask.window && !mask.causal) {
+        mask.window = 0;
+        mask.residual = *addends;
+    }
+    return mask;
+}
+
+bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding, Element element, double *value)
+{
+    Tracer tracer = key_tracer(rw, scores, rw->scratch);
+    const Term *term = trace(&tracer, element);
+    Cases cases = cases_of(scores, rw->flow, term);
+    bool is_one_value = padding->test == TEST_EQUAL &&
+                        (!padding->real_if || padding->assumes_binary || padding->source->type.dtype == DTYPE_BOOL);
+    bool is_same_test =
+        !cases.flag.assumes_binary && cases.flag.test == padding->test && cases.flag.constant == padding->constant;
+    if (cases.flag.source != padding->source || !(is_one_value || is_same_test))
+        return false;
+    cases.flag = *padding;
+    Interval bounds = {INFINITY, -INFINITY};
+    for (int band = 0; band < cases.band_count; band++)
+        bounds = interval_hull(bounds, evaluate_case(&cases, term, (Case){!padding->real_if, band, QUERY_UNKNOWN}));
+    *value = bounds.low;
+    return bounds.low == bounds.high;
+}
+
+static bool may_bring_infinity(const Value *value)
+{
+    const Tensor *tensor = value->type.constant;
+    if (!dtype_is_float(value->type.dtype))
+        return false;
+    for (int64_t i = 0; tensor && i < tensor_count(tensor); i++)
+        if (!(fabs(tensor_double(tensor, i)) < -MASKED_SCORE))
+            return true;
+    if (value_made_by(value, "ConstantOfShape") && node_tensor(value->producer, "value"))
+        return !(fabs(tensor_double(node_tensor(value->producer, "value"), 0)) < -MASKED_SCORE);
+    return value->is_input || (value->producer && !value->producer->op);
+}
+
+bool addends_may_be_infinite(Rewrite *rw, const Addends *addends)
+{
+    for (size_t i = 0; i < addends->count; i++) {
+        Cone cone = cone_of(rw, addends->items[i].at.value);
+        for (size_t j = 0; j < cone.values.count; j++)
+            if (may_bring_infinity(cone.values.items[j]))
+                return true;
+    }
+    return false;
+}

@@ -1,0 +1,71 @@
+#ifndef OPTIMIZER_MASK_MASK_H
+#define OPTIMIZER_MASK_MASK_H
+
+/* What is added to the scores, as key padding, causality, a window, and whatever is none of these. */
+
+#include "optimizer/analysis/columns.h"
+#include "optimizer/rewrite.h"
+
+/* A score this far down has no weight. It is the weakest value that models use to mean "never". */
+#define MASKED_SCORE (-10000.0)
+
+typedef struct {
+    Element at; /* indexed by the Scores' row, head, position and key */
+    double factor;
+} Addend;
+
+typedef VECTOR(Addend) Addends;
+
+/* An element of the scores. The last query stands at the last key, so query s has the slot s + key_count - length. */
+typedef struct {
+    Frame queries;
+    Dim key_count, key;
+} Scores;
+
+typedef enum { TEST_EQUAL, TEST_LESS, TEST_GREATER } TestKind;
+
+/* Which keys are real: those where `source <test> constant` comes out as `real_if`. */
+typedef struct {
+    Value *source; /* batch * key_count elements; NULL if no key is padding */
+    TestKind test;
+    double constant;
+    bool real_if;
+    bool assumes_binary; /* the graph does arithmetic on it, which was followed for 0 and 1 alone */
+} Padding;
+
+typedef struct {
+    Padding padding;
+    bool causal;
+    int64_t window;             /* keys that a query sees, its own included; 0 for all */
+    Addends residual;           /* still to be added */
+    bool padded_queries_differ; /* the description holds for real queries only */
+    bool is_weak;               /* some key is hidden by a score that a large product could outweigh */
+} Mask;
+
+/* In self-attention each query is one of the keys. */
+Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, bool self_attention);
+
+bool same_padding(const Padding *a, const Padding *b);
+/* True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys. */
+bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding, Element element, double *value);
+
+/* False if the addends surely stay finite. */
+bool addends_may_be_infinite(Rewrite *rw, const Addends *addends);
+
+/* mask_build.c */
+
+/* False if an addend's layout is none that build_bias can bring into shape. */
+bool addend_is_buildable(const Scores *scores, const Addend *addend);
+/* bool [batch, key_count]. Brings the guard that it needs. */
+Value *build_real_keys(Rewrite *rw, const Scores *scores, const Padding *padding);
+/* Of those, the slots of the queries: [batch, length]. */
+Value *build_last_keys(Builder *build, Value *real_keys, Dim length);
+/* The sum as [batch or 1, heads or 1, length or 1, key_count or 1]. */
+Value *build_addends(Rewrite *rw, const Scores *scores, const Addends *addends, DType dtype);
+
+typedef enum { BIAS_PADDING = 1, BIAS_CAUSAL = 2, BIAS_WINDOW = 4 } BiasParts;
+
+/* The residual and the given parts as one finite [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
+Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype);
+
+#endif

@@ -1,0 +1,166 @@
+/* The pipeline, top to bottom. */
+
+#include "optimizer/optimizer.h"
+
+#include "ops/op.h"
+#include "optimizer/analysis/flow.h"
+#include "optimizer/attention/attention.h"
+#include "optimizer/attention/blocks.h"
+#include "optimizer/census.h"
+#include "optimizer/guards.h"
+#include "optimizer/padding/padding.h"
+#include "optimizer/passes.h"
+#include "optimizer/rotary/positions.h"
+#include "optimizer/rotary/rotary.h"
+#include "proto/ir_version.h"
+#include "simplify/simplify.h"
+
+#include <inttypes.h>
+
+enum { STANDARD_ATTENTION_OPSET = 23 };
+
+/* Keeps the identity of every node, which merging duplicates would not. */
+static Status sort_and_sweep(Rewrite *rw)
+{
+    TRY(rw->build->status);
+    TRY(graph_sort(rw->graph, rw->err));
+    graph_sweep(rw->graph);
+    return OK;
+}
+
+static Status run_pass(Rewrite *rw, Status (*pass)(Rewrite *rw))
+{
+    TRY(pass(rw));
+    TRY(rw->build->status);
+    return tidy_graph(rw->graph, rw->err);
+}
+
+static bool packs_encoders(const FuseOptions *options)
+{
+    return !options->skip[PASS_PADDING] && (options->target == TARGET_BUNDLED || options->target == TARGET_ORT_CUDA);
+}
+
+static Status fuse_blocks(Rewrite *rw)
+{
+    FusedBlocks fused = {0};
+    if (!rw->options->skip[PASS_ATTENTION])
+        TRY(fuse_attention(rw, &fused));
+    TRY(sort_and_sweep(rw));
+    positions_finish(rw);
+    TRY(sort_and_sweep(rw));
+    if (packs_encoders(rw->options))
+        TRY(remove_padding(rw, &fused));
+    for (size_t i = 0; i < fused.count; i++)
+        if (fused.items[i].node->graph)
+            fused.items[i].report->after = sketch_up_from(rw, fused.items[i].node);
+    return OK;
+}
+
+static Status fuse_graph(Rewrite *rw)
+{
+    const bool *skip = rw->options->skip;
+    if (!skip[PASS_NORMS]) {
+        TRY(run_pass(rw, fuse_norms));
+        TRY(run_pass(rw, fuse_activations));
+    }
+    TRY(run_pass(rw, spell_out_einsums));
+    rw->flow = flow_create(rw->scratch, rw->graph);
+    list_blocks(rw);
+    if (!skip[PASS_ROTARY])
+        TRY(run_pass(rw, fuse_rotary));
+    TRY(run_pass(rw, fuse_blocks));
+    return skip[PASS_NORMS] ? OK : run_pass(rw, fuse_residual_sums);
+}
+
+static Status optimize_graph(Rewrite *outer, Graph *graph);
+
+/* What a branch forces or assumes of sizes holds within that branch alone. */
+static Status optimize_subgraphs(Rewrite *rw)
+{
+    FOR_EACH_NODE (node, rw->graph) {
+        Graph *subgraph;
+        for (size_t i = 0; node->op && (subgraph = node_subgraph(node, i)); i++) {
+            size_t bindings = dim_binding_count(rw->model->dims);
+            TRY(optimize_graph(rw, subgraph));
+            dim_unbind_to(rw->model->dims, bindings);
+        }
+    }
+    return OK;
+}
+
+static Status optimize_graph(Rewrite *outer, Graph *graph)
+{
+    Arena *scratch = arena_create_child(outer->model->arena);
+    Builder builder = {graph, .err = outer->err};
+    Rewrite rw = *outer;
+    rw.graph = graph;
+    rw.build = &builder;
+    rw.scratch = scratch;
+    rw.blocks = rw.patterns = rw.masks = rw.positions = (Table){scratch};
+    rw.guards = guards_create(&rw);
+
+    /* A branch that cannot run with these inputs is no fault of the model's, and is left as far as it got. */
+    Status simplified = simplify_graph(graph, rw.err);
+    if (simplified != OK && !(simplified == BAD_MODEL && graph->owner))
+        return simplified;
+    if (simplified == OK)
+        TRY(fuse_graph(&rw));
+    TRY(run_pass(&rw, guards_finish));
+    arena_destroy(scratch);
+    if (simplified == OK)
+        TRY(optimize_subgraphs(&rw));
+    outer->opset = rw.opset;
+    outer->changed = rw.changed;
+    return OK;
+}
+
+static void note_newer_formats(Rewrite *rw)
+{
+    int64_t opset = rw->report->opset_before;
+    if (opset > NEWEST_OPSET)
+        report_note(rw,
+                    "Opset %" PRId64 " is newer than this version knows (%d). Operators are read as of the older one, "
+                    "and those with new options pass through.",
+                    opset, NEWEST_OPSET);
+    if (rw->model->ir_version > NEWEST_KNOWN_IR_VERSION)
+        report_note(rw, "IR version %" PRId64 " is newer than this version knows (%d). What it adds passes through.",
+                    rw->model->ir_version, NEWEST_KNOWN_IR_VERSION);
+}
+
+static Status rewrite_model(Rewrite *rw)
+{
+    const Report *report = rw->report;
+    TRY(inline_functions(rw->model, rw->err));
+    Status upgraded = upgrade_opset(rw->model, rw->opset, rw->err);
+    if (upgraded == UNSUPPORTED && !rw->options->dtype) {
+        report_note(rw, "Nothing was fused, since that needs opset %" PRId64 ": %s.", rw->opset, rw->err->message);
+        return OK;
+    }
+    TRY(upgraded);
+    TRY(optimize_graph(rw, rw->graph));
+    rw->changed |= report->norms || report->activations || report->residual_sums;
+    TRY(tidy_graph(rw->graph, rw->err));
+    if (rw->options->dtype)
+        TRY(run_pass(rw, convert_dtype));
+    return upgrade_opset(rw->model, rw->opset, rw->err);
+}
+
+Status optimize(Model *model, const FuseOptions *options, Report *report, bool *changed, Error *err)
+{
+    Builder builder = {model->graph, .err = err};
+    int64_t opset = options->target == TARGET_ONNX ? STANDARD_ATTENTION_OPSET : BUILDER_OPSET;
+    Rewrite rw = {model, model->graph, options, report, &builder, arena_create_child(model->arena), opset, err};
+    *report = (Report){*options, .oldest_onnxruntime = "1.22"};
+    census_before(&rw);
+    note_newer_formats(&rw);
+    TRY(rewrite_model(&rw));
+    if (rw.changed)
+        census_after(&rw);
+    else
+        census_unchanged(report);
+    if (report->opset_after >= STANDARD_ATTENTION_OPSET)
+        report_needs_onnxruntime(&rw, "1.24");
+    arena_destroy(rw.scratch);
+    *changed = rw.changed;
+    return OK;
+}

@@ -1,0 +1,314 @@
+/*
+ * Rewrites a region for real tokens alone. ONNX Runtime's packed attention is right only for right padding, so it is
+ * told that the rows are right padded, while the tokens move in and out by their true places. Any mask works then.
+ */
+
+#include "ops/op.h"
+#include "optimizer/attention/projection.h"
+#include "optimizer/padding/region.h"
+#include "optimizer/rotary/rotary.h"
+
+#include <string.h>
+
+enum { ATTENTION_BIAS = 5 };
+
+typedef struct {
+    Region *region;
+    Builder *build;
+    Dim batch, length, count; /* the last is the number of real tokens */
+    Value *real_places;       /* int64 [count]: row * length + position */
+    Value *order;             /* int32 [batch, length]: those, then the places of the padding */
+    Value *told_order;        /* the same if each row were right padded */
+    Value *cumulative;        /* int32 [batch + 1] */
+} Packer;
+
+static Value *build_places(Builder *build, Value *flags)
+{
+    Value *flat = BUILD(build, "Reshape", flags, build_ints(build, INTS(-1)));
+    return BUILD(build, "Squeeze", BUILD(build, "NonZero", flat), build_ints(build, INTS(0)));
+}
+
+static Value *build_order(const Packer *packer, Value *real, Value *real_places)
+{
+    Builder *build = packer->build;
+    Value *all = build_concat(build, 0, VALUES(real_places, build_places(build, BUILD(build, "Not", real))));
+    Value *shape = build_shape(build, DIMS(packer->batch, packer->length));
+    return BUILD(build, "Reshape", build_cast(build, all, DTYPE_INT32), shape);
+}
+
+static void build_indices(Packer *packer)
+{
+    Builder *build = packer->build;
+    Region *region = packer->region;
+    Value *real = build_real_keys(region->rw, &region->scores, &region->padding);
+    Value *counts = build_reduce(build, "ReduceSum", build_cast(build, real, DTYPE_INT64), 1, false);
+    Value *ends = BUILD(build, "CumSum", counts, build_scalar(build, DTYPE_INT64, 0));
+    packer->cumulative =
+        build_cast(build, build_concat(build, 0, VALUES(build_ints(build, INTS(0)), ends)), DTYPE_INT32);
+    packer->real_places = build_places(build, real);
+    packer->order = build_order(packer, real, packer->real_places);
+    packer->count = packer->real_places->type.dims[0];
+    Value *positions = build_range(build, dim_of(0), packer->length);
+    Value *right_padded = BUILD(build, "Less", positions, build_unsqueeze(build, counts, INTS(1)));
+    packer->told_order = build_order(packer, right_padded, build_places(build, right_padded));
+}
+
+/* Reshapes to `rows` followed by the axes of `like` from `first` on. */
+static Value *build_rows(Builder *build, Value *value, Dim rows, const Type *like, int first)
+{
+    Dim dims[MAX_RANK] = {rows};
+    memcpy(dims + 1, like->dims + first, (size_t)(like->rank - first) * sizeof *dims);
+    return build_reshape(build, value, like->rank - first + 1, dims);
+}
+
+static Value *build_swapped(Builder *build, Value *value)
+{
+    const int64_t permutation[MAX_RANK] = {1, 0, 2, 3, 4, 5, 6, 7};
+    return build_transpose(build, value, value->type.rank, permutation);
+}
+
+static Value *build_packed(const Packer *packer, Value *value, int token_axes, bool length_first)
+{
+    Builder *build = packer->build;
+    const Type type = value->type;
+    if (length_first)
+        value = build_swapped(build, build_reshape(build, value,
+                                                   DIMS(packer->length, packer->batch,
+                                                        dim_product(type.rank - token_axes, type.dims + token_axes))));
+    value = build_rows(build, value, dim_mul(packer->batch, packer->length), &type, token_axes);
+    return build_on_axis(build, "Gather", 0, VALUES(value, packer->real_places));
+}
+
+/* Padded positions come back as zeros. */
+static Value *build_restored(const Packer *packer, const Tokens *tokens)
+{
+    Builder *build = packer->build;
+    const Type *type = &tokens->type;
+    Dim width = dim_product(type->rank - tokens->token_axes, type->dims + tokens->token_axes);
+    Value *rows = build_reshape(build, tokens->packed, DIMS(packer->count, width));
+    Value *value =
+        build_end(build, build_begin(build, DOMAIN_MICROSOFT, "RestorePadding", VALUES(rows, packer->order)), 1);
+    return build_reshape(build, tokens->length_first ? build_swapped(build, value) : value, type->rank, type->dims);
+}
+
+static Tokens *tokens_of(const Packer *packer, const Value *value)
+{
+    return table_get_pointer(&packer->region->tokens, value);
+}
+
+/* `result` is the node's, with padding. An operand that is broadcast along the tokens is filled out first. */
+static Value *packed_input(const Packer *packer, Value *input, const Member *member, const Tokens *result,
+                           bool broadcasts)
+{
+    Tokens *tokens = tokens_of(packer, input);
+    const Type *type = tokens ? &tokens->type : &input->type;
+    bool is_whole = !broadcasts || type->rank == result->type.rank;
+    if (tokens && tokens->packed && is_whole)
+        return tokens->packed;
+    if (tokens && tokens->packed)
+        input = build_restored(packer, tokens);
+    if (!broadcasts)
+        return build_packed(packer, input, count_token_axes(packer->region, input, member->length_first),
+                            member->length_first);
+    Dim dims[MAX_RANK];
+    for (int axis = 0, rank = result->type.rank; axis < rank; axis++)
+        dims[axis] = axis < result->token_axes   ? result->type.dims[axis]
+                     : rank - axis <= type->rank ? type->dims[axis - rank + type->rank]
+                                                 : dim_of(1);
+    return build_packed(packer, build_expand(packer->build, input, result->type.rank, dims), result->token_axes,
+                        member->length_first);
+}
+
+/* Packed attention indexes a bias by each token's rank among the real ones of its row. */
+static Value *build_bias_by_rank(const Packer *packer, Value *bias)
+{
+    Builder *build = packer->build;
+    Dim batch = packer->batch, length = packer->length, heads = value_dim(bias, 1), all = dim_mul(batch, length);
+    Value *order = build_reshape(build, build_cast(build, packer->order, DTYPE_INT64), DIMS(all));
+    Value *told = build_reshape(build, packer->told_order, DIMS(all));
+    Value *places = build_reshape(build, build_on_axis(build, "ScatterElements", 0, VALUES(order, told, order)),
+                                  DIMS(batch, length));
+    Value *size = build_size(build, length), *positions = BUILD(build, "Mod", places, size);
+    Value *queries = BUILD(build, "Mul", dim_is(value_dim(bias, 0), 1) ? positions : places, size);
+    queries = build_unsqueeze(build, queries, INTS(2));
+    Value *pairs = BUILD(build, "Add", queries, build_unsqueeze(build, positions, INTS(1)));
+    Dim pair_count = dim_mul(value_dim(bias, 0), dim_mul(length, length));
+    Value *by_pair = build_reshape(build, build_transpose(build, bias, INTS(0, 2, 3, 1)), DIMS(pair_count, heads));
+    return build_transpose(build, build_on_axis(build, "Gather", 0, VALUES(by_pair, pairs)), INTS(0, 3, 1, 2));
+}
+
+/* True if the queries, keys and values are the three equal parts of one float projection, and nothing else is. */
+static bool find_own_projection(Rewrite *rw, const Node *attention, Projection *projection)
+{
+    const Node *split = value_made_by(attention->inputs[0], "Split");
+    if (!split || split->output_count != 3 || rw->options->skip[PASS_QKV])
+        return false;
+    for (int i = 0; i < 3; i++)
+        if (attention->inputs[i] != split->outputs[i] ||
+            !type_same_shape(&split->outputs[0]->type, &split->outputs[i]->type))
+            return false;
+    Value *result = split->inputs[0];
+    return projection_ending_at(rw, result, projection) && !projection->quantised && result->type.rank == 2 &&
+           dim_is(value_dim(result, 1), projection->width);
+}
+
+static Value *pack_attention(const Packer *packer, FusedBlock *block)
+{
+    Builder *build = packer->build;
+    Rewrite *rw = packer->region->rw;
+    const Node *old = block->node;
+    Value *bias = block->has_bias ? build_bias_by_rank(packer, old->inputs[ATTENTION_BIAS]) : NULL;
+    Projection projection;
+    if (find_own_projection(rw, old, &projection)) {
+        const Tensor *weight = projection.parts[PART_WEIGHT], *shift = projection.parts[PART_BIAS];
+        Value *input = build_reshape(build, projection.input, DIMS(packer->count, dim_of(weight->dims[0])));
+        Value *weights = build_constant(build, weight);
+        Value *shifts = build_constant(
+            build, shift ? shift : tensor_create(rw->model->arena, weight->dtype, 1, &projection.width, NULL));
+        block->node = build_begin(build, DOMAIN_MICROSOFT, "PackedAttention",
+                                  VALUES(input, weights, shifts, packer->told_order, packer->cumulative, bias));
+        int64_t third = projection.width / 3;
+        node_set_ints(block->node, "qkv_hidden_sizes", (int64_t[]){third, third, third}, 3);
+    } else {
+        block->node = build_begin(
+            build, DOMAIN_MICROSOFT, "PackedMultiHeadAttention",
+            VALUES(old->inputs[0], old->inputs[1], old->inputs[2], NULL, packer->told_order, packer->cumulative, bias));
+    }
+    node_set_attribute(block->node, *node_attribute(old, "num_heads"));
+    node_set_attribute(block->node, *node_attribute(old, "scale"));
+    block->report->became = block->node->op_type;
+    block->is_encoder = false;
+    return build_end(build, block->node, 1);
+}
+
+/* Each token is a sequence of its own here, since ONNX Runtime refuses a sequence longer than the table. */
+static Value *pack_rotary(const Packer *packer, const Node *node)
+{
+    Builder *build = packer->build;
+    Rotary rotary;
+    Node padded = *node;
+    Dim width = value_dim(node->inputs[0], 1);
+    Value *inputs[] = {build_unsqueeze(build, node->inputs[0], INTS(1)), node->inputs[1], node->inputs[2],
+                       node->inputs[3]};
+    int positions = node->domain[0] ? 1 : 3;
+    inputs[positions] = build_unsqueeze(build, inputs[positions], INTS(1));
+    padded.inputs = inputs;
+    rotary_of_node(&padded, &rotary);
+    return build_reshape(build, build_rotary(packer->region->rw, &rotary, inputs[0]), DIMS(packer->count, width));
+}
+
+static Value *pack_transpose(Builder *build, const Node *node, int token_axes)
+{
+    size_t count;
+    const int64_t *padded = node_ints(node, "perm", &count);
+    int64_t permutation[MAX_RANK] = {0};
+    for (size_t axis = (size_t)token_axes; axis < count; axis++)
+        permutation[axis - token_axes + 1] = padded[axis] - token_axes + 1;
+    return build_transpose(build, node->inputs[0], (int)count - token_axes + 1, permutation);
+}
+
+/* A new node for those whose attributes or inputs spell out the padded shape; NULL for the rest. */
+static Value *pack_by_replacing(const Packer *packer, const Node *node, const Member *member, const Tokens *result)
+{
+    Builder *build = packer->build;
+    if (member->block)
+        return pack_attention(packer, member->block);
+    if (strcmp(node->op_type, "RotaryEmbedding") == 0)
+        return pack_rotary(packer, node);
+    if (node_is(node, "Transpose"))
+        return pack_transpose(build, node, result->token_axes);
+    if (node_is(node, "Expand"))
+        return build_expand(build, node->inputs[0], result->type.rank - result->token_axes,
+                            result->type.dims + result->token_axes);
+    if (node->op->traits & OP_RESHAPES)
+        return build_rows(build, node->inputs[0], packer->count, &result->type, result->token_axes);
+    return NULL;
+}
+
+/* Axes that count from the end mean the same with and without padding. */
+static void count_axes_from_the_end(Builder *build, Node *node, int rank)
+{
+    int64_t axis = node_int(node, "axis", -1);
+    if (axis >= 0)
+        node_set_int(node, "axis", axis - rank);
+    int input = node_is(node, "Slice") ? 3 : strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0 ? 1 : 0;
+    const Tensor *listed = input && node_input(node, input) ? node->inputs[input]->type.constant : NULL;
+    size_t count;
+    const int64_t *attribute = node_ints(node, "axes", &count);
+    if (!listed && !attribute)
+        return;
+    Tensor *axes = tensor_create(node->graph->model->arena, listed ? listed->dtype : DTYPE_INT64,
+                                 INTS(listed ? tensor_count(listed) : (int64_t)count), NULL);
+    for (int64_t i = 0; i < tensor_count(axes); i++) {
+        axis = listed ? tensor_integer(listed, i) : attribute[i];
+        store_integer(axes->dtype, axes->data, i, axis < 0 ? axis : axis - rank);
+    }
+    if (listed)
+        node_set_input(node, input, build_constant(build, axes));
+    else
+        node_set_ints(node, "axes", axes->data, count);
+}
+
+static void pack_inputs(const Packer *packer, Node *node, const Member *member, const Tokens *result)
+{
+    bool broadcasts = node->op->traits & OP_ELEMENTWISE;
+    int inner_rank = result->type.rank - result->token_axes;
+    for (int i = 0; i < node->input_count; i++) {
+        Value *input = node->inputs[i];
+        if (member->token_inputs >> i & 1)
+            node_set_input(node, i, packed_input(packer, input, member, result, broadcasts));
+        else if (broadcasts && input && input->type.rank > inner_rank + 1)
+            node_set_input(
+                node, i,
+                build_reshape(packer->build, input, inner_rank, input->type.dims + input->type.rank - inner_rank));
+    }
+}
+
+static void restore_for_other_readers(const Packer *packer, Value *value)
+{
+    Value *restored = NULL;
+    for (Use *use = value->uses, *next; use; use = next) {
+        next = use->next;
+        const Member *reader = table_get_pointer(&packer->region->members, use->node);
+        if (reader && reader->is_packed)
+            continue;
+        restored = restored ? restored : build_restored(packer, tokens_of(packer, value));
+        node_set_input(use->node, use->index, restored);
+    }
+}
+
+static void pack_node(const Packer *packer, Node *node, const Member *member)
+{
+    Builder *build = packer->build;
+    Tokens *result = tokens_of(packer, node->outputs[0]);
+    const Tokens *first = tokens_of(packer, node->inputs[0]);
+    int padded_rank = first ? first->type.rank : node->inputs[0]->type.rank;
+    rewrite_at(packer->region->rw, node);
+    pack_inputs(packer, node, member, result);
+    if (build->status != OK)
+        return;
+    result->packed = pack_by_replacing(packer, node, member, result);
+    if (!result->packed) {
+        count_axes_from_the_end(build, node, padded_rank);
+        build->status = node_infer(node, build->err);
+        for (int i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                tokens_of(packer, node->outputs[i])->packed = node->outputs[i];
+    }
+    for (int i = 0; i < node->output_count && build->status == OK; i++)
+        if (node->outputs[i])
+            restore_for_other_readers(packer, node->outputs[i]);
+}
+
+void pack_region(Region *region)
+{
+    Packer packer = {region, region->rw->build, region->scores.queries.batch, region->scores.key_count};
+    packer.build->before = region->rw->graph->first;
+    packer.build->prefix = "padding";
+    build_indices(&packer);
+    FOR_EACH_NODE (node, region->rw->graph) {
+        const Member *member = table_get_pointer(&region->members, node);
+        if (member && member->is_packed && packer.build->status == OK)
+            pack_node(&packer, node, member);
+    }
+}

@@ -1,0 +1,55 @@
+#ifndef OPTIMIZER_PADDING_REGION_H
+#define OPTIMIZER_PADDING_REGION_H
+
+/* The part of a graph that works token by token on the sequences of one mask. */
+
+#include "optimizer/padding/padding.h"
+
+/* A value whose leading axes run over the tokens, and whose other axes are fixed. */
+typedef struct {
+    Type type; /* with padding */
+    bool length_first;
+    int token_axes;        /* 2, or 1 if they are merged */
+    const Node *needed_by; /* a node whose specified result depends on its padded positions */
+    Value *packed;         /* [real tokens, ...], once there is one */
+} Tokens;
+
+enum { MAX_MEMBER_INPUTS = 32 };
+
+/* A node that works token by token. */
+typedef struct {
+    uint32_t token_inputs; /* a bit for each input that varies with the token */
+    bool length_first;     /* of those inputs */
+    bool feeds_attention;
+    bool is_packed;
+    FusedBlock *block; /* if it is an attention node of this mask */
+} Member;
+
+typedef struct {
+    Rewrite *rw;
+    Scores scores; /* its keys are the tokens */
+    Padding padding;
+    Table tokens, members, blocks; /* by value, by node, and FusedBlock by node */
+} Region;
+
+/* tokenwise.c */
+
+/* How many leading axes run over the tokens in this order; 0 if the value is not of that kind. */
+int count_token_axes(const Region *region, const Value *value, bool length_first);
+/* False unless each token's results depend on that token alone, given inputs in this order. */
+bool read_member(const Region *region, const Node *node, bool length_first, Member *member);
+bool swaps_token_axes(const Node *node);
+
+/* readers.c */
+
+/* The element of a value for the key of the scores, at any place within that token. */
+Element element_of_token(const Scores *scores, Value *value, int token_axes, bool length_first);
+/* True if a Mul or a Where hides what this input holds at padded positions. */
+bool silences_padding(Rewrite *rw, const Scores *scores, const Padding *padding, const Element *result, int input);
+/* True if the reader's specified results do not depend on the padded positions of this input. It is no Member. */
+bool ignores_padding(const Region *region, const Use *use, const Tokens *tokens);
+
+/* pack.c: rewrites the members that are marked as packed. */
+void pack_region(Region *region);
+
+#endif

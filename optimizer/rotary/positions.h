@@ -1,0 +1,36 @@
+#ifndef OPTIMIZER_ROTARY_POSITIONS_H
+#define OPTIMIZER_ROTARY_POSITIONS_H
+
+/*
+ * A table has only so many rows, and engines differ in what they do beyond it. So rotary nodes read their positions
+ * through a placeholder, which is filled in last: by then attention has said which tokens are padding, whose
+ * positions may be anything.
+ */
+
+#include "optimizer/rewrite.h"
+
+typedef struct {
+    Value *ids;   /* the placeholder: int64 [batch, length] */
+    Value *given; /* what it stands for */
+    int64_t rows;
+    bool counts_up; /* every row is start, start + 1, and so on */
+    Dim start;
+    Value *real; /* bool [batch, keys], if all its attention blocks pad the same tokens */
+    bool has_block;
+} Positions;
+
+/* Equal arguments give the same Positions. `given` has batch * length elements, or one row for all. */
+Positions *positions_given(Rewrite *rw, Value *given, Dim batch, Dim length, int64_t rows);
+Positions *positions_counting(Rewrite *rw, Dim start, Dim batch, Dim length, int64_t rows);
+/* Those for which this is the placeholder, or NULL. */
+Positions *positions_behind(const Rewrite *rw, const Value *ids);
+
+/* A block reads them, and cares only about the tokens marked in `real`; NULL means all. */
+void positions_note_block(Positions *positions, Value *real);
+/* Of the elements of `broken`, [batch, length], those at real tokens. */
+Value *build_at_real_tokens(Builder *build, Value *broken, Value *real_keys);
+
+/* Guards and clamps the positions that are still read. The graph must be swept. */
+void positions_finish(Rewrite *rw);
+
+#endif

@@ -1,0 +1,21 @@
+#ifndef OPTIMIZER_ROTARY_ROTARY_H
+#define OPTIMIZER_ROTARY_ROTARY_H
+
+#include "optimizer/rewrite.h"
+
+/* A RotaryEmbedding node of either domain that looks its positions up in tables. */
+typedef struct {
+    Value *positions, *cos, *sin;
+    int64_t head_size, pairs;
+    bool interleaved;
+} Rotary;
+
+bool rotary_of_node(const Node *node, Rotary *rotary);
+bool same_rotary(const Rotary *a, const Rotary *b);
+/* Rotates [batch, length, heads * head_size] with the target's operator. */
+Value *build_rotary(Rewrite *rw, const Rotary *rotary, Value *input);
+
+/* Every rotary embedding, however it is spelled, becomes one such node. Attention may then take it in. */
+Status fuse_rotary(Rewrite *rw);
+
+#endif

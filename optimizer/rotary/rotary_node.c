@@ -1,0 +1,50 @@
+/* Reading and making RotaryEmbedding nodes. The two domains differ only in the order of their inputs. */
+
+#include "optimizer/rotary/rotary.h"
+
+static int64_t fixed_size(const Value *value, int axis)
+{
+    return dim_is_constant(value_dim(value, axis)) ? value_dim(value, axis).constant : 0;
+}
+
+bool rotary_of_node(const Node *node, Rotary *rotary)
+{
+    if (node_is(node, "RotaryEmbedding") && node_input(node, 3))
+        *rotary = (Rotary){node->inputs[3], node->inputs[1], node->inputs[2]};
+    else if (node_is_microsoft(node, "RotaryEmbedding") && node_input(node, 3) &&
+             !node_int(node, "is_packed_batching", 0))
+        *rotary = (Rotary){node->inputs[1], node->inputs[2], node->inputs[3]};
+    else
+        return false;
+    const Value *input = node->inputs[0];
+    if (!node->op || rotary->cos->type.rank != 2 || rotary->positions->type.rank != 2 || input->type.rank < 3)
+        return false;
+    int64_t heads = input->type.rank == 4 ? 1 : node_int(node, "num_heads", 0);
+    int64_t channels = node_int(node, "rotary_embedding_dim", 0);
+    rotary->pairs = fixed_size(rotary->cos, 1);
+    rotary->head_size = heads > 0 ? fixed_size(input, -1) / heads : 2 * rotary->pairs;
+    rotary->interleaved = node_int(node, "interleaved", 0) != 0;
+    return rotary->pairs > 0 && 2 * rotary->pairs == (channels ? channels : rotary->head_size);
+}
+
+bool same_rotary(const Rotary *a, const Rotary *b)
+{
+    return a->positions == b->positions && a->cos == b->cos && a->sin == b->sin && a->head_size == b->head_size &&
+           a->interleaved == b->interleaved;
+}
+
+Value *build_rotary(Rewrite *rw, const Rotary *rotary, Value *input)
+{
+    Builder *build = rw->build;
+    Value *cos = build_cast(build, rotary->cos, input->type.dtype);
+    Value *sin = build_cast(build, rotary->sin, input->type.dtype);
+    Node *node =
+        rw->options->target == TARGET_ONNX
+            ? build_begin(build, DOMAIN_ONNX, "RotaryEmbedding", VALUES(input, cos, sin, rotary->positions))
+            : build_begin(build, DOMAIN_MICROSOFT, "RotaryEmbedding", VALUES(input, rotary->positions, cos, sin));
+    node_set_int(node, "num_heads", input->type.rank == 3 ? value_dim(input, 2).constant / rotary->head_size : 0);
+    node_set_int(node, "interleaved", rotary->interleaved);
+    if (2 * rotary->pairs != rotary->head_size)
+        node_set_int(node, "rotary_embedding_dim", 2 * rotary->pairs);
+    return build_end(build, node, 1);
+}
