@@ -140,7 +140,7 @@ static Status load_nodes(Loader *loader, Scope *scope, Span message, uint32_t nu
     return OK;
 }
 
-/* What the file records of a value may be stale, so only the writer looks at it. */
+/* What the file records of a value may be stale, but behind an unknown operator it is all that there is. */
 static void attach_records(Loader *loader, const Scope *scope, Span message, uint32_t number)
 {
     FOR_EACH_NUMBERED (record, loader->wire, message, number) {
@@ -148,8 +148,11 @@ static void attach_records(Loader *loader, const Scope *scope, Span message, uin
         if (!wire_count(loader->wire, record.payload, VALUE_INFO_NAME, &name))
             continue;
         Value *value = table_get(&scope->values, name.payload.bytes, name.payload.size);
-        if (value)
-            value->extras = extras_create(loader->source, record.payload, FIELD(VALUE_INFO_NAME));
+        if (!value || !value->producer)
+            continue;
+        arena_reset(loader->scratch);
+        value->type = load_recorded_type(loader->source, loader->scratch, record.payload);
+        value->extras = extras_create(loader->source, record.payload, FIELD(VALUE_INFO_NAME));
     }
 }
 
@@ -200,6 +203,7 @@ static Status fill_graph(Loader *loader, Scope *scope, Span message, Error *err)
         TRY(add_output(scope, port, err));
     }
     attach_records(loader, scope, message, GRAPH_VALUE_INFO);
+    attach_records(loader, scope, message, GRAPH_OUTPUT);
     return OK;
 }
 

@@ -46,6 +46,20 @@ Status load_port(Source *source, Arena *scratch, Span message, Port *port, Error
     return OK;
 }
 
+Type load_recorded_type(Source *source, Arena *scratch, Span message)
+{
+    Onnx__ValueInfoProto info;
+    Error ignored;
+    if (wire_unpack(scratch, &source->wire, message, &onnx__value_info_proto__descriptor, FIELD(VALUE_INFO_TYPE), &info,
+                    &ignored) != OK)
+        return type_unknown();
+    Port port = port_of(&info);
+    Type type = {port.dtype, port.rank};
+    for (int i = 0; i < type.rank; i++)
+        type.dims[i] = dim_of(-1);
+    return type;
+}
+
 static bool same_shape(const Port *a, const Port *b)
 {
     if (a->rank != b->rank)
