@@ -4,8 +4,10 @@
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"
 
-/* Below this many multiply-adds in one matrix, calling OpenBLAS costs more than it saves. */
-enum { LEAST_BLAS_WORK = 1 << 20, BLAS_TASK_ROWS = 256 };
+#include <math.h>
+
+/* Our own loops win with packed weights, and where gathering the right side's panels costs little. */
+enum { LEAST_BLAS_ELEMENTS = 1 << 16, LEAST_BLAS_ROWS = 16, BLAS_TASK_ROWS = 256 };
 enum { GEMM_BIAS = 2 };
 
 /* With the axes in the order that the product takes them. A vector becomes a matrix of one row or one column. */
@@ -78,8 +80,8 @@ static void multiply_by_blas(const void *context, int64_t index, int worker)
 
 static bool suits_blas(Cpu *cpu, const Product *p, const StridedMatrices *right)
 {
-    return right->elements.dtype == DTYPE_FLOAT32 && !p->bias &&
-           (double)p->rows * (double)p->columns * (double)p->depth >= LEAST_BLAS_WORK &&
+    return right->elements.dtype == DTYPE_FLOAT32 && !p->bias && p->rows >= LEAST_BLAS_ROWS &&
+           p->columns * p->depth >= LEAST_BLAS_ELEMENTS &&
            p->batch * parts_of(p->rows, BLAS_TASK_ROWS) >= thread_pool_size(cpu->threads) &&
            blas_takes(p->left, p->rows, p->depth) && blas_takes(matrix_at(right, 0), p->depth, p->columns) &&
            blas_open(&cpu->blas);
@@ -120,7 +122,7 @@ static Status multiply_batches(const Call *call, View left, const View *right)
         return product_to_output(call, &product);
     product.result = view_data(call->out[0]);
     BlasJob job = {&cpu->blas, &product, &matrices, parts_of(product.rows, BLAS_TASK_ROWS)};
-    thread_pool_run(cpu->threads, product.batch * job.row_parts, LEAST_BLAS_WORK, multiply_by_blas, &job);
+    thread_pool_run(cpu->threads, product.batch * job.row_parts, INFINITY, multiply_by_blas, &job);
     return OK;
 }
 

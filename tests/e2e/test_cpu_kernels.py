@@ -28,12 +28,12 @@ CASES = {
     "product by a vector": standard("MatMul", floats(2, 3, 9), floats(9)),
     "vector by matrices": standard("MatMul", floats(9), floats(4, 9, 5)),
     "broadcast batches": standard("MatMul", floats(2, 1, 13, 40), floats(3, 40, 21)),
-    "large batches": standard("MatMul", floats(3, 300, 70), floats(3, 70, 90)),
+    "large batches": standard("MatMul", floats(3, 300, 270) / 8, floats(3, 270, 290)),
     "no depth": standard("MatMul", floats(3, 0), floats(0, 5)),
     "gemm with a bias": standard("Gemm", floats(40, 19), floats(50, 40), floats(50), transA=1, transB=1),
     "gemm, scaled": standard("Gemm", floats(19, 40), floats(40, 50), alpha=0.5),
     "gemm with a matrix added": standard("Gemm", floats(19, 40), floats(40, 50), floats(19, 1), beta=2.0),
-    "fused product": Case("FusedMatMul", floats(3, 70, 300), floats(3, 90, 70), transA=1, transB=1, alpha=0.25),
+    "fused product": Case("FusedMatMul", floats(3, 270, 300) / 4, floats(3, 290, 270), transA=1, transB=1, alpha=0.25),
     "fused product, batch inside": Case(
         "FusedMatMul", floats(7, 2, 3, 5), floats(6, 2, 3, 5), transBatchA=1, transBatchB=1, transB=1
     ),

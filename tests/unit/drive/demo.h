@@ -1,0 +1,22 @@
+#ifndef TESTS_UNIT_DRIVE_DEMO_H
+#define TESTS_UNIT_DRIVE_DEMO_H
+
+/* A demo model in a CPU session, with names that tell nothing. */
+
+#include "runtime/drive/roles.h"
+#include "runtime/session.h"
+#include "tests/unit/suite.h"
+
+typedef struct {
+    Arena *arena;
+    Roles roles;
+    Session *session;
+    Error err;
+} Demo;
+
+/* `name` is "decoder" or "encoder". Destroy the arena afterwards. */
+Demo demo_open(const char *name);
+
+#define ASSERT_DONE(demo, step) ck_assert_msg((step) == OK, "%s", (demo).err.message)
+
+#endif
