@@ -38,14 +38,16 @@ INLINE Floats sigmoid(Floats x)
     return choose(x < 0, small, splat(1)) / (1 + small);
 }
 
-/* Below this, the formulas for tanh and erf cancel, and their series take over. */
-#define NEAR_ZERO 0.25F
+/* Below these, the formulas for tanh and erf cancel, and their series take over. */
+#define TANH_SERIES_END 0.25F
+#define ERF_SERIES_END 0.6F
 
 INLINE Floats hyperbolic_tangent(Floats x)
 {
     static const float series[] = {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
     Floats small = decay(-2 * magnitude(x));
-    return choose(magnitude(x) < NEAR_ZERO, x * POLYNOMIAL(x * x, series), with_sign_of((1 - small) / (1 + small), x));
+    return choose(magnitude(x) < TANH_SERIES_END, x * POLYNOMIAL(x * x, series),
+                  with_sign_of((1 - small) / (1 + small), x));
 }
 
 /* 1 - erf(|x|), within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun. */
@@ -59,9 +61,9 @@ INLINE Floats error_tail(Floats x)
 
 INLINE Floats error_function(Floats x)
 {
-    static const float series[] = {1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1};
+    static const float series[] = {-1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1};
     Floats near_zero = x * (float)M_2_SQRTPI * POLYNOMIAL(x * x, series);
-    return choose(magnitude(x) < NEAR_ZERO, near_zero, with_sign_of(1 - error_tail(x), x));
+    return choose(magnitude(x) < ERF_SERIES_END, near_zero, with_sign_of(1 - error_tail(x), x));
 }
 
 INLINE Floats gelu(Floats x)
