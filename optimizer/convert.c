@@ -143,7 +143,7 @@ static bool output_is_narrow(const Conversion *conversion, const Graph *graph, s
 static void drop_idle_casts(Graph *graph)
 {
     FOR_EACH_NODE (node, graph) {
-        if (node_is(node, "Cast") && node->outputs[0] && is_convertible(node->inputs[0]->type.dtype) &&
+        if (node_is(node, "Cast") && is_understood(node) && is_convertible(node->inputs[0]->type.dtype) &&
             node->inputs[0]->type.dtype == node->outputs[0]->type.dtype) {
             value_replace(node->outputs[0], node->inputs[0]);
             node_remove(node);

@@ -54,6 +54,8 @@ bool is_convertible(DType dtype);
 /* False if it would become infinite, or lose most of its digits by being tiny. */
 bool number_fits(double number, DType dtype);
 
+/* False for an operator that we do not know, and for a faulty node in a branch. All below take that to mean "no". */
+bool is_understood(const Node *node);
 /* True if both the ONNX schema and ONNX Runtime let the node work in this type. */
 bool operator_takes(const Node *node, DType dtype);
 /* Products, norms and attention: worth converting whatever they read. */

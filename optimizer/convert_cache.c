@@ -48,7 +48,7 @@ static void mark_attention(Conversion *conversion, const Node *node, const Atten
 /* The cache of attention that was not fused: an input that comes back as an output, with more appended. */
 static bool appends_to_input(const Node *node)
 {
-    const Value *joined = node_is(node, "Concat") ? node_output(node, 0) : NULL;
+    const Value *joined = is_understood(node) && node_is(node, "Concat") ? node->outputs[0] : NULL;
     return joined && joined->type.rank >= CACHE_RANK && node->inputs[0]->is_input && value_is_graph_output(joined);
 }
 

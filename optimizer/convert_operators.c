@@ -48,9 +48,14 @@ static bool is_listed(const char *names, const char *name)
     return false;
 }
 
+bool is_understood(const Node *node)
+{
+    return node && node->op && node_output(node, 0) && node->outputs[0]->type.dtype != DTYPE_UNKNOWN;
+}
+
 static const Group *group_of(const Node *node)
 {
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
+    for (size_t i = 0; is_understood(node) && i < COUNT_OF(groups); i++)
         if (strcmp(groups[i].domain, node->domain) == 0 && is_listed(groups[i].names, node->op_type))
             return &groups[i];
     return NULL;
@@ -77,7 +82,7 @@ bool is_layer_operator(const Node *node)
 
 bool only_moves_elements(const Node *node)
 {
-    const Group *group = node ? group_of(node) : NULL;
+    const Group *group = group_of(node);
     return group && group->kind == MOVER;
 }
 
@@ -104,7 +109,7 @@ const AttentionLayout *attention_layout(const Node *node)
         {DOMAIN_MICROSOFT, "PackedAttention", .key = -1, .past_key = -1, .bias = 5},
         {DOMAIN_MICROSOFT, "PackedMultiHeadAttention", .key = -1, .past_key = -1, .bias = 6},
     };
-    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+    for (size_t i = 0; is_understood(node) && i < COUNT_OF(layouts); i++)
         if (strcmp(layouts[i].op_type, node->op_type) == 0 && strcmp(layouts[i].domain, node->domain) == 0)
             return &layouts[i];
     return NULL;

@@ -50,7 +50,8 @@ static bool is_product(const Node *node)
 /* A product over one element, which is how exporters multiply positions by frequencies. */
 static bool is_outer_product(const Node *node)
 {
-    return node_is(node, "MatMul") && node->inputs[0]->type.rank > 0 && dim_is(value_dim(node->inputs[0], -1), 1);
+    return is_understood(node) && node_is(node, "MatMul") && node->inputs[0]->type.rank > 0 &&
+           dim_is(value_dim(node->inputs[0], -1), 1);
 }
 
 static bool is_matrix_constant(const Value *value)
@@ -83,7 +84,6 @@ static Operands look_at_operands(const Conversion *conversion, const Node *node)
             operands.may_overflow |= fabs(number) > 1;
         }
     }
-    operands.unknown_type |= !node_output(node, 0) || node->outputs[0]->type.dtype == DTYPE_UNKNOWN;
     const Tensor *filler = node_is(node, "ConstantOfShape") ? node_tensor(node, "value") : NULL;
     if (filler && dtype_is_float(filler->dtype) && tensor_count(filler) == 1)
         operands.may_overflow |= fabs(tensor_double(filler, 0)) > dtype_max(conversion->dtype);
@@ -101,7 +101,8 @@ static bool applies_weights(const Node *node, const Operands *operands)
 
 static Origin origin_of_results(const Node *node, const Operands *operands)
 {
-    if (applies_weights(node, operands) || !node->op || node_subgraph(node, 0) || node_is(node, "DequantizeLinear"))
+    if (!is_understood(node) || applies_weights(node, operands) || node_subgraph(node, 0) ||
+        node_is(node, "DequantizeLinear"))
         return ORIGIN_ACTIVATION;
     if (!operands->activation)
         return operands->statistic ? ORIGIN_STATISTIC : ORIGIN_POSITIONS;
@@ -112,7 +113,8 @@ static Origin origin_of_results(const Node *node, const Operands *operands)
 /* A count may be beyond the new type, or be kept from 0 by a number that is. */
 static bool divides_by_count(const Conversion *conversion, const Node *node)
 {
-    return node_is(node, "Div") && plan_of(conversion, node->inputs[1])->origin == ORIGIN_POSITIONS;
+    const Value *divisor = node_is(node, "Div") ? node->inputs[1] : NULL;
+    return divisor && plan_of(conversion, divisor)->origin == ORIGIN_POSITIONS;
 }
 
 static Precision first_choice(const Conversion *conversion, const Node *node, const Operands *operands, Origin origin)
@@ -198,8 +200,8 @@ static bool trace_angles(Conversion *conversion, const Node *node)
 /* Squares overflow long before their mean does. */
 static bool squares_for_statistic(const Node *node)
 {
-    const bool squares = node_is(node, "Pow") || (node_is(node, "Mul") && node->inputs[0] == node->inputs[1]);
-    const Node *reader = squares && node->outputs[0] ? value_only_reader(node->outputs[0]) : NULL;
+    const bool squares = node_is(node, "Pow") || (node_is(node, "Mul") && node_input(node, 0) == node_input(node, 1));
+    const Node *reader = squares && is_understood(node) ? value_only_reader(node->outputs[0]) : NULL;
     return reader && sums_elements(reader);
 }
 
@@ -227,7 +229,7 @@ static void plan_backwards(Conversion *conversion, const Graph *graph)
             *precision = PRECISION_KEPT;
         if (*precision == PRECISION_AS_READERS)
             *precision = has_wide_reader(conversion, node) ? PRECISION_KEPT : PRECISION_NARROW;
-        if (node_is(node, "Cast") && !is_float(node->outputs[0]))
+        if (node_is(node, "Cast") && !is_float(node_output(node, 0)))
             *precision = PRECISION_KEPT;
         for (int i = 0; i < node->input_count && !reads_any_float(node); i++)
             if (node->inputs[i] && (*precision == PRECISION_KEPT || !input_follows_node(node, i)))

@@ -111,8 +111,7 @@ static bool estimate_cost(const Node *node, Cost *cost)
         int64_t dims[MAX_RANK];
         if (!output)
             continue;
-        const int64_t count =
-            node_is(node, "NonZero") ? cost->largest * node->inputs[0]->type.rank : fixed_count(output, dims);
+        const int64_t count = node_is(node, "NonZero") ? cost->largest * MAX_RANK : fixed_count(output, dims);
         if (count < 0 || count > MAX_ELEMENTS || !dtype_bits(output->type.dtype))
             return false;
         cost->elements_out += (double)count;

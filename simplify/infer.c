@@ -103,7 +103,7 @@ static void infer_body(Graph *body)
             continue;
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i])
-                node->outputs[i]->type = (Type){.dtype = node->outputs[i]->type.dtype, .rank = RANK_UNKNOWN};
+                node->outputs[i]->type = type_unknown();
     }
 }
 

@@ -120,11 +120,13 @@ static bool skip_widening_cast(Node *node)
 
 static bool drop_empty_parts(Node *concat)
 {
+    if (concat->outputs[0]->type.rank == RANK_UNKNOWN)
+        return false;
     const int64_t axis = node_int(concat, "axis", 0);
     int kept = 0;
     for (int i = 0; i < concat->input_count; i++) {
         Value *part = concat->inputs[i];
-        const bool is_empty = part && part->type.rank > 0 && dim_is(value_dim(part, (int)axis), 0);
+        const bool is_empty = part && dim_is(value_dim(part, (int)axis), 0);
         if (is_empty && (kept > 0 || i + 1 < concat->input_count))
             continue;
         if (kept != i)
