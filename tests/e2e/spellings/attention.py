@@ -3,6 +3,7 @@
 import numpy as np
 
 from spellings import norms
+from spellings.writer import BOOL
 
 TWISTS = (
     "heads interleaved",
@@ -182,12 +183,41 @@ class Attention:
             x = w.transpose(x, *((0, 2, 3, 1) if w.twisted("heads merged out of order") else (0, 2, 1, 3)))
         return w.reshape(x, *sizes, self.meaning.heads * self.meaning.head_size, kept=1)
 
+    def across(self, x):
+        """Attention to an encoder's states."""
+        w, meaning, source = self.w, self.meaning, self.inputs.source
+        sizes = (w.size(source, 0), w.size(source, 1))
+        q = self.split_heads(self.project_once(x, meaning.heads * meaning.head_size), meaning.heads)
+        keys_and_values = []
+        for _ in range(2):
+            weight = w.weight(meaning.width, meaning.kv_heads * meaning.head_size, spread=meaning.width**-0.5)
+            heads = w.reshape(
+                w.linear(source, weight, None, sizes), *sizes, meaning.kv_heads, meaning.head_size, kept=2
+            )
+            keys_and_values.append(self.repeat_heads(w.transpose(heads, 0, 2, 1, 3)))
+        k, v = keys_and_values
+        bias = self.masks.as_bias(w.cast(w.unsqueeze(self.inputs.source_mask, 1, 2), BOOL))
+        weights = self.softmax(w.add(self.scaled_scores(w.transpose(q, 0, 2, 1, 3), k), bias))
+        return self.merge_heads(self.multiply(weights, v, "bhqk,bhkd->bhqd"), self.inputs.token_sizes(x))
+
+    def standard_operator(self, q, k, v):
+        """Opset 23's Attention, whose mask ONNX Runtime wants in full."""
+        w, meaning, masks = self.w, self.meaning, self.masks
+        batch, new = self.inputs.token_sizes()
+        zeros = w.op("ConstantOfShape", w.shape(batch, 1, new, self.inputs.total))
+        mask = masks.apply(zeros)
+        if len(masks.conditions) == 1 and not meaning.bias and w.chance(0.5):
+            mask = w.op("Expand", masks.conditions[0], w.op("Shape", zeros))
+        return w.op("Attention", q, k, v, mask, scale=meaning.scale, softcap=meaning.softcap)
+
     def apply(self, x, layer):
         w, meaning = self.w, self.meaning
         projected = zip(self.project(x), ("query", "key", "value"), strict=True)
         (q, _), (k, unrotated), (v, _) = [self.place(part, role) for part, role in projected]
         if meaning.cache:
             k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
+        if w.opset >= 23 and w.pick("attention", "operator", "spelled out") == "operator":
+            return self.merge_heads(self.standard_operator(q, k, v), self.inputs.token_sizes(x))
         weights = self.weigh(q, self.repeat_heads(k))
         for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):
             if w.twisted(twist):

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from feeds import Step
+from feeds import SOURCE_TOKENS, Step
 from spellings.writer import BOOL, END, FLOAT, INT32, INT64
 
 
@@ -23,6 +23,10 @@ class Inputs:
         self.mask = meaning.masked and w.input("attention_mask", self.mask_type, batch, total if meaning.cache else new)
         if meaning.rotary_channels and meaning.positions == "input":
             w.input("position_ids", INT64, batch, new)
+        if meaning.cross:
+            source = SOURCE_TOKENS if meaning.fixed_shapes else "encoder_sequence_length"
+            self.source = w.input("encoder_hidden_states", FLOAT, batch, source, meaning.width)
+            self.source_mask = w.input("encoder_attention_mask", INT64, batch, source)
         self.past = [
             [
                 w.input(f"past_key_values.{layer}.{kind}", FLOAT, batch, meaning.kv_heads, past, meaning.head_size)

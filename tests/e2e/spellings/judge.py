@@ -75,6 +75,16 @@ def value_faults(case, trials, engine, run, stops):
             yield f"{engine} is wrong on {step}: {fault}"
 
 
+def count_operators(graph):
+    """Of an If, what the two branches have between them counts once."""
+    counts = Counter(node.op_type for node in graph.node)
+    for node in graph.node:
+        if node.op_type == "If":
+            first, second = (count_operators(attribute.g) for attribute in node.attribute)
+            counts += first | second
+    return counts
+
+
 def can_fuse(meaning, target):
     """ONNX Runtime caps scores only in GroupQueryAttention, which is causal and wants heads of a multiple of 8."""
     return target == "onnx" or not meaning.softcap or (meaning.causal and meaning.head_size % 8 == 0)
@@ -86,7 +96,7 @@ def fusion_faults(case, operators, target):
         return
     if left := sorted(SPELLED_OUT & set(operators)):
         yield f"not fused: {', '.join(left)}"
-    elif sum(operators[name] for name in FUSED) != meaning.layers:
+    elif sum(operators[name] for name in FUSED) != meaning.layers * (1 + meaning.cross):
         yield "not fused: attention"
     elif operators["Tanh"] > (meaning.pooling == "first"):
         yield "not fused: Tanh"
@@ -98,8 +108,12 @@ def judge(case, trials, source, target, make_runnable=None):
     done = call_fuse(source, result, "--target", target, status=None)
     if done.returncode:
         return [f"onnx-fuse fails: {done.stderr}"]
-    operators = Counter(node.op_type for node in onnx.load(result).graph.node)
+    operators = count_operators(onnx.load(result).graph)
     faults = [] if case.twist else list(fusion_faults(case, operators, target))
+    again = result.with_stem("again")
+    call_fuse(result, again, "--target", target)
+    if count_operators(onnx.load(again).graph) != operators:
+        faults.append("fusing the result changes it again")
     faults += value_faults(case, trials, "onnx-run", lambda feed: run_bundled(result, feed), BUNDLED_STOPS[target])
     if make_runnable or not PACKED & set(operators):
         session = stock_session(make_runnable(result) if make_runnable else result)

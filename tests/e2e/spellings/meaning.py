@@ -11,6 +11,7 @@ class Meaning:
     causal: bool
     cache: bool
     masked: bool
+    cross: bool
     layers: int
     width: int
     heads: int
@@ -46,6 +47,7 @@ def draw_meaning(random):
         causal=causal,
         cache=causal and chance(0.7),
         masked=masked,
+        cross=causal and chance(0.12),
         layers=one_of(1, 1, 2),
         width=heads * head_size if chance(0.7) else 24,
         heads=heads,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx
 
 from feeds import Step
-from spellings import attention, masks, norms, rotary
+from spellings import attention, masks, norms, rotary, wrappers
 from spellings.inputs import Inputs
 from spellings.meaning import LONGEST, VOCABULARY, Meaning, draw_meaning
 from spellings.writer import END, FLOAT, Writer
@@ -88,6 +88,8 @@ class Transformer:
         meaning = self.meaning
         inner = meaning.heads * meaning.head_size
         x = self.residual(x, lambda y: self.dense(self.attention.apply(y, index), inner, meaning.width))
+        if meaning.cross:
+            x = self.residual(x, lambda y: self.dense(self.attention.across(y), inner, meaning.width))
         return self.residual(self.mix(x), self.feed_forward)
 
     def pool(self, x):
@@ -110,7 +112,11 @@ class Transformer:
             x = self.layer(x, index)
         w.output("hidden", x, *self.inputs.token_dims, meaning.width)
         self.pool(x)
-        return Case(w.model(), meaning, w.twist, w.choices, self.inputs.fixed_step)
+        model = w.model()
+        wrapper = w.pick("wrapper", *["none"] * 10, "function", "branches")
+        if wrapper != "none":
+            (wrappers.into_function if wrapper == "function" else wrappers.into_branches)(model)
+        return Case(model, meaning, w.twist, w.choices, self.inputs.fixed_step)
 
 
 def make_case(seed):
