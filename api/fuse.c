@@ -2,6 +2,7 @@
 #include "api/options.h"
 #include "api/report.h"
 #include "api/requirements.h"
+#include "api/verify.h"
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 
@@ -44,6 +45,27 @@ static Status write_result(Job *job, Model *model, bool changed, Error *err)
     return model_save(model, job->output, &(SaveOptions){job->options->external_data, tell_of_writing, job}, err);
 }
 
+/* Fusing again takes no longer than a copy would, and gives the same model. */
+static Status make_model(void *context, Arena *arena, bool fused, Model **model, Error *err)
+{
+    const Job *job = context;
+    TRY(model_load(arena, job->input, model, err));
+    return fused ? optimize(*model, &job->options->fuse, &(Report){0}, &(bool){false}, err) : OK;
+}
+
+static Status verify(Job *job, const Report *report, Error *err)
+{
+    VerifyOptions options = {make_model, job, report, session_options(job->arena, job->options), job->options->inputs};
+    /* The errors go into the model, whose bytes should not depend on whether there is a GPU. */
+    if (options.session.device == DEVICE_AUTO)
+        options.session.device = DEVICE_CPU;
+    Verification verification = {0};
+    Status status = verify_fusion(&options, job->arena, &verification, err);
+    if (status == OK || status == NOT_MET)
+        TRY(document_add_verification(job->arena, job->result->document, &verification, err));
+    return status;
+}
+
 static Status read_stored_report(const Job *job, const char *json, Error *err)
 {
     job->result->was_stored = true;
@@ -68,8 +90,12 @@ static Status perform(void *context, Error *err)
     bool changed;
     if (optimize(model, &job->options->fuse, &report, &changed, err) != OK)
         return add_context(err, "%s", job->input);
+    if (job->options->verify && !changed)
+        VECTOR_PUSH(job->arena, report.notes, "Nothing was changed, so there is nothing to verify.");
     TRY(document_build(job->result->arena, &report, changed, &job->result->document, err));
     TRY(check_requirements(&report, job->options->require, err));
+    if (job->options->verify && changed)
+        TRY(verify(job, &report, err));
     return job->output ? write_result(job, model, changed, err) : OK;
 }
 

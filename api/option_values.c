@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,31 @@ Status parse_int(const char *text, int least, int most, int *value, Error *err)
     int64_t number;
     TRY(parse_integer(text, least, most, &number, err));
     *value = (int)number;
+    return OK;
+}
+
+Status parse_float(const char *text, float least, float most, float *value, Error *err)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return fail(err, OUT_OF_MEMORY, "out of memory");
+    char *end;
+    float number = strtof_l(text, &end, plain);
+    freelocale(plain);
+    if (end == text || *end || !(number >= least && number <= most))
+        return fail(err, BAD_USAGE, "'%s' is not a number from %g to %g", text, least, most);
+    *value = number;
+    return OK;
+}
+
+Status parse_integers(Arena *arena, const char *text, int64_t least, int64_t most, Integers *values, Error *err)
+{
+    Items items = split_list(arena, text);
+    for (size_t i = 0; i < items.count; i++) {
+        int64_t number;
+        TRY(parse_integer(items.items[i], least, most, &number, err));
+        VECTOR_PUSH(arena, *values, number);
+    }
     return OK;
 }
 

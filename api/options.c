@@ -1,15 +1,19 @@
 #include "api/options.h"
 
 #include "api/entry.h"
-#include "api/option_values.h"
 #include "optimizer/report.h"
 
 #include <limits.h>
 #include <string.h>
 
-enum { TARGET_COUNT = TARGET_ONNX + 1, MAX_THREADS = 1024 };
+enum { TARGET_COUNT = TARGET_ONNX + 1, MAX_THREADS = 1024, DEFAULT_NEW_TOKENS = 64, MAX_TEMPERATURE = 1000 };
 
-static const OnnxFuseOptions defaults = {.fuse.max_positions = DEFAULT_MAX_POSITIONS};
+static const OnnxFuseOptions defaults = {
+    .fuse.max_positions = DEFAULT_MAX_POSITIONS,
+    .max_new_tokens = DEFAULT_NEW_TOKENS,
+    .temperature = -1,
+    .top_p = 1,
+};
 
 static const char *const precision_names[] = {"keep", "fp16", "bf16"};
 static const DType precisions[] = {DTYPE_UNKNOWN, DTYPE_FLOAT16, DTYPE_BFLOAT16};
@@ -104,6 +108,66 @@ static Status set_sdpa_kernel(OnnxFuseOptions *options, const char *text, Error 
     return sdpa_kernel_parse(text, &options->session.sdpa_kernel, err);
 }
 
+static Status set_max_new_tokens(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 1, INT32_MAX, &options->max_new_tokens, err);
+}
+
+static Status set_temperature(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_float(text, 0, MAX_TEMPERATURE, &options->temperature, err);
+}
+
+static Status set_top_k(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_int(text, 0, INT_MAX, &options->top_k, err);
+}
+
+static Status set_top_p(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    TRY(parse_float(text, 0, 1, &options->top_p, err));
+    return options->top_p > 0 ? OK : fail(err, BAD_USAGE, "0 would leave no token to draw");
+}
+
+static Status set_stop(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integers(options->arena, text, 0, INT64_MAX, &options->stop, err);
+}
+
+static Status set_seed(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 0, INT64_MAX, &options->seed, err);
+}
+
+static Status set_batch(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 1, INT32_MAX, &options->bench.batch, err);
+}
+
+static Status set_length(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    char *longest = arena_strdup(options->arena, text);
+    const char *shortest = strsep(&longest, ":");
+    TRY(parse_integer(shortest, 1, INT32_MAX, &options->bench.shortest, err));
+    return parse_integer(longest ? longest : shortest, options->bench.shortest, INT32_MAX, &options->bench.longest,
+                         err);
+}
+
+static Status set_lengths(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integers(options->arena, text, 1, INT32_MAX, &options->lengths, err);
+}
+
+static Status set_context(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 0, INT32_MAX, &options->bench.context, err);
+}
+
+static Status set_runs(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 1, INT32_MAX, &options->bench.runs, err);
+}
+
 typedef struct {
     const char *name;
     Status (*set)(OnnxFuseOptions *options, const char *text, Error *err);
@@ -126,6 +190,18 @@ static const Option known_options[] = {
     {"sdpa_kernel", set_sdpa_kernel},
     {"kernel_info", SWITCH(session.kernel_info)},
     {"profile", SWITCH(session.profile)},
+    {"max_new_tokens", set_max_new_tokens},
+    {"temperature", set_temperature},
+    {"top_k", set_top_k},
+    {"top_p", set_top_p},
+    {"stop", set_stop},
+    {"seed", set_seed},
+    {"batch", set_batch},
+    {"length", set_length},
+    {"lengths", set_lengths},
+    {"context", set_context},
+    {"stream", SWITCH(bench.stream)},
+    {"runs", set_runs},
 };
 
 typedef struct {

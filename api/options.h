@@ -1,10 +1,10 @@
 #ifndef API_OPTIONS_H
 #define API_OPTIONS_H
 
-#include "graph/arena.h"
+#include "api/option_values.h"
 #include "onnxfuse.h"
 #include "optimizer/options.h"
-#include "runtime/options.h"
+#include "runtime/drive/bench.h"
 
 typedef struct {
     OnnxFuseMessageHandler *handler;
@@ -21,6 +21,15 @@ struct OnnxFuseOptions {
 
     SessionOptions session; /* without its callback; see session_options */
     Listener listener;
+
+    int64_t max_new_tokens, seed;
+    float temperature; /* negative until it is set */
+    int top_k;
+    float top_p;
+    Integers stop;
+
+    BenchOptions bench; /* without its seed and its list of lengths */
+    Integers lengths;
 
     OnnxFuseProgressHandler *on_progress;
     void *progress_context;

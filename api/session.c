@@ -5,6 +5,7 @@
 #include "api/tensor.h"
 #include "proto/model_file.h"
 #include "proto/tensor_file.h"
+#include "runtime/drive/made_up.h"
 
 typedef struct {
     Arena *arena;
@@ -39,6 +40,7 @@ static Status open_session(void *context, Error *err)
     Model *model;
     Session *session;
     TRY(model_load(arena, opening->path, &model, err));
+    Roles roles = roles_find(arena, model->graph);
     Status status = session_open(model, &options, &session, err);
     if (status != OK)
         return status == DEVICE_ERROR ? status : add_context(err, "%s", opening->path);
@@ -48,6 +50,7 @@ static Status open_session(void *context, Error *err)
         .arena = arena,
         .scratch = arena_create_child(arena),
         .session = session,
+        .roles = roles,
         .gpu = session_device(session) == DEVICE_CUDA ? options.device_index : -1,
         .profiles = options.profile,
         .device = describe_device(arena, session),
@@ -159,15 +162,15 @@ typedef struct {
     const char *inputs, *outputs;
 } FileRun;
 
-static Status read_inputs(const FileRun *call, Run *run, TensorFormat *format, Error *err)
+static Status gather_inputs(const FileRun *call, Feed *feed, TensorFormat *format, Error *err)
 {
     Arena *scratch = call->session->scratch;
+    if (!call->inputs)
+        return make_up_default_inputs(&call->session->roles, scratch, feed, err);
     TensorFolder folder = {0};
     TRY(tensor_folder_read(scratch, call->inputs, session_graph(call->session->session), &folder, err));
-    NamedTensor *inputs = NEW_ARRAY(scratch, NamedTensor, folder.files.count);
     for (size_t i = 0; i < folder.files.count; i++)
-        inputs[i] = (NamedTensor){folder.files.items[i].name, *folder.files.items[i].tensor};
-    *run = (Run){inputs, folder.files.count};
+        VECTOR_PUSH(scratch, *feed, (NamedTensor){folder.files.items[i].name, *folder.files.items[i].tensor});
     *format = folder.format;
     return OK;
 }
@@ -177,12 +180,11 @@ static Status run_on_files(void *context, Error *err)
     const FileRun *call = context;
     Arena *scratch = call->session->scratch;
     session_forget_results(call->session);
-    Run run = {0};
+    Feed feed = {0};
     RunResult result;
     TensorFolder outputs = {TENSOR_FORMAT_NPY};
-    if (call->inputs)
-        TRY(read_inputs(call, &run, &outputs.format, err));
-    TRY(run_and_wait(call->session, &run, &result, err));
+    TRY(gather_inputs(call, &feed, &outputs.format, err));
+    TRY(run_and_wait(call->session, &(Run){feed.items, feed.count}, &result, err));
     for (size_t i = 0; i < result.output_count; i++)
         VECTOR_PUSH(scratch, outputs.files, (TensorFile){result.outputs[i].name, &result.outputs[i].tensor});
     return call->outputs ? tensor_folder_write(scratch, call->outputs, &outputs, err) : OK;

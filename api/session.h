@@ -2,6 +2,7 @@
 #define API_SESSION_H
 
 #include "onnxfuse.h"
+#include "runtime/drive/roles.h"
 #include "runtime/session.h"
 
 typedef VECTOR(OnnxFusePort) PublicPorts;
@@ -10,6 +11,7 @@ struct OnnxFuseSession {
     Arena *arena;   /* holds the model, the session and this struct */
     Arena *scratch; /* holds what the last run gave */
     Session *session;
+    Roles roles;
     int gpu;
     bool profiles;
     const char *device;

@@ -63,6 +63,12 @@ ExitStatus complain_of_usage(const Call *call, const char *format, ...)
     return EXIT_BAD_USAGE;
 }
 
+ExitStatus complain_of_memory(void)
+{
+    say("out of memory");
+    return EXIT_BAD_INPUT;
+}
+
 ExitStatus exit_status_of(OnnxFuseStatus status, const OnnxFuseError *error)
 {
     if (status == ONNXFUSE_OK)
@@ -193,11 +199,7 @@ ExitStatus command_main(const Command *command, int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size then fails a write, and we can say so and clean up */
     Call call = {command, onnxfuse_options_create(), allocate_flags(argc, argv)};
-    ExitStatus status = EXIT_BAD_INPUT;
-    if (call.options && call.flags)
-        status = parse_and_perform(&call, argc, argv);
-    else
-        say("out of memory");
+    ExitStatus status = call.options && call.flags ? parse_and_perform(&call, argc, argv) : complain_of_memory();
     onnxfuse_options_destroy(call.options);
     free(call.flags);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {

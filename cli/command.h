@@ -64,6 +64,7 @@ void print_masked(FILE *stream, const char *text);
 /* These print to standard error after the program's name, with control characters masked. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 ExitStatus complain_of_usage(const Call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+ExitStatus complain_of_memory(void);
 /* Prints the error unless the status is ONNXFUSE_OK. */
 ExitStatus exit_status_of(OnnxFuseStatus status, const OnnxFuseError *error);
 

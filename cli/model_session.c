@@ -46,7 +46,7 @@ static ExitStatus show_profile(const Call *call, OnnxFuseSession *session)
     return write_trace(path, text);
 }
 
-ExitStatus with_session(const Call *call, ExitStatus (*work)(const Call *call, OnnxFuseSession *session))
+ExitStatus with_session(const Call *call, SessionWork *work, void *context)
 {
     ExitStatus status = call_check_operands(call, (const char *[]){"the model", NULL});
     if (status != EXIT_DONE)
@@ -56,7 +56,7 @@ ExitStatus with_session(const Call *call, ExitStatus (*work)(const Call *call, O
     if (onnxfuse_options_set(call->options, "profile", wants_profile(call) ? "1" : "0", &error) != ONNXFUSE_OK ||
         onnxfuse_session_open(call->operands[0], call->options, &session, &error) != ONNXFUSE_OK)
         return exit_status_of(error.status, &error);
-    status = work(call, session);
+    status = work(call, session, context);
     if (status == EXIT_DONE)
         status = show_profile(call, session);
     onnxfuse_session_close(session);

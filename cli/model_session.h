@@ -7,8 +7,10 @@
 
 extern const Flag session_flags[];
 
+typedef ExitStatus SessionWork(const Call *call, OnnxFuseSession *session, void *context);
+
 /* Opens the model that is the call's one operand, does the work, and shows the profile if the flags ask for one. */
-ExitStatus with_session(const Call *call, ExitStatus (*work)(const Call *call, OnnxFuseSession *session));
+ExitStatus with_session(const Call *call, SessionWork *work, void *context);
 bool wants_profile(const Call *call);
 
 #endif

@@ -21,7 +21,7 @@ static const Flag fusion_flags[] = {
 };
 
 static const Flag writing_flags[] = {
-    {"require", "FUSION", FOR_LIBRARY, "fail if this fusion is declined anywhere; may be repeated"},
+    {"require", "FUSION", FOR_LIBRARY, "fail if this fusion is declined anywhere;\nmay be repeated"},
     {"verify", NULL, FOR_LIBRARY, "run the original and the result, and fail if they differ"},
     {"inputs", "DIR", FOR_LIBRARY, "verify on these input_N.pb or NAME.npy files,\nin place of made-up inputs"},
     {"device", "DEVICE", FOR_LIBRARY, "verify on cpu (the default), cuda or cuda:N"},

@@ -1,3 +1,5 @@
+#include "cli/bench.h"
+#include "cli/generate.h"
 #include "cli/model_session.h"
 
 #include <inttypes.h>
@@ -7,8 +9,8 @@
 enum { ELEMENTS_SHOWN = 4 };
 
 static const Flag run_flags[] = {
-    {"inputs", "DIR", FOR_PROGRAM, "read input_N.pb or NAME.npy files (default: made-up inputs)"},
-    {"outputs", "DIR", FOR_PROGRAM, "write output_N.pb or NAME.npy files, as the inputs are"},
+    {"inputs", "DIR", FOR_PROGRAM, "read input_N.pb or NAME.npy files; without it,\nthe inputs are made up"},
+    {"outputs", "DIR", FOR_PROGRAM, "write output_N.pb or NAME.npy files, like the inputs"},
     {0},
 };
 
@@ -27,8 +29,9 @@ static void print_output(const OnnxFuseTensor *output)
     printf("%s\n", count > ELEMENTS_SHOWN ? " ..." : "");
 }
 
-static ExitStatus run_once(const Call *call, OnnxFuseSession *session)
+static ExitStatus run_once(const Call *call, OnnxFuseSession *session, void *context)
 {
+    (void)context;
     const char *inputs = call_value(call, "inputs");
     OnnxFuseError error;
     OnnxFuseStatus status = ONNXFUSE_OK;
@@ -51,7 +54,7 @@ static ExitStatus run_once(const Call *call, OnnxFuseSession *session)
 
 static ExitStatus run(const Call *call)
 {
-    return with_session(call, run_once);
+    return with_session(call, run_once, NULL);
 }
 
 static const Command run_command = {
@@ -88,5 +91,9 @@ static const Command run_command = {
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "generate") == 0)
+        return command_main(&generate_command, argc - 1, argv + 1);
+    if (argc > 1 && strcmp(argv[1], "bench") == 0)
+        return command_main(&bench_command, argc - 1, argv + 1);
     return command_main(&run_command, argc, argv);
 }

@@ -71,7 +71,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   skip            list of attention, qkv, rotary, padding and norms: fusions to leave out
  *   require         list of the same: fail with ONNXFUSE_NOT_MET where one of these is declined
  *   external_data   switch: put the weights in OUTPUT.data even if they would fit in the model
- *   verify          switch: compare the result with the original, in sessions with the options below
+ *   verify          switch: compare the result with the original, on the CPU unless `device` is cuda
  *   inputs          a folder of tensors to verify on, in place of made-up ones
  *
  * Sessions
@@ -80,6 +80,22 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   sdpa_kernel     the attention kernels allowed: flash, efficient, cudnn and math, or ONNX Runtime's bit set
  *   kernel_info     switch: send a message that names the kernel of each attention node
  *   profile         switch: time each operator; see onnxfuse_session_profile
+ *
+ * Generating
+ *   max_new_tokens  64, for each prompt
+ *   temperature     0, which takes the likeliest token; 1 if only top_k or top_p is set
+ *   top_k           0, for all: draw from this many of the likeliest tokens
+ *   top_p           1: draw from the fewest tokens that hold this share of the probability
+ *   stop            list of token ids that end a prompt's text
+ *   seed            0: of the draws, and of a benchmark's inputs
+ *
+ * Benchmarks, where a size that is not set is the model's fixed one or a small default
+ *   batch           the rows of a run
+ *   length          the new tokens in each row: N, or MIN:MAX for a ragged batch
+ *   lengths         list of exactly these, one for each row
+ *   context         the tokens that are in the cache already
+ *   stream          switch: draw new lengths for each run
+ *   runs            as many as take about a second
  */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_options_set(OnnxFuseOptions *options, const char *name, const char *value,
                                                  OnnxFuseError *error);
@@ -245,6 +261,43 @@ typedef enum {
 /* The times of the last run of a session opened with the option `profile`. The text is valid until the next run. */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_profile(OnnxFuseSession *session, OnnxFuseProfileFormat format,
                                                      const char **text, OnnxFuseError *error);
+
+/* ---- Generating and benchmarks ---- */
+
+typedef struct {
+    const int64_t *tokens;
+    size_t count;
+} OnnxFusePrompt;
+
+/* Gets each new token as it comes, a stop token too. Any result but 0 ends the generation for all prompts. */
+typedef int OnnxFuseTokenHandler(void *context, size_t prompt, int64_t token);
+
+typedef struct {
+    int64_t tokens; /* of all prompts */
+    double seconds_to_first_token;
+    double tokens_per_second; /* of all prompts, after their first tokens; 0 if there were no more */
+} OnnxFuseGeneration;
+
+/*
+ * Continues a batch of prompts, which may differ in length, with a model that has a KV cache. The handler must not use
+ * the session. It and `summary` may be NULL; the summary is valid until the next run.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_generate(OnnxFuseSession *session, const OnnxFusePrompt *prompts,
+                                                      size_t count, const OnnxFuseOptions *options,
+                                                      OnnxFuseTokenHandler *handler, void *context,
+                                                      const OnnxFuseGeneration **summary, OnnxFuseError *error);
+
+typedef struct {
+    int64_t batch, shortest, longest, context, runs; /* as they were run */
+    double tokens;                                   /* real new tokens in a run; the mean in a stream */
+    double median_seconds, least_seconds;            /* with a wait after each run */
+    double back_to_back_seconds;                     /* for each run, with one wait after the last */
+    double tokens_per_second;                        /* by the median; in a stream, by the time back to back */
+} OnnxFuseTiming;
+
+/* Times the model on made-up inputs. The timing is valid until the next run. */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_bench(OnnxFuseSession *session, const OnnxFuseOptions *options,
+                                                   const OnnxFuseTiming **timing, OnnxFuseError *error);
 
 #ifdef __cplusplus
 }

@@ -38,7 +38,7 @@ $(SHARED_LIBRARY): $(LIBRARY_OBJECT)
 cli_objects = $(patsubst %,$(BUILD)/obj/cli/%.o,$(1))
 
 $(BUILD)/bin/onnx-fuse: $(call cli_objects,onnx_fuse command progress)
-$(BUILD)/bin/onnx-run: $(call cli_objects,onnx_run command model_session)
+$(BUILD)/bin/onnx-run: $(call cli_objects,onnx_run command model_session generate bench)
 
 $(PROGRAMS): $(STATIC_LIBRARY)
 	@mkdir -p $(@D)

@@ -234,3 +234,31 @@ Status document_build(Arena *arena, const Report *report, bool changed, json_t *
     document_hold(arena, *document);
     return OK;
 }
+
+static json_t *build_output_check(Arena *arena, const OutputCheck *check)
+{
+    // clang-format off
+    return json_pack("{s:o, s:o, s:o, s:b}",
+                     "name", json_text(arena, check->name),
+                     "error", json_finite(check->error),
+                     "tolerance", json_finite(check->tolerance),
+                     "passed", check->passed);
+    // clang-format on
+}
+
+Status document_add_verification(Arena *arena, json_t *document, const Verification *verification, Error *err)
+{
+    json_t *outputs = json_array();
+    for (size_t i = 0; i < verification->outputs.count; i++)
+        outputs = json_appended(outputs, build_output_check(arena, &verification->outputs.items[i]));
+    // clang-format off
+    json_t *part = json_pack("{s:b, s:I, s:I, s:o, s:o, s:o}",
+                             "passed", verification->passed,
+                             "input_sets", (json_int_t)verification->sets,
+                             "stopped_at_guard", (json_int_t)verification->stopped,
+                             "failed_inputs", text_or_null(arena, verification->failed_set),
+                             "first_difference", text_or_null(arena, verification->failed_block),
+                             "outputs", outputs);
+    // clang-format on
+    return json_object_set_new(document, "verification", part) == 0 ? OK : fail(err, OUT_OF_MEMORY, "out of memory");
+}

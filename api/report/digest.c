@@ -221,9 +221,13 @@ const char *describe_error(Arena *arena, const json_t *error)
 
 const char *describe_verification(Arena *arena, const json_t *verification)
 {
-    return arena_printf(arena, "%s on %s of inputs",
-                        field_is_set(verification, "passed") ? "Verified" : "Verification FAILED",
-                        counted(arena, field_integer(verification, "input_sets"), "set"));
+    const char *sets = counted(arena, field_integer(verification, "input_sets"), "set");
+    long long stopped = field_integer(verification, "stopped_at_guard");
+    if (!field_is_set(verification, "passed"))
+        return arena_printf(arena, "Verification FAILED on %s", field_text(verification, "failed_inputs"));
+    if (stopped)
+        return arena_printf(arena, "Verified on %s of inputs; a guard stopped %lld more", sets, stopped);
+    return arena_printf(arena, "Verified on %s of inputs", sets);
 }
 
 const char *block_outcome(const json_t *block, Pass pass)

@@ -6,6 +6,7 @@
  * report shows as a new one does. A release may add fields; only a change of meaning raises the version.
  */
 
+#include "api/verify.h"
 #include "optimizer/report.h"
 
 #include <jansson.h>
@@ -14,6 +15,7 @@ enum { REPORT_VERSION = 1 };
 
 /* Documents live as long as `arena`. */
 Status document_build(Arena *arena, const Report *report, bool changed, json_t **document, Error *err);
+Status document_add_verification(Arena *arena, json_t *document, const Verification *verification, Error *err);
 Status document_parse(Arena *arena, const char *json, json_t **document, Error *err);
 
 void document_hold(Arena *arena, json_t *document);

@@ -1,0 +1,8 @@
+#ifndef CLI_GENERATE_H
+#define CLI_GENERATE_H
+
+#include "cli/command.h"
+
+extern const Command generate_command;
+
+#endif
