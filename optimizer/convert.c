@@ -114,9 +114,14 @@ static Status convert_node(Conversion *conversion, Node *node)
         return OK;
     for (int i = 0; i < node->input_count; i++)
         TRY(convert_input(conversion, node, i, narrow && input_follows_node(node, i)));
-    for (int i = 0; narrow && i < node->output_count; i++)
-        if (node->outputs[i] && is_convertible(node->outputs[i]->type.dtype))
-            node->outputs[i]->type.dtype = conversion->dtype;
+    for (int i = 0; narrow && i < node->output_count; i++) {
+        Value *output = node->outputs[i];
+        if (!output || !is_convertible(output->type.dtype))
+            continue;
+        /* In a model that is converted already, the Casts merely come out as they were. */
+        conversion->rw->changed |= output->type.dtype != conversion->dtype && !node_is(node, "Cast");
+        output->type.dtype = conversion->dtype;
+    }
     if (narrow && node_is(node, "Cast"))
         node_set_int(node, "to", conversion->dtype);
     return OK;
