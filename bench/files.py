@@ -17,7 +17,7 @@ from models.deepen import DEMOS, deepen
 
 Command = Sequence[str | Path]
 
-LAYER_COUNTS = {"encoder": (10, 100, 1000), "decoder": (16, 160, 1600)}
+LAYER_COUNTS = {"encoder": (10, 100, 1000), "decoder": (7, 70, 700)}
 MEGA = 1e6
 
 

@@ -47,7 +47,9 @@ def deepen(demo: str, layers: int) -> onnx.ModelProto:
 
     caches = [value for value in graph.input if value.name.startswith(LAST_CACHE)]
     after = reached_from(graph.node, {last}) - {last}
-    own = reached_from(graph.node, {first, *(value.name for value in caches)}) - after - {first}
+    # The exporter reads each size once, from whichever input it likes, for all the layers.
+    computing = [node for node in graph.node if node.op_type != "Shape" or not node.input[0].startswith(LAST_CACHE)]
+    own = reached_from(computing, {first, *(value.name for value in caches)}) - after - {first}
     read = {name for node in graph.node if own.intersection(node.output) for name in node.input}
     weights = [t for t in graph.initializer if t.name in read and t.data_type == t.FLOAT and np.prod(t.dims) > 1]
     own |= {t.name for t in weights} | {

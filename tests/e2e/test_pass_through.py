@@ -98,7 +98,7 @@ def test_a_function_keeps_its_constants_and_references(tmp_path):
 @pytest.mark.parametrize("size", [5, 3001])
 def test_elements_in_lists_keep_their_values(tmp_path, size):
     def listed(element_type):
-        values = (2.0 ** (np.arange(size) % 3)).astype(helper.tensor_dtype_to_np_dtype(element_type))
+        values = (np.arange(size) % 2 + 1).astype(helper.tensor_dtype_to_np_dtype(element_type))
         return helper.make_tensor(f"type_{element_type}", element_type, [size], values)
 
     model = product_model()
