@@ -1,0 +1,64 @@
+"""Fuses model files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from ctypes import c_void_p
+from typing import Literal
+
+from onnx_fuse._errors import NotMetError
+from onnx_fuse._library import PathLike, call, encode, library, native_options
+from onnx_fuse._report import Report, adopt_report
+
+Target = Literal["bundled", "ort-cuda", "ort-cpu", "onnx"]
+Precision = Literal["fp16", "bf16"]
+Fusion = Literal["attention", "qkv", "rotary", "padding", "norms"]
+
+
+def fuse(
+    model: PathLike,
+    output: PathLike | None,
+    *,
+    target: Target = "bundled",
+    dtype: Precision | None = None,
+    max_positions: int | None = None,
+    skip: Fusion | Iterable[Fusion] = (),
+    require: Fusion | Iterable[Fusion] = (),
+    external_data: bool = False,
+    verify: bool = False,
+    inputs: PathLike | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Report:
+    """Fuses a model and writes it to `output`, or nowhere if that is None. The keywords are onnx-fuse's flags.
+
+    Raises NotMetError, which carries the report, if `require` or `verify` fails. After any error an earlier output is
+    as it was.
+    """
+    values = {
+        "target": target,
+        "dtype": dtype,
+        "max_positions": max_positions,
+        "skip": skip,
+        "require": require,
+        "external_data": external_data,
+        "verify": verify,
+        "inputs": inputs,
+        "device": device,
+        "threads": threads,
+    }
+    report = c_void_p()
+    with native_options(values) as options:
+        try:
+            call(library.onnxfuse_fuse, encode(model), None if output is None else encode(output), options, report)
+        except NotMetError as error:
+            error.report = adopt_report(report)
+            raise
+    return adopt_report(report)
+
+
+def inspect(model: PathLike) -> Report:
+    """The report that a fused model carries. For any other model, what `fuse` would do."""
+    report = c_void_p()
+    call(library.onnxfuse_inspect, encode(model), None, report)
+    return adopt_report(report)

@@ -1,0 +1,183 @@
+"""Runs models, with the interface of onnxruntime.InferenceSession."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import c_char_p, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from onnx_fuse._dlpack import wait_for_producers
+from onnx_fuse._errors import InputError, UsageError
+from onnx_fuse._generate import TokenCallback, generate_tokens
+from onnx_fuse._handle import SessionHandle
+from onnx_fuse._library import DEVICE, HOST, CPort, CTensor, PathLike, call, library
+from onnx_fuse._providers import CPU, CUDA, Providers, SessionOptions, options_of_providers
+from onnx_fuse._tensors import DeviceTensor, copy_to_host, describe_input
+
+ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
+PROFILE_TABLE, PROFILE_TRACE = 0, 1
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output. Each size is a number, a name, or None if it has neither."""
+
+    name: str
+    type: str  # such as "tensor(float)"
+    shape: list[int | str | None]
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
+def _node_arg(port: CPort) -> NodeArg:
+    def size(axis: int) -> int | str | None:
+        if port.shape[axis] >= 0:
+            return int(port.shape[axis])
+        return _text(port.dim_names[axis]) if port.dim_names[axis] else None
+
+    type_name = library.onnxfuse_type_name(port.type).decode()
+    shape = [size(axis) for axis in range(port.rank)]
+    return NodeArg(_text(port.name), f"tensor({ONNX_SPELLINGS.get(type_name, type_name)})", shape)
+
+
+def _ports(get_port: Any, session: c_void_p) -> Iterator[CPort]:
+    ports = (get_port(session, index) for index in itertools.count())
+    return (port.contents for port in itertools.takewhile(bool, ports))
+
+
+def _open(model: PathLike | bytes, values: Mapping[str, object]) -> SessionHandle:
+    if not isinstance(model, bytes):
+        return SessionHandle(model, values)
+    # The library maps files, and a mapping outlives the file's name.
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        file.write(model)
+        file.flush()
+        return SessionHandle(file.name, values)
+
+
+class InferenceSession:
+    """Runs a model, fused or not. Threads may share a session; their runs take turns."""
+
+    def __init__(
+        self,
+        path_or_bytes: PathLike | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: str | None = None,
+        threads: int | None = None,
+        sdpa_kernel: str | int | Iterable[str] | None = None,
+        kernel_info: bool = False,
+        profile: bool = False,
+    ) -> None:
+        """The keywords are onnx-run's flags. They win over the arguments before them, which are ONNX Runtime's."""
+        values = options_of_providers(providers, provider_options)
+        values["threads"] = sess_options.intra_op_num_threads if sess_options else None
+        keywords = {"device": device, "threads": threads, "sdpa_kernel": sdpa_kernel}
+        values.update({name: value for name, value in keywords.items() if value is not None})
+        self._handle = _open(path_or_bytes, {**values, "kernel_info": kernel_info, "profile": profile})
+        with self._handle.use() as session:
+            self._inputs = list(_ports(library.onnxfuse_session_input, session))
+            self._outputs = list(_ports(library.onnxfuse_session_output, session))
+            self._device = _text(library.onnxfuse_session_device(session))
+        self._input_types = {_text(port.name): port.type for port in self._inputs}
+        self._output_indices = {_text(port.name): index for index, port in enumerate(self._outputs)}
+
+    @property
+    def device(self) -> str:
+        """For people: the GPU's name, or "cpu" with the reason why no GPU was taken."""
+        return self._device
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(port) for port in self._inputs if not port.is_optional]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        return [_node_arg(port) for port in self._inputs if port.is_optional]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(port) for port in self._outputs]
+
+    def get_providers(self) -> list[str]:
+        return [CPU] if self._handle.gpu < 0 else [CUDA, CPU]
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+    ) -> list[NDArray[Any]]:
+        """The named outputs, or all of them, as NumPy arrays.
+
+        An input is a NumPy array, a nested list, or a tensor with `__dlpack__`, which is read in place even on the
+        GPU. `run_options` is there for ONNX Runtime's callers, and has no effect.
+        """
+        with self._results(output_names, input_feed, HOST) as (session, results):
+            return [copy_to_host(session, result) for result in results]
+
+    def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[DeviceTensor]:
+        """As `run`, but the outputs stay on the GPU."""
+        if self._handle.gpu < 0:
+            raise UsageError(f"run_on_device needs a session on a GPU, and this one runs on {self._device}")
+        with self._results(output_names, input_feed, DEVICE) as (session, results):
+            return [DeviceTensor(self._handle, session, result) for result in results]
+
+    def generate(
+        self,
+        prompts: Iterable[Iterable[int]],
+        *,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: int | Iterable[int] = (),
+        on_token: TokenCallback | None = None,
+    ) -> list[list[int]]:
+        """Continues each prompt of token ids, and returns the new tokens. The keywords are `onnx-run generate`'s.
+
+        `on_token(row, token)` sees each token as it comes. An exception from it ends the generation.
+        """
+        values = {
+            "max_new_tokens": max_new_tokens,
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "seed": seed,
+            "stop": stop,
+        }
+        with self._handle.use() as session:
+            return generate_tokens(session, prompts, values, on_token)
+
+    def profile(self, *, trace: bool = False) -> str:
+        """The last run's times as a table, or as a Chrome trace. The session needs `profile=True`."""
+        text = c_char_p()
+        with self._handle.use() as session:
+            call(library.onnxfuse_session_profile, session, PROFILE_TRACE if trace else PROFILE_TABLE, text)
+            return _text(text.value or b"")
+
+    def _output_index(self, name: str) -> int:
+        if name not in self._output_indices:
+            raise InputError(f"the model has no output {name}; it has {', '.join(self._output_indices)}")
+        return self._output_indices[name]
+
+    @contextmanager
+    def _results(
+        self, output_names: Sequence[str] | None, feed: Mapping[str, Any], memory: int
+    ) -> Iterator[tuple[c_void_p, list[CTensor]]]:
+        """Runs the model, and holds the session and the inputs while the caller copies the results."""
+        indices = [*map(self._output_index, output_names)] if output_names else range(len(self._outputs))
+        gpu = self._handle.gpu
+        inputs = [describe_input(name, value, self._input_types.get(name, 0), gpu) for name, value in feed.items()]
+        if any(given.tensor.memory == DEVICE for given in inputs):
+            wait_for_producers(gpu)
+        tensors = (CTensor * len(inputs))(*(given.tensor for given in inputs))
+        with self._handle.use() as session:
+            call(library.onnxfuse_session_run, session, tensors, len(tensors), memory)
+            yield session, [library.onnxfuse_session_result(session, index).contents for index in indices]
