@@ -13,7 +13,7 @@ static const Flag fusion_flags[] = {
      "bundled (onnx-run; the default), ort-cuda or ort-cpu\n"
      "(ONNX Runtime), or onnx (standard operators only)"},
     {"dtype", "TYPE", FOR_LIBRARY, "convert weights, activations and cache to fp16 or bf16"},
-    {"max-positions", "N", FOR_LIBRARY, "the positions that rotary tables cover (default 131072)"},
+    {"max-positions", "N", FOR_LIBRARY, "positions that rotary tables cover (default 131072)"},
     {"skip", "FUSION", FOR_LIBRARY, "leave out attention, qkv, rotary, padding or norms;\nmay be repeated"},
     {"report", "FILE", FOR_PROGRAM, "also write the report to FILE.json or FILE.html;\nmay be repeated"},
     {"quiet", NULL, FOR_PROGRAM, "print errors only"},
@@ -22,7 +22,7 @@ static const Flag fusion_flags[] = {
 
 static const Flag writing_flags[] = {
     {"require", "FUSION", FOR_LIBRARY, "fail if this fusion is declined anywhere;\nmay be repeated"},
-    {"verify", NULL, FOR_LIBRARY, "run the original and the result, and fail if they differ"},
+    {"verify", NULL, FOR_LIBRARY, "run the original and the result; fail if they differ"},
     {"inputs", "DIR", FOR_LIBRARY, "verify on these input_N.pb or NAME.npy files,\nin place of made-up inputs"},
     {"device", "DEVICE", FOR_LIBRARY, "verify on cpu (the default), cuda or cuda:N"},
     {"threads", "N", FOR_LIBRARY, "verify with N threads (default: one for each core)"},

@@ -162,7 +162,7 @@ const char *describe_heads(Arena *arena, const json_t *block)
     long long heads = field_integer(block, "heads"), kv_heads = field_integer(block, "kv_heads");
     long long size = field_integer(block, "head_size"), value_size = field_integer(block, "value_head_size");
     if (!heads)
-        return "?";
+        return "unknown";
     Text text = {.arena = arena};
     text_printf(&text, "%lld", heads);
     if (kv_heads && kv_heads != heads)

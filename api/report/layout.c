@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_NODES = 400, MAX_VERTICES = 5000, GAP = 12, SWEEPS = 6 };
+enum { MAX_NODES = 400, MAX_VERTICES = 5000, GAP = 22, SWEEPS = 6 };
 /* Added for each later input of a node, so that its inputs keep their order where nothing else decides. */
 static const double INPUT_STEP = 0.01;
 
@@ -142,6 +142,9 @@ static void place(Arena *arena, const Layout *layout)
         for (int row = 0; row < layout->rows; row++)
             place_row(&rows[row], sweep < SWEEPS / 2 ? FOLLOW_ABOVE : FOLLOW_BOTH);
     }
+    /* This last sweep stands each chain straight above its reader. */
+    for (int row = layout->rows; row-- > 0;)
+        place_row(&rows[row], FOLLOW_BELOW);
 }
 
 static void move_to_origin(Layout *layout)

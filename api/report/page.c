@@ -74,12 +74,14 @@ static void add_summary(Text *page, const json_t *document, const Groups *declin
     text_append(page, "</div>\n</header>\n");
 }
 
-static void add_band(Text *page, const json_t *blocks, size_t first, size_t end)
+static void add_band(Text *page, const json_t *blocks, const bool *shown, size_t first, size_t end)
 {
     text_append(page, "<table class=\"grid\">\n<tr><th scope=\"row\">block</th>");
     for (size_t i = first; i < end; i++)
         text_printf(page, "<th scope=\"col\">%zu</th>", i);
     for (Pass pass = 0; pass < PASS_COUNT; pass++) {
+        if (!shown[pass])
+            continue;
         text_printf(page, "</tr>\n<tr><th scope=\"row\">%s</th>", pass_name(pass));
         for (size_t i = first; i < end; i++) {
             const char *outcome = block_outcome(json_array_get(blocks, i), pass);
@@ -90,15 +92,19 @@ static void add_band(Text *page, const json_t *blocks, size_t first, size_t end)
     text_append(page, "</tr>\n</table>\n");
 }
 
-static void add_grid(Text *page, const json_t *blocks)
+static void add_grid(Text *page, const json_t *document)
 {
+    const json_t *blocks = json_object_get(document, "blocks");
     size_t count = json_array_size(blocks);
     if (!count)
         return;
+    bool shown[PASS_COUNT];
+    for (Pass pass = 0; pass < PASS_COUNT; pass++)
+        shown[pass] = pass_concerns_a_block(document, pass);
     open_section(page, "grid", "Layers by fusions");
     text_append(page, "<div class=\"scroll\">\n");
     for (size_t first = 0; first < count; first += BLOCKS_PER_BAND)
-        add_band(page, blocks, first, first + BLOCKS_PER_BAND < count ? first + BLOCKS_PER_BAND : count);
+        add_band(page, blocks, shown, first, first + BLOCKS_PER_BAND < count ? first + BLOCKS_PER_BAND : count);
     text_append(page,
                 "</div>\n<p class=\"legend\"><i class=\"cell done\"></i>done <i class=\"cell declined\"></i>declined "
                 "<i class=\"cell skipped\"></i>skipped <i class=\"cell absent\"></i>does not apply</p>\n"
@@ -266,7 +272,7 @@ const char *render_page(Arena *arena, const json_t *document)
                 "<title>onnx-fuse report</title>\n<style>\n%s</style>\n</head>\n<body>\n",
                 (const char *)style);
     add_summary(&page, document, &declined);
-    add_grid(&page, json_object_get(document, "blocks"));
+    add_grid(&page, document);
     add_declined(&page, &declined);
     add_blocks(&page, document);
     add_operators(&page, json_object_get(document, "operators"));

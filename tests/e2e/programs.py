@@ -17,6 +17,8 @@ DEMO_DECODER = ROOT / "models" / "demo" / "decoder.onnx"
 DEMO_ENCODER = ROOT / "models" / "demo" / "encoder.onnx"
 
 TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
+# The environment in which Python imports onnx_fuse from the checkout.
+FROM_THE_BUILD = {"PYTHONPATH": str(ROOT / "python"), "LD_LIBRARY_PATH": str(BUILD / "lib")}
 
 DONE, BAD_INPUT, BAD_USAGE, NOT_MET = range(4)
 TIMEOUT_SECONDS = 600
