@@ -9,7 +9,7 @@ INSTALL_PACKAGES := scripts/packages.sh install
 INSTALL_REQUIREMENTS := scripts/venv.sh $(VENV)
 
 # These install first and build in a second make, which then finds the packages.
-SELF_INSTALLING := demo fuzz wheel test test-unit test-sanitized test-e2e test-models models-env lint format
+SELF_INSTALLING := demo fuzz wheel test test-unit test-sanitized test-threads test-e2e test-integration test-models models-env lint format
 SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,--jobs=$(JOBS))
 .PHONY: $(SELF_INSTALLING)
 
