@@ -19,5 +19,5 @@ demonstrate() {
 }
 
 mkdir -p "$build/demo"
-demonstrate decoder
-demonstrate encoder
+demonstrate decoder --length 256
+demonstrate encoder --batch 16 --length 16:128
