@@ -56,6 +56,8 @@ typedef struct {
     /* NULL to take everything. It sees types and shapes only: strides may yet change, and outputs have no buffer. */
     bool (*accepts)(const Call *call);
     Status (*run)(const Call *call);
+    /* Of a host kernel that keeps weights in a form of its own: a constant among these may have no copy on the host. */
+    uint32_t unloaded_constants;
 } Kernel;
 
 /* Only `state` and `find_kernel` are required. */

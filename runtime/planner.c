@@ -132,9 +132,18 @@ static bool has_elements(const Work *work)
     return false;
 }
 
+static uint32_t host_inputs_of(const Work *work, const Kernel *kernel)
+{
+    uint32_t inputs = ALL_INPUTS;
+    for (int i = 0; kernel->unloaded_constants && i < work->node->input_count; i++)
+        if (work->in[i] && work->in[i]->buffer->kind == BUFFER_CONSTANT && has_input_bit(kernel->unloaded_constants, i))
+            inputs &= ~INPUT_BIT(i);
+    return inputs;
+}
+
 static Status run_kernel(const Work *work, const Kernel *kernel, const Call *call, bool on_device)
 {
-    TRY(prepare_inputs(work, kernel->strided_inputs, on_device ? kernel->host_inputs : ALL_INPUTS));
+    TRY(prepare_inputs(work, kernel->strided_inputs, on_device ? kernel->host_inputs : host_inputs_of(work, kernel)));
     if (kernel->appends_to_cache)
         TRY(prepare_presents(work->planner, work->node, work->in, work->out, on_device));
     TRY(allocate_outputs(work, on_device));

@@ -85,6 +85,8 @@ const Kernel *find_attention_kernel(const Node *node)
     static const Kernel group_query[] = ATTENTION_KERNELS(GROUP_QUERY_BIAS, GROUP_QUERY_PAST);
     static const Kernel multi_head[] = ATTENTION_KERNELS(MULTI_HEAD_BIAS, MULTI_HEAD_PAST);
     static const Kernel standard[] = ATTENTION_KERNELS(MASK, PAST);
+    static const Kernel projecting = {"product and tiled attention", .accepts = accepts_attention, .run = run_attention,
+                                      .unloaded_constants = INPUT_BIT(1)};
     static const Kernel plain = {"tiled attention", .accepts = accepts_attention, .run = run_attention};
     bool has_presents = node_output(node, 1) && node_output(node, 2);
     if (node_is_microsoft(node, "GroupQueryAttention"))
@@ -93,5 +95,7 @@ const Kernel *find_attention_kernel(const Node *node)
         return &multi_head[has_presents];
     if (node_is(node, "Attention"))
         return &standard[has_presents];
+    if (node_is_microsoft(node, "Attention") || node_is_microsoft(node, "PackedAttention"))
+        return &projecting;
     return node_is_attention(node) ? &plain : NULL;
 }

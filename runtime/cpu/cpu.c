@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/cpu/epilogues.h"
 #include "runtime/cpu/state.h"
 
 #include <stdlib.h>
@@ -103,9 +104,11 @@ Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err)
         return fail(err, BAD_USAGE, "the number of threads must be 1 to %d, or 0 for one for each core, not %d",
                     MOST_THREADS, threads);
     Cpu *cpu = NEW(arena, Cpu);
+    cpu->packed_weights.arena = arena;
     cpu->simd = simd_available(0);
     cpu->threads = thread_pool_create(arena, threads);
     arena_defer(arena, close_cpu, cpu);
-    *backend = (Backend){.state = cpu, .find_kernel = find_kernel, .copy = copy, .sample = cpu_sample};
+    *backend = (Backend){
+        .state = cpu, .find_kernel = find_kernel, .prepare = fuse_epilogues, .copy = copy, .sample = cpu_sample};
     return OK;
 }

@@ -1,31 +1,26 @@
 /* Arithmetic and activations on floats, with broadcasting. */
 
+#include "runtime/cpu/elementwise.h"
+
 #include "ops/contrib/defaults.h"
 #include "runtime/cpu/floats.h"
+#include "runtime/program.h"
 
 #include <string.h>
 
 enum { RUN = 1024, TASK_RUNS = 8, MOST_OPERANDS = 3 };
 
-/* First the operands are combined into one, if there are several. Then `unary` is applied. */
-typedef struct {
-    int operands;
-    Binary binary; /* of two; three are a condition and two choices */
-    Unary unary;
-    float alpha;
-} Formula;
-
 static bool is_constant_two(const Value *value)
 {
-    const Tensor *tensor = value->is_input ? NULL : value->initializer;
+    const Tensor *tensor = value_constant(value);
     return tensor && tensor_count(tensor) == 1 && dtype_is_number(tensor->dtype) && tensor_double(tensor, 0) == 2;
 }
 
-static bool find_formula(const Node *node, Formula *formula)
+bool read_elementwise(const Node *node, Elementwise *formula)
 {
     static const struct {
         const char *domain, *name;
-        Formula formula;
+        Elementwise formula;
     } table[] = {
         {DOMAIN_ONNX, "Add", {2, BINARY_ADD}},
         {DOMAIN_ONNX, "Sub", {2, BINARY_SUBTRACT}},
@@ -56,22 +51,22 @@ static bool find_formula(const Node *node, Formula *formula)
             formula->alpha = node_float(node, "alpha", formula->alpha);
         if (node_is(node, "Gelu") && strcmp(node_string(node, "approximate", ""), "tanh") == 0)
             formula->unary = UNARY_TANH_GELU;
-        return formula->unary != UNARY_SQUARE || (node_input(node, 1) && is_constant_two(node->inputs[1]));
+        return formula->unary != UNARY_SQUARE || is_constant_two(node_input(node, 1));
     }
     return false;
 }
 
 typedef struct {
     const Simd *simd;
-    Formula formula;
+    Elementwise formula;
     FloatReader operands[MOST_OPERANDS];
     const View *output;
     int64_t count;
-} Elementwise;
+} Job;
 
-static void compute_run(const Elementwise *job, int64_t first, int64_t count)
+static void compute_run(const Job *job, int64_t first, int64_t count)
 {
-    const Formula *formula = &job->formula;
+    const Elementwise *formula = &job->formula;
     float buffers[MOST_OPERANDS][RUN];
     const float *x = reader_run(&job->operands[0], first, count, buffers[0]);
     float *result = writer_begin(job->output, first, buffers[0]);
@@ -92,7 +87,7 @@ static void compute_run(const Elementwise *job, int64_t first, int64_t count)
 
 static void compute_part(const void *context, int64_t index, int worker)
 {
-    const Elementwise *job = context;
+    const Job *job = context;
     for (int64_t run = index * TASK_RUNS; run < (index + 1) * TASK_RUNS && run * RUN < job->count; run++)
         compute_run(job, run * RUN, part_at(run * RUN, job->count, RUN));
     (void)worker;
@@ -102,10 +97,10 @@ static Status run_elementwise(const Call *call)
 {
     const Cpu *cpu = call->backend;
     if (!*call->prepared) {
-        *call->prepared = NEW(call->lasting, Formula);
-        find_formula(call->node, *call->prepared);
+        *call->prepared = NEW(call->lasting, Elementwise);
+        read_elementwise(call->node, *call->prepared);
     }
-    Elementwise job = {cpu->simd, *(Formula *)*call->prepared, .output = call->out[0], view_count(call->out[0])};
+    Job job = {cpu->simd, *(Elementwise *)*call->prepared, .output = call->out[0], view_count(call->out[0])};
     for (int i = 0; i < job.formula.operands; i++)
         job.operands[i] = float_reader(cpu->simd, call->in[i], job.output);
     thread_pool_run(cpu->threads, parts_of(job.count, RUN * TASK_RUNS), (double)job.count, compute_part, &job);
@@ -121,8 +116,8 @@ const Kernel *find_elementwise_kernel(const Node *node)
 {
     static const Kernel arithmetic = {"elementwise", ALL_INPUTS, .accepts = accepts_floats, .run = run_elementwise};
     static const Kernel choice = {"elementwise", ALL_INPUTS, .accepts = accepts_choices, .run = run_elementwise};
-    Formula formula;
-    if (!find_formula(node, &formula))
+    Elementwise formula;
+    if (!read_elementwise(node, &formula))
         return NULL;
     return formula.operands == MOST_OPERANDS ? &choice : &arithmetic;
 }

@@ -1,6 +1,7 @@
 /* MatMul, FusedMatMul and Gemm. */
 
 #include "ops/contrib/products.h"
+#include "runtime/cpu/epilogues.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"
 
@@ -8,7 +9,6 @@
 
 /* Our own loops win with packed weights, and where gathering the right side's panels costs little. */
 enum { LEAST_BLAS_ELEMENTS = 1 << 16, LEAST_BLAS_ROWS = 16, BLAS_TASK_ROWS = 256 };
-enum { GEMM_BIAS = 2 };
 
 /* With the axes in the order that the product takes them. A vector becomes a matrix of one row or one column. */
 static View operand_of(const Call *call, int index)
@@ -91,7 +91,9 @@ static Status read_options(const Call *call, Product *product)
 {
     product->alpha = node_is(call->node, "MatMul") ? 1 : node_float(call->node, "alpha", 1);
     product->finish = product->alpha == 1 ? UNARY_IDENTITY : UNARY_SCALE;
-    return cpu_optional_floats(call, GEMM_BIAS, &product->bias);
+    if (call->node->op == &op_finished_product)
+        product->finish = (Unary)node_int(call->node, "finish", UNARY_IDENTITY);
+    return cpu_optional_floats(call, PRODUCT_BIAS, &product->bias);
 }
 
 static Status multiply_batches(const Call *call, View left, const View *right)
@@ -142,7 +144,7 @@ static Status run_product(const Call *call)
 /* Gemm's third input must be a plain bias. */
 static bool accepts_product(const Call *call)
 {
-    const View *bias = call_input(call, GEMM_BIAS);
+    const View *bias = call_input(call, PRODUCT_BIAS);
     if (!accepts_floats(call) || !bias)
         return accepts_floats(call);
     int64_t columns = call->out[0]->dims[1];
@@ -153,5 +155,8 @@ static bool accepts_product(const Call *call)
 const Kernel *find_product_kernel(const Node *node)
 {
     static const Kernel kernel = {"product", ALL_INPUTS, .accepts = accepts_product, .run = run_product};
+    static const Kernel finished = {"product", ALL_INPUTS, .run = run_product, .unloaded_constants = INPUT_BIT(1)};
+    if (node->op == &op_finished_product)
+        return &finished;
     return node_is(node, "MatMul") || node_is(node, "Gemm") || node_is_microsoft(node, "FusedMatMul") ? &kernel : NULL;
 }

@@ -1,6 +1,8 @@
 #include "runtime/cpu/panels.h"
 
+#include "graph/recipe.h"
 #include "ops/eval.h"
+#include "runtime/program.h"
 
 #include <string.h>
 
@@ -47,10 +49,16 @@ Panels strided_panels(const StridedMatrices *matrices)
     return (Panels){read_strided, matrices};
 }
 
+const Tensor *weight_behind(const Value *value)
+{
+    const Node *transpose = value_made_by(value, "Transpose");
+    return value_constant(transpose ? transpose->inputs[0] : value);
+}
+
 bool is_fixed_input(const Call *call, int index)
 {
     const Value *value = node_input(call->node, index);
-    return !value || (value->initializer && !value->is_input);
+    return !value || weight_behind(value);
 }
 
 /* A tensor of [panels, depth, width]. */
@@ -81,23 +89,60 @@ static void pack_panel(const void *context, int64_t index, int worker)
     (void)worker;
 }
 
-Status matrix_panels(const Call *call, int index, const View *matrix, Panels *panels)
+static Status append_bytes(void *context, const void *bytes, size_t size, Error *err)
+{
+    char **end = context;
+    *end = mempcpy(*end, bytes, size);
+    (void)err;
+    return OK;
+}
+
+/* A weight that the planner left in its file is read for this call alone, so that only its packed form stays. */
+static Status load_matrices(const Call *call, const View *matrix, StridedMatrices *matrices)
+{
+    View loaded = *matrix;
+    Buffer buffer = *matrix->buffer;
+    if (!buffer.host) {
+        Tensor copy = *buffer.constant;
+        TRY(tensor_allocate(call->scratch, &copy, call->err));
+        char *end = buffer.host = copy.data;
+        TRY(tensor_stream(call->scratch, buffer.constant, append_bytes, &end, call->err));
+    }
+    loaded.buffer = &buffer;
+    *matrices = strided_matrices(&loaded);
+    return OK;
+}
+
+static Status pack_weights(const Call *call, const View *matrix, void **kept)
 {
     const Cpu *cpu = call->backend;
-    StridedMatrices from = strided_matrices(matrix);
+    int width = cpu->simd->panel_width;
+    StridedMatrices from;
+    Tensor packed = {matrix->dtype, 3, {parts_of(matrix->dims[1], width), matrix->dims[0], width}};
+    TRY(load_matrices(call, matrix, &from));
+    TRY(tensor_allocate(call->lasting, &packed, call->err));
+    thread_pool_run(cpu->threads, packed.dims[0], (double)view_count(matrix), pack_panel,
+                    &(Packing){&from, matrix->dims[1], &packed});
+    *kept = arena_copy(call->lasting, &packed, sizeof packed);
+    return OK;
+}
+
+Status matrix_panels(const Call *call, int index, const View *matrix, Panels *panels)
+{
+    Cpu *cpu = call->backend;
     if (!is_fixed_input(call, index)) {
-        *panels = strided_panels(arena_copy(call->scratch, &from, sizeof from));
-        return OK;
+        StridedMatrices *from = NEW(call->scratch, StridedMatrices);
+        *panels = strided_panels(from);
+        return load_matrices(call, matrix, from);
     }
-    if (!*call->prepared) {
-        int width = cpu->simd->panel_width;
-        Tensor packed = {matrix->dtype, 3, {parts_of(matrix->dims[1], width), matrix->dims[0], width}};
-        TRY(tensor_allocate(call->lasting, &packed, call->err));
-        thread_pool_run(cpu->threads, packed.dims[0], (double)view_count(matrix), pack_panel,
-                        &(Packing){&from, matrix->dims[1], &packed});
-        *call->prepared = arena_copy(call->lasting, &packed, sizeof packed);
-    }
-    *panels = (Panels){read_packed, *call->prepared};
+    const struct {
+        const Tensor *weight;
+        int64_t depth, column_stride;
+    } key = {weight_behind(call->node->inputs[index]), matrix->dims[0], matrix->strides[1]};
+    void **kept = table_slot(&cpu->packed_weights, &key, sizeof key);
+    if (!*kept)
+        TRY(pack_weights(call, matrix, kept));
+    *panels = (Panels){read_packed, *kept};
     return OK;
 }
 

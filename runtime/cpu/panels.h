@@ -34,9 +34,11 @@ typedef struct {
 StridedMatrices strided_matrices(const View *view);
 Panels strided_panels(const StridedMatrices *matrices);
 
-/* True if this input is the same matrix in every run. */
+/* The constant that a value is, or is a Transpose of; otherwise NULL. */
+const Tensor *weight_behind(const Value *value);
+/* True if this input is absent or the same matrix in every run. */
 bool is_fixed_input(const Call *call, int index);
-/* `matrix` is input `index`, perhaps transposed. If that is fixed, the call's `prepared` slot keeps it packed. */
+/* `matrix` is input `index`, perhaps transposed. If that is fixed, it is packed once for all its readers. */
 Status matrix_panels(const Call *call, int index, const View *matrix, Panels *panels);
 
 /* Weights of one byte each. A column is cut into blocks, in which weight = (code - zero) * scale. */
