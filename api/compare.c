@@ -5,20 +5,12 @@
 #include <math.h>
 #include <string.h>
 
-static const Tensor *fed_tensor(const Feed *feed, const InputRole *input)
-{
-    for (size_t i = 0; input && i < feed->count; i++)
-        if (strcmp(feed->items[i].name, input->port->name) == 0)
-            return &feed->items[i].tensor;
-    return NULL;
-}
-
 RealTokens find_real_tokens(const Roles *roles, const Feed *feed)
 {
-    const Tensor *mask = fed_tensor(feed, roles_first(roles, ROLE_MASK));
-    const Tensor *tokens = fed_tensor(feed, roles_first(roles, ROLE_TOKENS));
+    const Tensor *mask = feed_find(feed, roles_first(roles, ROLE_MASK));
+    const Tensor *tokens = feed_find(feed, roles_first(roles, ROLE_TOKENS));
     if (!tokens)
-        tokens = fed_tensor(feed, roles_first(roles, ROLE_DATA));
+        tokens = feed_find(feed, roles_first(roles, ROLE_DATA));
     if (!mask || mask->rank != 2 || !dtype_is_number(mask->dtype) || tensor_count(mask) == 0)
         return (RealTokens){0};
     bool fits = tokens && tokens->rank >= 2 && tokens->dims[1] > 0 && tokens->dims[1] <= mask->dims[1];

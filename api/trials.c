@@ -1,5 +1,6 @@
 #include "api/trials.h"
 
+#include "ops/eval.h"
 #include "proto/tensor_file.h"
 
 /* Unlike each other and unlike common head counts, so that axes which were mixed up show. */
@@ -27,7 +28,7 @@ static Status add_trial(const Roles *roles, Plan plan, Arena *arena, Trials *tri
     for (int64_t row = 0; plan.padding && row < batch.batch; row++)
         padding[row] = batch.batch == 1 ? spare / 2 : spare * row / batch.batch;
     batch.padding = padding;
-    Trial trial = {plan.name, .is_unusual = batch.pads_left};
+    Trial trial = {plan.name, .batch = batch};
     TRY(make_up_inputs(roles, &batch, arena, &trial.feed, err));
     VECTOR_PUSH(arena, *trials, trial);
     return OK;
@@ -61,6 +62,30 @@ Status make_up_trials(const Roles *roles, const Report *report, Arena *arena, Tr
         TRY(add_trial(roles, (Plan){"a past longer than the window", 1, 2, window + BEYOND_WINDOW}, arena, trials,
                       err));
     return OK;
+}
+
+static void copy_past(const Tensor *present, int axis, const Batch *batch, Tensor *past)
+{
+    Lanes from = lanes_of(present, axis, axis + 1), to = lanes_of(past, axis, axis + 1);
+    if (from.inner != to.inner || from.outer < to.outer || tensor_count(present) == 0)
+        return;
+    for (int64_t outer = 0; outer < to.outer; outer++) {
+        int64_t padding = batch->pads_left ? batch->padding[outer * batch->batch / to.outer] : 0;
+        for (int64_t slot = padding; slot < to.length; slot++)
+            convert_elements(present->dtype,
+                             element_at(present, (outer * from.length + (slot - padding) % from.length) * from.inner),
+                             past->dtype, element_at(past, (outer * to.length + slot) * to.inner), to.inner);
+    }
+}
+
+void give_real_past(const Roles *roles, const Tensor *prompt_outputs, Trial *trial)
+{
+    for (const InputRole *input = roles->inputs; input < roles->inputs + roles->count; input++) {
+        Tensor *past = input->role == ROLE_CACHE ? feed_find(&trial->feed, input) : NULL;
+        const Tensor *present = past ? &prompt_outputs[input->present] : NULL;
+        if (past && present->rank == past->rank && dtype_is_float(present->dtype))
+            copy_past(present, input->token_axis, &trial->batch, past);
+    }
 }
 
 Status read_trial(const char *folder, const Graph *graph, Arena *arena, Trials *trials, Error *err)

@@ -9,13 +9,19 @@
 typedef struct {
     const char *name;
     Feed feed;
-    bool is_unusual; /* a decoder for ort-cuda may decline it */
+    Batch batch; /* zeroed for inputs that were given */
 } Trial;
 
 typedef VECTOR(Trial) Trials;
 
-/* With and without padding on either side, with and without a past, and beyond the report's widest window. */
+/* The first is an unpadded prompt. Then padding on either side, with and without a past, and beyond the report's widest
+ * window. */
 Status make_up_trials(const Roles *roles, const Report *report, Arena *arena, Trials *trials, Error *err);
+/*
+ * Replaces a trial's random past by the original's outputs for an unpadded prompt, repeated as needed. A trained model
+ * magnifies rounding errors on a past that it could not have made.
+ */
+void give_real_past(const Roles *roles, const Tensor *prompt_outputs, Trial *trial);
 Status read_trial(const char *folder, const Graph *graph, Arena *arena, Trials *trials, Error *err);
 
 #endif

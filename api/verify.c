@@ -99,8 +99,11 @@ static Status run_original(Verifier *v)
 
     v->expected = NEW_ARRAY(v->arena, const Tensor *, v->trials.count);
     bool any_ran = false;
-    for (size_t i = v->trials.count; i-- > 0;)
-        any_ran |= run_trial(session, &v->trials.items[i], v->arena, &v->expected[i], v->err) == OK;
+    for (size_t i = 0; i < v->trials.count; i++) {
+        if (v->expected[0])
+            give_real_past(&v->roles, v->expected[0], &v->trials.items[i]);
+        any_ran |= run_trial(session, &v->trials.items[i], v->arena, &v->expected[i], i ? &(Error){0} : v->err) == OK;
+    }
     session_close(session);
     if (any_ran)
         return OK;
@@ -137,7 +140,7 @@ static Status check_trial(Verifier *v, Session *session, size_t index, Arena *sc
     bool at_guard = strstr(v->err->message, GUARD_PREFIX);
     if (at_guard && v->options->inputs)
         return add_context(v->err, "cannot verify on the given inputs, which the fused model declines");
-    if (at_guard && trial->is_unusual && v->options->report->options.target == TARGET_ORT_CUDA) {
+    if (at_guard && trial->batch.pads_left && v->options->report->options.target == TARGET_ORT_CUDA) {
         v->result->stopped++;
         return OK;
     }

@@ -4,6 +4,14 @@
 
 enum { DEFAULT_LENGTH = 8, UNKNOWN_VOCABULARY = 32 };
 
+Tensor *feed_find(const Feed *feed, const InputRole *input)
+{
+    for (size_t i = 0; input && i < feed->count; i++)
+        if (strcmp(feed->items[i].name, input->port->name) == 0)
+            return &feed->items[i].tensor;
+    return NULL;
+}
+
 void batch_fit(const Roles *roles, Batch *batch)
 {
     if (roles->batch >= 0)

@@ -16,6 +16,9 @@ typedef struct {
 
 typedef VECTOR(NamedTensor) Feed;
 
+/* NULL if the input is NULL or not fed. */
+Tensor *feed_find(const Feed *feed, const InputRole *input);
+
 /* Replaces the sizes that the model fixes, and drops the past if it takes none. */
 void batch_fit(const Roles *roles, Batch *batch);
 /* On the host. Positions count each row's real tokens. The same seed gives the same values. */
