@@ -17,7 +17,7 @@ from models.deepen import DEMOS, deepen
 
 Command = Sequence[str | Path]
 
-LAYER_COUNTS = {"encoder": (10, 100, 1000), "decoder": (7, 70, 700)}
+LAYER_COUNTS = {"encoder": (10, 100, 1000), "decoder": (14, 140, 1400)}
 MEGA = 1e6
 
 
