@@ -7,6 +7,8 @@
 #include "runtime/session.h"
 #include "tests/unit/suite.h"
 
+enum { DEMO_POSITIONS = 2048 };
+
 typedef struct {
     Arena *arena;
     Roles roles;
@@ -15,7 +17,7 @@ typedef struct {
 } Demo;
 
 /* `name` is "decoder" or "encoder". Destroy the arena afterwards. */
-Demo demo_open(const char *name);
+Demo demo_open(const char *name, bool fused);
 
 #define ASSERT_DONE(demo, step) ck_assert_msg((step) == OK, "%s", (demo).err.message)
 

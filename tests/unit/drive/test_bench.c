@@ -21,7 +21,7 @@ static const struct {
 
 START_TEST(it_counts_the_real_tokens_of_the_runs_asked_for)
 {
-    Demo demo = demo_open(workloads[_i].model);
+    Demo demo = demo_open(workloads[_i].model, true);
     BenchResult result;
     ASSERT_DONE(demo, bench_run(demo.session, &demo.roles, &workloads[_i].options, demo.arena, &result, &demo.err));
     ck_assert_int_eq(result.runs, workloads[_i].options.runs);
@@ -43,7 +43,7 @@ static const struct {
 
 START_TEST(it_names_what_it_cannot_run)
 {
-    Demo demo = demo_open("encoder");
+    Demo demo = demo_open("encoder", true);
     BenchResult result;
     ck_assert_int_ne(bench_run(demo.session, &demo.roles, &refusals[_i].options, demo.arena, &result, &demo.err), OK);
     ck_assert_msg(strstr(demo.err.message, refusals[_i].message), "%s", demo.err.message);

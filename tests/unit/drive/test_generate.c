@@ -1,6 +1,7 @@
 #include "runtime/drive/generate.h"
 #include "tests/unit/drive/demo.h"
 
+#include <malloc.h>
 #include <string.h>
 
 const char suite_name[] = "generate";
@@ -40,7 +41,7 @@ static Texts generate(Demo *demo, GenerateOptions options, int wanted)
 
 START_TEST(a_batch_gives_each_prompt_the_tokens_it_gets_alone)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", true);
     GenerateOptions options = greedy(prompts, PROMPTS);
     options.temperature = (float)_i;
     Texts together = generate(&demo, options, 0);
@@ -56,7 +57,7 @@ START_TEST(a_batch_gives_each_prompt_the_tokens_it_gets_alone)
 
 START_TEST(seeds_and_repeated_prompts_draw_differently)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", true);
     GenerateOptions options = greedy((TokenList[]){prompts[0], prompts[0]}, 2);
     options.temperature = 1;
     Texts first = generate(&demo, options, 0);
@@ -69,7 +70,7 @@ START_TEST(seeds_and_repeated_prompts_draw_differently)
 
 START_TEST(a_stop_token_ends_its_own_row)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", true);
     GenerateOptions options = greedy(prompts, PROMPTS);
     Texts whole = generate(&demo, options, 0);
     options.stop = (TokenList){&whole.tokens[0][2], 1};
@@ -86,7 +87,7 @@ START_TEST(a_stop_token_ends_its_own_row)
 
 START_TEST(the_session_serves_on_after_a_cancel_or_a_bad_token)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", true);
     Texts cancelled = generate(&demo, greedy(prompts, 1), 2);
     ck_assert_int_eq(cancelled.counts[0], 2);
     GenerateOptions bad = greedy(&(TokenList){(int64_t[]){_i ? -1 : 128}, 1}, 1);
@@ -100,7 +101,7 @@ START_TEST(the_session_serves_on_after_a_cancel_or_a_bad_token)
 
 START_TEST(a_model_without_a_cache_is_told_so)
 {
-    Demo demo = demo_open("encoder");
+    Demo demo = demo_open("encoder", true);
     GenerateOptions options = greedy(prompts, 1);
     ck_assert_int_eq(generate_run(demo.session, &demo.roles, &options, demo.arena, &(GenerateResult){0}, &demo.err),
                      BAD_MODEL);
@@ -108,8 +109,40 @@ START_TEST(a_model_without_a_cache_is_told_so)
     arena_destroy(demo.arena);
 }
 
+enum { LONG_TEXT = 1000, SETTLED = 50 };
+
+typedef struct {
+    int tokens;
+    size_t settled, peak;
+} HeapWatch;
+
+static bool watch_heap(void *context, size_t prompt, int64_t token)
+{
+    HeapWatch *watch = context;
+    struct mallinfo2 heap = mallinfo2();
+    size_t bytes = heap.uordblks + heap.hblkhd;
+    watch->peak = bytes > watch->peak ? bytes : watch->peak;
+    if (++watch->tokens == SETTLED)
+        watch->settled = watch->peak;
+    (void)prompt, (void)token;
+    return true;
+}
+
+START_TEST(a_long_text_keeps_memory_flat)
+{
+    enum { ROOM_FOR_MASKS = 64 << 10 };
+    Demo demo = demo_open("decoder", true);
+    HeapWatch watch = {0};
+    GenerateOptions options = {prompts, 1, LONG_TEXT, .top_p = 1, .on_token = watch_heap, .context = &watch};
+    ASSERT_DONE(demo, generate_run(demo.session, &demo.roles, &options, demo.arena, &(GenerateResult){0}, &demo.err));
+    ck_assert_int_eq(watch.tokens, LONG_TEXT);
+    ck_assert_uint_le(watch.peak - watch.settled, ROOM_FOR_MASKS);
+    arena_destroy(demo.arena);
+}
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_long_text_keeps_memory_flat);
     tcase_add_loop_test(tests, a_batch_gives_each_prompt_the_tokens_it_gets_alone, 0, 2);
     tcase_add_test(tests, seeds_and_repeated_prompts_draw_differently);
     tcase_add_test(tests, a_stop_token_ends_its_own_row);

@@ -9,7 +9,7 @@ enum { TOKENS, MASK, POSITIONS, FIRST_CACHE, DEMO_VOCABULARY = 128 };
 
 START_TEST(a_decoder_is_understood_without_names)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", _i);
     const InputRole *inputs = demo.roles.inputs;
     ck_assert_int_eq(inputs[TOKENS].role, ROLE_TOKENS);
     ck_assert_int_eq(inputs[TOKENS].table_rows, DEMO_VOCABULARY);
@@ -25,7 +25,7 @@ START_TEST(a_decoder_is_understood_without_names)
 
 START_TEST(an_encoder_is_understood_without_names)
 {
-    Demo demo = demo_open("encoder");
+    Demo demo = demo_open("encoder", _i);
     ck_assert_int_eq(demo.roles.inputs[TOKENS].role, ROLE_TOKENS);
     ck_assert_int_eq(demo.roles.inputs[MASK].role, ROLE_MASK);
     ck_assert_int_eq(demo.roles.inputs[MASK + 1].role, ROLE_SEGMENTS);
@@ -35,7 +35,7 @@ START_TEST(an_encoder_is_understood_without_names)
 
 START_TEST(positions_count_real_tokens)
 {
-    Demo demo = demo_open("decoder");
+    Demo demo = demo_open("decoder", false);
     Batch batch = {2, .length = 2, .past = 3, .padding = (int64_t[]){0, 2}, .pads_left = true};
     Feed feed;
     ASSERT_DONE(demo, make_up_inputs(&demo.roles, &batch, demo.arena, &feed, &demo.err));
@@ -69,8 +69,8 @@ START_TEST(an_image_gets_one_patch_for_each_position)
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_decoder_is_understood_without_names);
-    tcase_add_test(tests, an_encoder_is_understood_without_names);
+    tcase_add_loop_test(tests, a_decoder_is_understood_without_names, 0, 2);
+    tcase_add_loop_test(tests, an_encoder_is_understood_without_names, 0, 2);
     tcase_add_test(tests, positions_count_real_tokens);
     tcase_add_test(tests, an_image_gets_one_patch_for_each_position);
 }
