@@ -42,8 +42,8 @@ typedef enum {
     MAP_XOR,
     MAP_NOT,
     MAP_WHERE,
-    /* For floats only. */
-    MAP_DIVIDE,
+    MAP_FIRST_FOR_FLOATS,
+    MAP_DIVIDE = MAP_FIRST_FOR_FLOATS,
     MAP_POWER,
     MAP_SQUARE_ROOT,
     MAP_RECIPROCAL,
@@ -151,7 +151,7 @@ typedef struct {
     const int32_t *rows; /* the row of `data` for each row of the sum; NULL for the same one */
 } NormTerm;
 
-/* Sums the terms and `bias`, rounds to the type, and normalises each row. */
+/* Sums the terms and `bias`, and normalises each row. */
 typedef struct {
     ElementType type;
     int32_t rows, width;
@@ -181,7 +181,7 @@ typedef struct {
     void *output;            /* dense */
 } ProductArgs;
 
-enum { MATVEC_MAX_ROWS = 4, MATVEC_MAX_INPUT_BYTES = 60 << 10 };
+enum { MATVEC_MAX_ROWS = 4, MATVEC_MAX_INPUT_BYTES = 40 << 10 };
 
 /*
  * A few rows times a weight, with what stands around the product. `depth` is a multiple of VECTOR_LENGTH, and the

@@ -1,4 +1,4 @@
-# Compiles kernels/**/*.cu. A file that serves only some chips sets its own CUDA_ARCHITECTURES.
+# The CUDA back end, a shared object. A kernel file that serves only some chips sets its own CUDA_ARCHITECTURES.
 
 NVCC ?= nvcc
 NVCCFLAGS ?= -O3
@@ -21,3 +21,18 @@ PROJECT_NVCCFLAGS := -std=c++17 -I. -Xcompiler=-fPIC,-fvisibility=hidden,-fno-ex
 $(BUILD)/obj/%.o: %.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(PROJECT_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_ARCHITECTURES) -MMD -MP -c $< -o $@
+
+CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard runtime/cuda/*.c)))
+$(CUDA_HOST_OBJECTS): PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)
+
+ifeq ($(CUDA),1)
+CUDA_LIBRARY := $(BUILD)/lib/libonnxfuse_cuda.so
+
+# The toolkit's folder is searched after LD_LIBRARY_PATH, so a machine with cuBLASLt elsewhere can name it there.
+$(CUDA_LIBRARY): $(CUDA_HOST_OBJECTS) $(KERNEL_OBJECTS) $(BUILD)/obj/graph/error.o
+	@mkdir -p $(@D)
+	$(CC) -shared $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--exclude-libs=ALL,--no-undefined,--enable-new-dtags \
+	    -Wl,-rpath,$(CUDA_HOME)/lib64:/usr/local/cuda/lib64 $^ $(CUDA_LIBS) -lcublasLt -o $@
+
+all: $(CUDA_LIBRARY)
+endif

@@ -10,7 +10,11 @@
 #include "kernels/arguments.h"
 #include "kernels/attention/arguments.h"
 
+#include <inttypes.h>
 #include <stddef.h>
+
+/* Whether the host or a kernel finds it. Takes the index and the limit. */
+#define BAD_INDEX_FORMAT "index %" PRId64 " is out of range for an axis of size %" PRId64
 
 typedef enum {
     LAUNCH_MAP,

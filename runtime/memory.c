@@ -25,6 +25,7 @@ void memory_begin_run(Memory *memory)
 {
     arena_reset(memory->run);
     memory->unused = NULL;
+    memory->temporaries.count = 0;
     pool_reset(&memory->host);
     pool_reset(&memory->device);
     if (memory->queue)
@@ -35,7 +36,7 @@ static Buffer *new_buffer(Memory *memory, BufferKind kind, size_t bytes)
 {
     Buffer *buffer = memory->unused ? memory->unused : NEW(memory->run, Buffer);
     memory->unused = buffer->next_unused;
-    *buffer = (Buffer){.kind = kind, .bytes = bytes, .references = 1};
+    *buffer = (Buffer){.kind = kind, .bytes = bytes, .serial = ++memory->buffer_count, .references = 1};
     return buffer;
 }
 
@@ -64,6 +65,19 @@ Status memory_allocate(Memory *memory, View *view, bool on_device, Error *err)
     buffer->owns_host = !on_device;
     view->buffer = buffer;
     return OK;
+}
+
+Status memory_temporary(Memory *memory, View *view, Error *err)
+{
+    TRY(memory_allocate(memory, view, true, err));
+    VECTOR_PUSH(memory->lasting, memory->temporaries, *view);
+    return OK;
+}
+
+void memory_end_step(Memory *memory)
+{
+    while (memory->temporaries.count > 0)
+        memory_release(memory, &memory->temporaries.items[--memory->temporaries.count]);
 }
 
 Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device)

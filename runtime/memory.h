@@ -12,6 +12,8 @@ typedef struct {
     Pool host, device;
     Queue *queue; /* NULL without a device */
     Buffer *unused;
+    uint64_t buffer_count;
+    VECTOR(View) temporaries;
     VECTOR(Range) held; /* device memory outside the pool */
 } Memory;
 
@@ -22,6 +24,9 @@ void memory_begin_run(Memory *memory);
 
 /* Gives a dense view a buffer with one reference. On the device its rows have room up to their bucket. */
 Status memory_allocate(Memory *memory, View *view, bool on_device, Error *err);
+/* The same on the device, for one step. */
+Status memory_temporary(Memory *memory, View *view, Error *err);
+void memory_end_step(Memory *memory);
 /* A buffer, with one reference, over memory that someone else owns. */
 Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device);
 /* A view that lasts as long as the session. Nothing is read yet. */

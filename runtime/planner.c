@@ -63,6 +63,8 @@ static bool is_float_data(const View *view)
 
 static bool belongs_on_device(const Work *work)
 {
+    if (!work->node->op->eval)
+        return true;
     bool reads_float_data = false;
     int64_t largest = LARGEST_HOST_BROADCAST;
     for (int i = 0; i < work->node->input_count; i++) {
@@ -265,6 +267,7 @@ Status planner_run(Planner *planner, Program *program)
         Step *step = &program->steps.items[i];
         TRY(run_step(planner, step));
         arena_reset(planner->scratch);
+        memory_end_step(&planner->memory);
         for (size_t use = 0; use < step->last_uses.count; use++)
             memory_release(&planner->memory, &planner->values[step->last_uses.items[use]->id]);
     }

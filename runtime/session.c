@@ -3,6 +3,7 @@
 #include "runtime/cache.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/feeds.h"
+#include "runtime/gpu/gpu.h"
 #include "runtime/load.h"
 #include "runtime/session_state.h"
 
@@ -37,6 +38,8 @@ static Status open_planner(Session *session, const SessionOptions *options, Erro
         TRY(queue_open(queue, session->arena, &session->device, NULL, err));
     memory_open(&planner->memory, session->arena, queue);
     notes_open(&planner->notes, session->arena, options);
+    if (queue)
+        gpu_backend_open(&planner->memory, &planner->notes, &planner->device);
     return cpu_backend_open(session->arena, options->threads, &planner->host, err);
 }
 

@@ -18,6 +18,7 @@ typedef struct Buffer {
     size_t bytes;
     void *host, *device;    /* NULL where it has no copy */
     const Tensor *constant; /* read only when some side needs it */
+    uint64_t serial;        /* tells it from every earlier buffer of the session; 0 for a constant */
     int references;
     bool made_on_device;
     bool owns_host, owns_device;   /* the copy goes back to its pool with the last reference */

@@ -1,0 +1,149 @@
+/* What the kernels of this folder share: vectors of elements, sums across threads, and activations. */
+#ifndef KERNELS_COMMON_CUH
+#define KERNELS_COMMON_CUH
+
+#include "kernels/attention/launch.cuh"
+#include "kernels/kernels.h"
+
+namespace kernels
+{
+
+using attention::ALL_LANES;
+using attention::Grid;
+using attention::let_successor_start;
+using attention::wait_for_predecessor;
+using attention::WARP;
+
+constexpr int BLOCK = 256;
+constexpr int CACHE_LINE = 128;
+
+template <class Params>
+cudaError_t launch(void (*kernel)(Params), const Grid &grid, const KernelStream &stream, const Params &params)
+{
+    return attention::launch(kernel, grid, stream.stream, stream.overlap, params);
+}
+
+template <class Integer> __host__ __device__ constexpr Integer divide_up(Integer a, Integer b)
+{
+    return (a + b - 1) / b;
+}
+
+/* For a kernel whose threads stride over `items`. */
+inline Grid striding_grid(int64_t items, const KernelStream &stream)
+{
+    constexpr int64_t BLOCKS_PER_MULTIPROCESSOR = 32;
+    return {std::min(divide_up<int64_t>(items, BLOCK), BLOCKS_PER_MULTIPROCESSOR * stream.multiprocessors), BLOCK};
+}
+
+template <class Run> cudaError_t with_float_type(ElementType type, Run run)
+{
+    return type == ELEMENT_FLOAT32 ? run(float()) : type == ELEMENT_FLOAT16 ? run(half()) : run(nv_bfloat16());
+}
+
+inline bool is_aligned(const void *address)
+{
+    return reinterpret_cast<uintptr_t>(address) % VECTOR_BYTES == 0;
+}
+
+/* Adjacent elements that move in as few instructions as can be. */
+template <class T, int N = VECTOR_LENGTH>
+struct alignas(sizeof(T) * N < VECTOR_BYTES ? sizeof(T) * N : VECTOR_BYTES) Pack {
+    T items[N];
+};
+
+template <class T, int N> __device__ inline Pack<T, N> load_pack(const void *base, int64_t index)
+{
+    return static_cast<const Pack<T, N> *>(base)[index];
+}
+
+template <class T, int N> __device__ inline void store_pack(void *base, int64_t index, const float (&values)[N])
+{
+    Pack<T, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        pack.items[i] = T(values[i]);
+    static_cast<Pack<T, N> *>(base)[index] = pack;
+}
+
+/* Brings a line into L2. It never faults or gives stale data, so it may precede the wait for a predecessor. */
+__device__ inline void prefetch([[maybe_unused]] const void *address)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+struct Sum {
+    static constexpr float neutral = 0;
+    __device__ float operator()(float a, float b) const
+    {
+        return a + b;
+    }
+};
+
+/* Unlike fmaxf, these two pass a NaN on. */
+struct Maximum {
+    static constexpr float neutral = -INFINITY;
+    template <class T> __device__ T operator()(T a, T b) const
+    {
+        return a != a || a > b ? a : b;
+    }
+};
+
+struct Minimum {
+    static constexpr float neutral = INFINITY;
+    template <class T> __device__ T operator()(T a, T b) const
+    {
+        return a != a || a < b ? a : b;
+    }
+};
+
+/* Every lane gets the result. */
+template <class T, class Combine> __device__ inline T across_warp(T value, Combine combine)
+{
+#pragma unroll
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+/* Every thread of the block must call it, and gets the result. */
+template <class T, class Combine> __device__ inline T across_block(T value, Combine combine)
+{
+    __shared__ T of_warps[WARP];
+    value = across_warp(value, combine);
+    if (threadIdx.x % WARP == 0)
+        of_warps[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = of_warps[0];
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+        value = combine(value, of_warps[warp]);
+    __syncthreads();
+    return value;
+}
+
+__device__ inline float sigmoid(float x)
+{
+    return __fdividef(1, 1 + __expf(-x));
+}
+
+__device__ inline float activate(MapOperation activation, float x)
+{
+    constexpr float SQRT_HALF = 0.70710678F, SQRT_2_OVER_PI = 0.79788456F, CUBIC = 0.044715F;
+    switch (activation) {
+    case MAP_RELU:
+        return x < 0 ? 0 : x;
+    case MAP_SILU:
+        return x * sigmoid(x);
+    case MAP_GELU:
+        return 0.5F * x * (1 + erff(x * SQRT_HALF));
+    case MAP_GELU_TANH:
+        return x * sigmoid(2 * SQRT_2_OVER_PI * (x + CUBIC * x * x * x));
+    default:
+        return x;
+    }
+}
+
+} // namespace kernels
+
+#endif

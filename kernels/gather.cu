@@ -1,0 +1,53 @@
+/* Copies slices by index. */
+
+#include "kernels/common.cuh"
+
+namespace kernels
+{
+namespace
+{
+
+struct GatherParams {
+    const GatherProgram *program;
+    IndexFault *fault;
+};
+
+template <class Unit> __global__ void __launch_bounds__(BLOCK) gather_kernel(GatherParams params)
+{
+    let_successor_start();
+    const GatherProgram p = *params.program;
+    const Unit *source = static_cast<const Unit *>(p.source);
+    Unit *target = static_cast<Unit *>(p.target);
+    wait_for_predecessor();
+
+    const int64_t units = p.outer * p.count * p.slice;
+    for (int64_t unit = int64_t(blockIdx.x) * BLOCK + threadIdx.x; unit < units; unit += int64_t(gridDim.x) * BLOCK) {
+        const int64_t slice = unit / p.slice, outer = slice / p.count, entry = slice - outer * p.count;
+        const int64_t index = p.wide_indices ? static_cast<const int64_t *>(p.indices)[entry]
+                                             : static_cast<const int32_t *>(p.indices)[entry];
+        const bool in_range = index >= -p.limit && index < p.limit;
+        if (!in_range && p.node && unit == slice * p.slice)
+            *params.fault = {p.node, index, p.limit};
+
+        const int64_t picked = !in_range ? 0 : index < 0 ? index + p.limit : index;
+        const int64_t place = (outer * p.limit + picked) * p.slice + unit - slice * p.slice;
+        if (!p.scatter)
+            target[unit] = in_range ? source[place] : Unit{};
+        else if (in_range)
+            target[place] = source[unit];
+    }
+}
+
+} // namespace
+} // namespace kernels
+
+cudaError_t gather_run(const GatherArgs *args, const KernelStream *stream)
+{
+    using namespace kernels;
+    auto kernel = args->unit == sizeof(uint4)      ? gather_kernel<uint4>
+                  : args->unit == sizeof(uint64_t) ? gather_kernel<uint64_t>
+                  : args->unit == sizeof(uint32_t) ? gather_kernel<uint32_t>
+                  : args->unit == sizeof(uint16_t) ? gather_kernel<uint16_t>
+                                                   : gather_kernel<uint8_t>;
+    return launch(kernel, striding_grid(args->most, *stream), *stream, GatherParams{args->program, stream->fault});
+}
