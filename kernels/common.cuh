@@ -46,8 +46,7 @@ inline bool is_aligned(const void *address)
 }
 
 /* Adjacent elements that move in as few instructions as can be. */
-template <class T, int N = VECTOR_LENGTH>
-struct alignas(sizeof(T) * N < VECTOR_BYTES ? sizeof(T) * N : VECTOR_BYTES) Pack {
+template <class T, int N = VECTOR_LENGTH> struct alignas(std::min<size_t>(sizeof(T) * N, VECTOR_BYTES)) Pack {
     T items[N];
 };
 
