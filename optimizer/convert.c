@@ -71,6 +71,7 @@ static Status narrow_constant(Conversion *conversion, Value *constant, Value **r
         *result = cast_down(conversion, constant, true);
         return OK;
     }
+    conversion->rw->changed = true;
     *result = graph_add_constant(constant->graph, constant->name, tensor);
     return OK;
 }
@@ -118,8 +119,8 @@ static Status convert_node(Conversion *conversion, Node *node)
         Value *output = node->outputs[i];
         if (!output || !is_convertible(output->type.dtype))
             continue;
-        /* In a model that is converted already, the Casts merely come out as they were. */
-        conversion->rw->changed |= output->type.dtype != conversion->dtype && !node_is(node, "Cast");
+        /* In a model that is converted already, only the place of a Cast could change. */
+        conversion->rw->changed |= output->type.dtype != conversion->dtype && !only_moves_elements(node);
         output->type.dtype = conversion->dtype;
     }
     if (narrow && node_is(node, "Cast"))
