@@ -7,9 +7,11 @@ import onnx
 
 from feeds import Step, make_feed, real_part
 from programs import call_fuse, run_bundled, run_session, stock_session
+from spellings.masks import real_tokens
 
 TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
 TOLERANCE = 2e-3
+HALF_TOLERANCES = {"fp16": 0.1, "bf16": 0.8}
 PACKED = {"PackedAttention", "PackedMultiHeadAttention"}
 FUSED = PACKED | {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
 SPELLED_OUT = {"Softmax", "ReduceMean", "ReduceSumSquare", "ReduceL2", "Sqrt", "Erf", "Sigmoid"}
@@ -46,24 +48,26 @@ def make_trials(case, source):
 
 
 def is_unusual(case, step):
-    return case.meaning.causal and (step.padding != "none" or (step.batch > 1 and step.new > 1 and step.past > 0))
+    is_padded = step.padding != "none" or case.twist == "mask inverted"
+    return case.meaning.causal and (is_padded or (step.batch > 1 and step.new > 1 and step.past > 0))
 
 
-def difference(step, feed, expected, actual):
+def difference(case, step, feed, expected, actual, tolerance):
     """Describes the first output that differs on real tokens; None if none does."""
-    masked = {"attention_mask": np.ones((step.batch, step.past + step.new)), **feed}
+    mask = feed.get("attention_mask", np.ones((step.batch, step.past + step.new)))
+    masked = {"attention_mask": real_tokens(mask, case.twist)}
     for name, wanted in expected.items():
         found = actual[name]
         if found.shape != wanted.shape or not np.isfinite(found).all():
             return f"{name} has another shape, or is not finite"
         error = np.abs(found - wanted) / np.maximum(1, np.abs(wanted))
         largest = np.max(error if name == "pooled" else real_part(name, error, masked), initial=0)
-        if largest > TOLERANCE:
+        if largest > tolerance:
             return f"{name} is off by {largest:.2g}"
     return None
 
 
-def value_faults(case, trials, engine, run, stops):
+def value_faults(case, trials, engine, run, stops, tolerance=TOLERANCE):
     for step, feed, expected in trials:
         try:
             actual = run(feed)
@@ -71,7 +75,7 @@ def value_faults(case, trials, engine, run, stops):
             if not (is_unusual(case, step) and any(stop in str(error) for stop in stops)):
                 yield f"{engine} fails on {step}: {error}"
             continue
-        if fault := difference(step, feed, expected, actual):
+        if fault := difference(case, step, feed, expected, actual, tolerance):
             yield f"{engine} is wrong on {step}: {fault}"
 
 
@@ -121,3 +125,24 @@ def judge(case, trials, source, target, make_runnable=None):
             case, trials, "ONNX Runtime", lambda feed: run_session(session, feed), STOCK_STOPS[target]
         )
     return faults
+
+
+def judge_conversion(case, trials, source, dtype):
+    """The result is valid ONNX in the new type, and near the original."""
+    result, again = source.with_name(f"{dtype}.onnx"), source.with_name("again.onnx")
+    call_fuse(source, result, "--target", "onnx", "--dtype", dtype)
+    call_fuse(result, again, "--target", "onnx", "--dtype", dtype)
+    onnx.checker.check_model(result, full_check=True)
+    graph = onnx.load(result).graph
+    faults = [] if count_operators(onnx.load(again).graph) == count_operators(graph) else ["converts again"]
+    types = {
+        value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in graph.input
+    }
+    if any(name.startswith("past") and kind == np.float32 for name, kind in types.items()):
+        faults.append("the cache is not converted")
+
+    def run(feed):
+        outputs = run_bundled(result, {name: value.astype(types[name]) for name, value in feed.items()})
+        return {name: value.astype(np.float32) for name, value in outputs.items()}
+
+    return [*faults, *value_faults(case, trials[::2], "onnx-run", run, (), HALF_TOLERANCES[dtype])]

@@ -5,14 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from spellings.meaning import LONGEST
-from spellings.writer import BOOL, FLOAT, INT64
+from spellings.writer import BOOL, END, FLOAT, INT64
 
 LOWEST = float(np.finfo(np.float32).min)
 
 TWISTS = (
     "soft mask",
     "mask inverted",
-    "mask of the first row",
+    "mask of the last row",
     "mask reversed",
     "mask on queries",
     "first key always seen",
@@ -28,6 +28,13 @@ TWISTS = (
     "one head unmasked",
     "far keys seen again",
 )
+
+
+def real_tokens(mask, twist):
+    """A twist may change which tokens the model takes for padding."""
+    real = mask != 0
+    views = {"mask inverted": ~real, "mask reversed": real & real[:, ::-1], "mask of the last row": real & real[-1:]}
+    return views.get(twist, real)
 
 
 class Masks:
@@ -58,8 +65,8 @@ class Masks:
 
     def padding(self):
         w, mask = self.w, self.inputs.mask
-        if w.twisted("mask of the first row"):
-            mask = w.slice(mask, 0, 0, 1)
+        if w.twisted("mask of the last row"):
+            mask = w.slice(mask, 0, -1, END)
         if w.twisted("mask reversed"):
             mask = w.slice(mask, 1, -1, -LONGEST, -1)
         mask = self.spread_over_scores(mask)
