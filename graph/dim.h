@@ -27,6 +27,7 @@ typedef enum {
     ATOM_NUMBER,     /* any integer: whatever `origin` stands for */
     ATOM_DIV,        /* floor(left / right) */
     ATOM_MOD,        /* left - right * floor(left / right) */
+    ATOM_BOUNDED,    /* left, where that is known to lie in [0, right) */
     ATOM_MIN,
     ATOM_MAX,
 } AtomKind;
@@ -95,6 +96,9 @@ Dim dim_div(Dim a, Dim b);
 Dim dim_mod(Dim a, Dim b);
 Dim dim_min(Dim a, Dim b);
 Dim dim_max(Dim a, Dim b);
+/* The index itself, for a place where it surely lies in [0, size): proofs then take that for granted. */
+Dim dim_bounded(Dim index, Dim size);
+Dim dim_without_bounds(Dim dim);
 Dim dim_product(int count, const Dim *factors);
 /* True if `b` divides `a` as a polynomial. */
 bool dim_divide_exactly(Dim a, Dim b, Dim *quotient);

@@ -40,6 +40,7 @@ static Range range_of_atom(const Atom *atom)
             return (Range){floor(left.low / right.low), floor(left.high / right.low)};
         return left.low >= 0 && right.low >= 0 ? (Range){0, left.high} : anything;
     case ATOM_MOD:
+    case ATOM_BOUNDED:
         return right.low >= 0 ? (Range){0, right.high - 1} : anything;
     case ATOM_MIN:
         return (Range){fmin(left.low, right.low), fmin(left.high, right.high)};
@@ -120,6 +121,7 @@ static bool holds_at_bound(const Claim *claim, bool upper)
     case ATOM_INDEX:
         return holds_at(claim, upper ? dim_sub(atom->left, dim_of(1)) : dim_of(0));
     case ATOM_MOD:
+    case ATOM_BOUNDED:
         return nonnegative(atom->right, claim->budget) &&
                holds_at(claim, upper ? dim_sub(atom->right, dim_of(1)) : dim_of(0));
     case ATOM_DIV:
@@ -160,6 +162,11 @@ bool dim_at_least(Dim a, Dim b)
 bool dim_within(Dim index, Dim size)
 {
     return dim_at_least(index, dim_of(0)) && dim_at_least(size, dim_add(index, dim_of(1)));
+}
+
+Dim dim_bounded(Dim index, Dim size)
+{
+    return dim_is_constant(index) || dim_within(index, size) ? index : dim_compound(ATOM_BOUNDED, index, size);
 }
 
 /* Operands are ordered, so that min(a, b) and min(b, a) are one atom. */

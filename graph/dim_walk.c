@@ -53,6 +53,8 @@ static Dim apply(AtomKind kind, Dim left, Dim right)
         return dim_div(left, right);
     case ATOM_MOD:
         return dim_mod(left, right);
+    case ATOM_BOUNDED:
+        return dim_bounded(left, right);
     case ATOM_MIN:
         return dim_min(left, right);
     default:
@@ -96,6 +98,19 @@ Dim dim_substitute(Dim dim, const Atom *atom, Dim replacement)
     return dim_mentions(dim, atom) ? dim_rewrite(dim, substitute_one, &(Substitution){atom, replacement}) : dim;
 }
 
+static bool drop_bound(const Atom *atom, const void *unused, Dim *replacement)
+{
+    (void)unused;
+    if (atom->kind == ATOM_BOUNDED)
+        *replacement = dim_without_bounds(atom->left);
+    return atom->kind == ATOM_BOUNDED;
+}
+
+Dim dim_without_bounds(Dim dim)
+{
+    return dim_has_kind(dim, ATOM_BOUNDED) ? dim_rewrite(dim, drop_bound, NULL) : dim;
+}
+
 typedef struct {
     bool (*symbol)(const Atom *atom, const void *context, int64_t *value);
     const void *context;
@@ -119,7 +134,7 @@ bool dim_evaluate(Dim dim, bool (*symbol)(const Atom *atom, const void *context,
 static const char *format_atom(Arena *arena, const Atom *atom, const char *(*name_of)(const void *origin))
 {
     static const char *const functions[] = {
-        [ATOM_DIV] = "div", [ATOM_MOD] = "mod", [ATOM_MIN] = "min", [ATOM_MAX] = "max"};
+        [ATOM_DIV] = "div", [ATOM_MOD] = "mod", [ATOM_BOUNDED] = "bounded", [ATOM_MIN] = "min", [ATOM_MAX] = "max"};
     if (atom_is_size(atom))
         return arena_printf(arena, "%s[%d]", name_of(atom->origin), atom->axis);
     if (atom_is_compound(atom))

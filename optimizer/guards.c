@@ -5,7 +5,7 @@
 typedef VECTOR(Value *) Values;
 
 struct Guards {
-    size_t first_binding;
+    size_t first_binding, first_own_binding; /* inference made those in between, from broadcasts */
     /*
      * Until they are tied in, the zeros wait as inputs of the graph's sink, where sweeping spares them. A late one
      * reads an activation, so only an output surely comes after it.
@@ -48,6 +48,11 @@ void guard(Rewrite *rw, const char *rule, GuardScope scope, Value *broken, const
     add_guard(rw, rule, scope, broken, sentence, is_activation(rw->flow, broken));
 }
 
+void guards_note_inferred(Rewrite *rw)
+{
+    rw->guards->first_own_binding = dim_binding_count(rw->model->dims);
+}
+
 void guards_note_cache(Rewrite *rw, const Value *past)
 {
     *table_slot_pointer(&rw->guards->caches, past) = rw;
@@ -63,17 +68,23 @@ static bool is_cache_size(const Rewrite *rw, const Atom *atom)
     return atom && atom->kind == ATOM_INPUT_SIZE && table_get_pointer(&rw->guards->caches, atom->origin);
 }
 
-static bool needs_check(const Rewrite *rw, const Binding *binding)
+/* min(a, b) = b says nothing new once a = b is checked. */
+static bool follows_from_others(const Binding *binding)
 {
-    if (binding->why != EQUALITY_ASSUMED || dim_has_kind(binding->value, ATOM_NUMBER) ||
-        dim_has_kind(dim_of_atom(binding->atom), ATOM_NUMBER))
-        return false;
-    return !is_cache_size(rw, binding->atom) || !is_cache_size(rw, dim_atom(dim_resolve(binding->value)));
+    const Atom *atom = binding->atom;
+    return atom->kind == ATOM_MIN &&
+           dim_equal(dim_min(dim_resolve(atom->left), dim_resolve(atom->right)), dim_resolve(binding->value)) &&
+           dim_equal(dim_resolve(atom->left), dim_resolve(atom->right));
 }
 
-static Value *build_side(Builder *build, Dim dim)
+static bool needs_check(const Rewrite *rw, size_t index)
 {
-    return build_unsqueeze(build, build_size_as_written(build, dim), INTS(0));
+    const Binding *binding = dim_binding(rw->model->dims, index);
+    if (binding->why != EQUALITY_ASSUMED || follows_from_others(binding) || dim_has_kind(binding->value, ATOM_NUMBER) ||
+        dim_has_kind(dim_of_atom(binding->atom), ATOM_NUMBER))
+        return false;
+    return index >= rw->guards->first_own_binding || !is_cache_size(rw, binding->atom) ||
+           !is_cache_size(rw, dim_atom(dim_resolve(binding->value)));
 }
 
 static void guard_sizes(Rewrite *rw, bool late)
@@ -86,14 +97,14 @@ static void guard_sizes(Rewrite *rw, bool late)
         Binding binding = *dim_binding(rw->model->dims, i);
         Dim size = dim_of_atom(binding.atom);
         bool is_found = dim_has_kind(size, ATOM_FOUND_SIZE) || dim_has_kind(binding.value, ATOM_FOUND_SIZE);
-        if (is_found != late || !needs_check(rw, &binding))
+        if (is_found != late || !needs_check(rw, i))
             continue;
         if (actual.count < MOST_NAMED)
             named = arena_printf(rw->scratch, "%s%s%s = %s", named, actual.count ? ", " : "",
                                  dim_format(rw->scratch, size, name_of_value),
                                  dim_format(rw->scratch, binding.value, name_of_value));
-        VECTOR_PUSH(rw->scratch, actual, build_side(build, size));
-        VECTOR_PUSH(rw->scratch, expected, build_side(build, binding.value));
+        VECTOR_PUSH(rw->scratch, actual, build_size_as_written(build, size));
+        VECTOR_PUSH(rw->scratch, expected, build_size_as_written(build, binding.value));
     }
     if (!actual.count)
         return;

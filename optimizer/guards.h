@@ -16,7 +16,9 @@ Guards *guards_create(Rewrite *rw);
 /* Stops the run where any element of the bool tensor `broken` is true. `sentence` also goes into the report. */
 void guard(Rewrite *rw, const char *rule, GuardScope scope, Value *broken, const char *sentence);
 
-/* A cache's length needs no check against another's: attention fails unless they agree. */
+/* Call once the graph is inferred. */
+void guards_note_inferred(Rewrite *rw);
+/* Where a broadcast made two caches equally long, no check is needed: the original fails unless they are. */
 void guards_note_cache(Rewrite *rw, const Value *past);
 
 /* Adds the guard on assumed sizes, and ties all guards into the graph. */

@@ -103,6 +103,7 @@ static Status optimize_graph(Rewrite *outer, Graph *graph)
     Status simplified = simplify_graph(graph, rw.err);
     if (simplified != OK && !(simplified == BAD_MODEL && graph->owner))
         return simplified;
+    guards_note_inferred(&rw);
     if (simplified == OK)
         TRY(fuse_graph(&rw));
     TRY(run_pass(&rw, guards_finish));

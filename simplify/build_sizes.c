@@ -126,7 +126,7 @@ bool dim_is_buildable(Dim dim)
 
 Value *build_size_as_written(Builder *builder, Dim dim)
 {
-    return build_polynomial(builder, dim, AS_SCALAR);
+    return build_polynomial(builder, dim, AS_LIST);
 }
 
 Value *build_size(Builder *builder, Dim dim)

@@ -65,7 +65,7 @@ bool dim_is_buildable(Dim dim);
 /* Sizes as an int64 list, or one as a scalar, computed from the shapes that they stem from. */
 Value *build_shape(Builder *builder, int count, const Dim *dims);
 Value *build_size(Builder *builder, Dim dim);
-/* Makes no use of the equalities between sizes, so that a guard can check one. */
+/* A list of one. Makes no use of the equalities between sizes, so that a guard can check one. */
 Value *build_size_as_written(Builder *builder, Dim dim);
 /* Reshape's second input for these sizes, if constants, 0 for "as before" and one -1 can stand for them. */
 bool constant_reshape_target(const Value *value, int rank, const Dim *dims, int64_t *target);

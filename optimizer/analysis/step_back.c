@@ -3,10 +3,11 @@
 #include "ops/op.h"
 #include "optimizer/analysis/term.h"
 
-/* The modulus turns a negative index round as ONNX does, and gives the result the bounds that proofs need. */
+/* An index beyond the size fails the run, and a negative one counts from the end. */
 static Dim index_from(Tracer *tracer, Value *indices, const Dim *index, Dim size)
 {
-    return dim_mod(term_as_dim(tracer, trace(tracer, element_of(indices, index))), size);
+    Dim found = term_as_dim(tracer, trace(tracer, element_of(indices, index)));
+    return dim_at_least(found, dim_of(0)) ? dim_bounded(found, size) : dim_mod(found, size);
 }
 
 static bool step_gather(Tracer *tracer, const Element *from, Element *to)
@@ -88,7 +89,7 @@ static bool step_scatter_nd(Tracer *tracer, const Element *from, Element *to)
         any[i] = dim_index(tracer->pool, FIRST_LABEL + i, value_dim(updates, i));
     for (int i = 0; i < depth; i++) {
         any[depth] = dim_of(i);
-        if (!dim_equal(index_from(tracer, indices, any, value_dim(updates, i)), any[i]))
+        if (!dim_equal(dim_without_bounds(index_from(tracer, indices, any, value_dim(updates, i))), any[i]))
             return false;
     }
     *to = element_of(updates, from->index);

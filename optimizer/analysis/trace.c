@@ -72,9 +72,9 @@ static const Term *trace_concat(Tracer *tracer, const Element *at, const Rule *r
         Dim size = value_dim(node->inputs[i], axis);
         if (dim_is(size, 0))
             continue;
-        /* Where this part is chosen the modulus changes nothing, but it tells later proofs the index's bounds. */
+
         Element part = element_of(node->inputs[i], at->index);
-        part.index[axis] = dim_mod(index, size);
+        part.index[axis] = dim_bounded(index, size);
         const Term *term = trace(tracer, part);
         result = result ? term_select(tracer, term_nonnegative(tracer, index), term, result) : term;
         if (!result)

@@ -18,6 +18,7 @@ typedef struct {
     FusedBlocks *fused;
     bool looked_for_mixer;
     const Node *mixer; /* of a decoder's positions */
+    Dim past_length;   /* of the first block with a cache */
 } AttentionPass;
 
 /* The right reading is the one under which the queries come straight from a list of tokens. */
@@ -151,11 +152,42 @@ static void record(AttentionPass *pass, const Block *block, const Mask *mask, bo
         report->rotary_channels = 2 * block->operands.query.rotary.pairs;
         report->rotary_interleaved = block->operands.query.rotary.interleaved;
     }
+    if (block->operands.key.past && dim_is(pass->past_length, 0))
+        pass->past_length = value_dim(block->operands.key.past, 2);
     bool is_encoder = self_attention && !mask->causal && dim_equal(scores->key_count, scores->queries.length);
     VECTOR_PUSH(
         pass->rw->scratch, *pass->fused,
         (FusedBlock){report, node, scores->queries.batch, scores->key_count, mask->padding, is_encoder, report->bias});
     pass->rw->changed = true;
+}
+
+static bool mask_is_understood(Rewrite *rw, const Core *core)
+{
+    return !mask_analyse(rw, &core->scores, &core->addends, is_self_attention(rw, core)).residual.count;
+}
+
+/*
+ * Where each layer slices one mask to its own length, nothing forces the layers' caches to be equally long. Assume
+ * that they are, which a guard will check, if only then this layer's mask makes sense.
+ */
+static void align_cache(AttentionPass *pass, Tracer *tracer, Core *core)
+{
+    Rewrite *rw = pass->rw;
+    Dim past_length = dim_sub(core->scores.key_count, core->scores.queries.length),
+        first = dim_resolve(pass->past_length);
+    const Atom *own = dim_atom(past_length);
+    if (!own || own->kind != ATOM_INPUT_SIZE || !dim_atom(first) || dim_equal(first, past_length) ||
+        !node_is(core->anchor, "Softmax") || mask_is_understood(rw, core))
+        return;
+    size_t before = dim_binding_count(rw->model->dims);
+    dim_bind(own, first, EQUALITY_ASSUMED);
+    Core readings[MAX_READINGS];
+    Obstacle obstacle;
+    int count = read_softmax_core(rw, tracer, core->anchor, readings, &obstacle);
+    if (count && mask_is_understood(rw, choose_reading(readings, count)))
+        *core = *choose_reading(readings, count);
+    else
+        dim_unbind_to(rw->model->dims, before);
 }
 
 static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockReport *report, Obstacle *obstacle)
@@ -168,6 +200,7 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
         return false;
     Block block = {report, *choose_reading(readings, count)};
     Core *core = &block.core;
+    align_cache(pass, tracer, core);
     bool self_attention = is_self_attention(rw, core);
     if (!rw->options->skip[PASS_QKV])
         join_projections(rw, report, (Value * *[]){&core->query.value, &core->key.value, &core->value.value});

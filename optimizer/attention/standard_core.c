@@ -55,9 +55,12 @@ static Value *build_causal_mask(Builder *build, const Node *node, const Scores *
     return BUILD(build, "LessOrEqual", build_range(build, dim_of(0), scores->key_count), slots);
 }
 
-/* The mask is broadcast to the scores, which inference leaves unsaid. */
-static void assume_mask_fits(const Node *node, const Value *query, const Value *key)
+/* The operands must agree and the mask is broadcast to the scores, which inference leaves unsaid. */
+static void unify_sizes(const Node *node, const Value *query, const Value *key, const Value *value)
 {
+    dim_unify(value_dim(query, 0), value_dim(key, 0), EQUALITY_FORCED);
+    dim_unify(value_dim(query, 0), value_dim(value, 0), EQUALITY_FORCED);
+    dim_unify(value_dim(key, 2), value_dim(value, 2), EQUALITY_FORCED);
     const Value *mask = node_input(node, MASK);
     for (int axis = 1; mask && axis <= mask->type.rank && axis <= RANK; axis++)
         if (!dim_is_constant(value_dim(mask, -axis)))
@@ -93,7 +96,7 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
     value = build_with_past(build, node, VALUE, value);
     if (key->type.rank != RANK || value->type.rank != RANK)
         return 0;
-    assume_mask_fits(node, query, key);
+    unify_sizes(node, query, key, value);
 
     Core *core = &readings[0];
     *core = (Core){node, .zeroes_dead_rows = true, .output = node->outputs[0]};

@@ -17,7 +17,7 @@ static Token token_at(const Cases *cases, const Element *at)
     if (!at->value || at->value->type.constant || is_activation(cases->flow, at->value) ||
         !dim_equal(type_count(&at->value->type), dim_mul(scores->queries.batch, scores->key_count)))
         return OF_NO_TOKEN;
-    Dim slot = dim_sub(element_offset(at), dim_mul(scores->queries.row, scores->key_count));
+    Dim slot = dim_sub(dim_without_bounds(element_offset(at)), dim_mul(scores->queries.row, scores->key_count));
     return dim_equal(slot, scores->key) ? OF_KEY : dim_equal(slot, own_slot(scores)) ? OF_QUERY : OF_NO_TOKEN;
 }
 
@@ -106,7 +106,7 @@ static void note_flag(Cases *cases, Value *source, Padding test)
 static bool split_by_distance(const Scores *scores, Dim integer, int64_t *slope, Dim *rest)
 {
     Dim factor = dim_of(0);
-    *rest = integer;
+    *rest = integer = dim_without_bounds(integer);
     if (dim_atom(scores->key) && !dim_split_linear(integer, dim_atom(scores->key), &factor, rest))
         return false;
     *slope = factor.constant;

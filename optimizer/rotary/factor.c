@@ -2,11 +2,12 @@
 
 #include <math.h>
 
-static bool read_position(const Frame *frame, Dim index, int64_t rows, Position *position)
+static bool read_position(const Frame *frame, Dim index, Position *position)
 {
+    index = dim_without_bounds(index);
     /* A look-up wraps a negative index round. The guard on positions rules that out. */
     for (const Atom *atom = dim_atom(index); atom && atom->kind == ATOM_MOD; atom = dim_atom(index)) {
-        if (!dim_is(atom->right, rows) && !dim_has_kind(atom->left, ATOM_NUMBER))
+        if (!dim_has_kind(atom->left, ATOM_NUMBER))
             return false;
         index = atom->left;
     }
@@ -37,7 +38,7 @@ static bool read_angle(const Frame *frame, const Term *term, Factor *factor, int
     if (dtype_is_float(term->dtype) && term->dtype != DTYPE_FLOAT32)
         return false;
     if (term->kind == TERM_INTEGER || dtype_is_integer(term->dtype))
-        return ++*positions && read_position(frame, term_as_dim(frame->tracer, term), 0, &factor->position);
+        return ++*positions && read_position(frame, term_as_dim(frame->tracer, term), &factor->position);
     if (term->kind == TERM_NEGATE)
         factor->frequency = -factor->frequency;
     else if (term->kind == TERM_DIV && frame_evaluate_term(frame, term->operands[1], -1, factor->channel, &number))
@@ -69,7 +70,7 @@ static bool read_table(const Frame *frame, Factor *factor)
     int axis = 0;
     while (axis < table->rank && table->dims[axis] == 1)
         axis++;
-    if (axis == table->rank || !read_position(frame, element.index[axis], table->dims[axis], &factor->position))
+    if (axis == table->rank || !read_position(frame, element.index[axis], &factor->position))
         return false;
     element.index[axis] = dim_of(0);
     factor->table = table;

@@ -203,6 +203,8 @@ static void look_up_by_position(Search *search, Node *node)
     Rotary rotary = {.head_size = value_dim(input, -1).constant / heads,
                      .pairs = value_dim(cos, 2).constant,
                      .interleaved = node_int(node, "interleaved", 0) != 0};
+    if (!rotary_tokens_agree(input, cos) || !rotary_tokens_agree(input, node->inputs[2]))
+        return;
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_for(search, arena);
     Frame frame = frame_create(&tracer, value_dim(input, 0), value_dim(input, -2), 1, 1, rotary.pairs);
@@ -228,8 +230,11 @@ Status fuse_rotary(Rewrite *rw)
     /* Backwards, so that a partial rotation is met whole before its turned part is met alone. */
     while (nodes.count) {
         Node *node = nodes.items[--nodes.count];
+        Rotary existing;
         if (!node_is_read(node))
             node_remove(node);
+        else if (rotary_of_node(node, &existing))
+            rotary_tokens_agree(node->inputs[0], existing.positions);
         else if (node->op && node_is(node, "RotaryEmbedding") && !node_input(node, 3))
             look_up_by_position(&search, node);
         else if (is_mixed(&search, node_output(node, 0)) && !node_is(node, "Mul"))

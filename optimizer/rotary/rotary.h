@@ -11,6 +11,8 @@ typedef struct {
 } Rotary;
 
 bool rotary_of_node(const Node *node, Rotary *rotary);
+/* Assumes that positions or tables have the input's tokens, or one row for all. False if they cannot. */
+bool rotary_tokens_agree(const Value *input, const Value *per_token);
 bool same_rotary(const Rotary *a, const Rotary *b);
 /* Rotates [batch, length, heads * head_size] with the target's operator. */
 Value *build_rotary(Rewrite *rw, const Rotary *rotary, Value *input);

@@ -27,6 +27,13 @@ bool rotary_of_node(const Node *node, Rotary *rotary)
     return rotary->pairs > 0 && 2 * rotary->pairs == (channels ? channels : rotary->head_size);
 }
 
+bool rotary_tokens_agree(const Value *input, const Value *per_token)
+{
+    return per_token->type.rank >= 2 && dim_unify(value_dim(per_token, 1), value_dim(input, -2), EQUALITY_ASSUMED) &&
+           (dim_is(value_dim(per_token, 0), 1) ||
+            dim_unify(value_dim(per_token, 0), value_dim(input, 0), EQUALITY_ASSUMED));
+}
+
 bool same_rotary(const Rotary *a, const Rotary *b)
 {
     return a->positions == b->positions && a->cos == b->cos && a->sin == b->sin && a->head_size == b->head_size &&
