@@ -11,9 +11,8 @@ import json
 import tempfile
 from pathlib import Path
 
+from hub import load_tokenizer
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 import onnx_fuse
 
@@ -28,21 +27,24 @@ def main() -> None:
     parser.add_argument("--dtype", choices=("fp16", "bf16"), help="for a GPU")
     args = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(args.repository, "tokenizer.json"))
+    tokenizer = load_tokenizer(args.repository)
     config = json.loads(Path(hf_hub_download(args.repository, "config.json")).read_text())
     with tempfile.TemporaryDirectory() as folder:
         fused = Path(folder, "fused.onnx")
         onnx_fuse.fuse(args.model, fused, dtype=args.dtype)
         session = onnx_fuse.InferenceSession(fused)
 
-    stream = DecodeStream(skip_special_tokens=True)  # holds back the tokens of a character that is not yet whole
+    tokens, shown = tokenizer.encode(args.prompt).ids, 0
 
     def show(_row: int, token: int) -> None:
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        nonlocal shown
+        tokens.append(token)
+        text = tokenizer.decode(tokens).rstrip("\N{REPLACEMENT CHARACTER}")  # a character may span several tokens
+        print(text[shown:], end="", flush=True)
+        shown = len(text)
 
-    print(args.prompt, end="", flush=True)
     session.generate(
-        [tokenizer.encode(args.prompt).ids],
+        [tokens],
         max_new_tokens=args.max_new_tokens,
         temperature=args.temperature,
         stop=config.get("eos_token_id", ()),

@@ -10,14 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from hub import load_tokenizer
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 import onnx_fuse
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-MAX_TOKENS = 256
 BATCH_SIZE = 64
 
 SENTENCES = [
@@ -34,16 +33,14 @@ class Embedder:
     """Downloads the model, fuses it and opens a session, on the GPU if there is one."""
 
     def __init__(self, device: str = "auto", threads: int = 0) -> None:
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_truncation(MAX_TOKENS)
-        self.tokenizer.enable_padding()
+        self.tokenizer = load_tokenizer(REPOSITORY)
         with tempfile.TemporaryDirectory() as folder:
             fused = Path(folder, "fused.onnx")
             onnx_fuse.fuse(hf_hub_download(REPOSITORY, "onnx/model.onnx"), fused, require="padding")
             self.session = onnx_fuse.InferenceSession(fused, device=device, threads=threads)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """One vector of unit length for each text. The fused model spends no time on padding, so nothing is sorted."""
+        """One vector of unit length for each text. The fused model skips their padding to 128 tokens."""
         encodings = self.tokenizer.encode_batch(list(texts))
         ids = np.array([encoding.ids for encoding in encodings])
         mask = np.array([encoding.attention_mask for encoding in encodings])

@@ -39,3 +39,9 @@ test-models:
 	@$(INSTALL_REQUIREMENTS) test models
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
 	$(PYTEST) tests/pretrained
+
+# It needs PyTorch with CUDA, pytest, onnx and onnxruntime in python3.
+.PHONY: test-gpu test-gpu-python
+test-gpu: test-gpu-python
+test-gpu-python: all
+	LD_LIBRARY_PATH=$(BUILD)/lib:$$LD_LIBRARY_PATH python3 -m pytest --quiet tests/gpu/python

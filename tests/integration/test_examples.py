@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
+from examples.hub import load_tokenizer
 from programs import FROM_THE_BUILD, ROOT, run_stock
 from tools import run, run_offline
 
@@ -19,9 +19,8 @@ SENTENCES = (ROOT / "tests" / "pretrained" / "sentences.txt").read_text().splitl
 
 def stock_embedding(text):
     """What ONNX Runtime makes of one text, on the original model and with no padding."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
-    ids = np.array([tokenizer.encode(text).ids])
+    encoding = load_tokenizer(REPOSITORY).encode(text)
+    ids = np.array([encoding.ids[: sum(encoding.attention_mask)]])
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     mean = run_stock(hf_hub_download(REPOSITORY, "onnx/model.onnx"), feed)["last_hidden_state"][0].mean(axis=0)
     return mean / np.linalg.norm(mean)

@@ -1,0 +1,102 @@
+"""The Python package on a GPU, with PyTorch on the other side of DLPack."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from onnx import TensorProto
+
+import onnx_fuse
+from feeds import Step, assert_same_on_real_tokens, make_feed
+from oddities import without_attention
+from programs import DEMO_DECODER, DEMO_ENCODER, run_session, run_stock
+
+BUSY_CYCLES = 200_000_000
+
+
+@pytest.fixture(scope="module")
+def halves(tmp_path_factory):
+    paths = {model: tmp_path_factory.mktemp("fused") / model.name for model in (DEMO_DECODER, DEMO_ENCODER)}
+    for model, path in paths.items():
+        onnx_fuse.fuse(model, path, dtype="fp16")
+    return paths
+
+
+def decoder_feed(step):
+    feed = make_feed(DEMO_DECODER, step)
+    return feed, {name: value.astype(np.float16) if "past" in name else value for name, value in feed.items()}
+
+
+@pytest.mark.parametrize("mask_on_gpu", [False, True])
+def test_gpu_inputs_give_what_host_inputs_give(halves, mask_on_gpu):
+    session = onnx_fuse.InferenceSession(halves[DEMO_DECODER], device="cuda")
+    original_feed, feed = decoder_feed(Step("left", new=1, past=9))
+    moved = {name: torch.from_numpy(value).cuda() for name, value in feed.items() if mask_on_gpu or "mask" not in name}
+    outputs = run_session(session, feed | moved)
+    assert_same_on_real_tokens(outputs, run_stock(DEMO_DECODER, original_feed), feed, 5e-2)
+    np.testing.assert_array_equal(outputs["logits"], session.run(None, feed)[0])
+
+
+def test_a_device_output_is_shared_and_outlives_its_session(halves):
+    session = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], providers=["CUDAExecutionProvider"])
+    feed = make_feed(DEMO_ENCODER, Step("right"))
+    expected = session.run(None, feed)[0]
+    hidden = session.run_on_device(None, feed)[0]
+    session.run(None, make_feed(DEMO_ENCODER, Step("right"), seed=1))
+    np.testing.assert_array_equal(hidden.numpy(), expected)
+    shared = torch.from_dlpack(hidden)
+    assert shared.is_cuda and shared.data_ptr() == torch.from_dlpack(hidden).data_ptr()
+    del session, hidden
+    gc.collect()
+    np.testing.assert_array_equal(shared.cpu().numpy(), expected)
+
+
+def test_a_device_output_feeds_the_next_run(halves):
+    session = onnx_fuse.InferenceSession(halves[DEMO_DECODER], device="cuda")
+    prompt, step = decoder_feed(Step(new=5))[1], decoder_feed(Step(new=1, past=5))[1]
+    names = [port.name for port in session.get_inputs() if "past" in port.name]
+
+    def next_logits(run):
+        return session.run(["logits"], step | dict(zip(names, run(None, prompt)[1:], strict=True)))[0]
+
+    np.testing.assert_array_equal(next_logits(session.run_on_device), next_logits(session.run))
+
+
+@pytest.mark.parametrize(
+    ("element_type", "dtype"), [(TensorProto.BFLOAT16, torch.bfloat16), (TensorProto.INT64, torch.int64)]
+)
+def test_a_run_waits_for_the_stream_that_makes_its_input(tmp_path, element_type, dtype):
+    session = onnx_fuse.InferenceSession(without_attention(tmp_path, element_type), device="cuda")
+    values = torch.zeros(1000, dtype=dtype, device="cuda")
+    session.run_on_device(None, {"x": values})
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(BUSY_CYCLES)
+        values += 7
+        result = torch.from_dlpack(session.run_on_device(None, {"x": values[10:]})[0])
+    assert result.dtype == dtype and result.tolist() == [7] * 990
+    with pytest.raises(onnx_fuse.InputError, match="contiguous"):
+        session.run(None, {"x": values[::2]})
+
+
+def test_two_sessions_on_two_threads_keep_their_own_kernels(halves, capsys):
+    feed = make_feed(DEMO_ENCODER, Step("left"))
+    expected = run_stock(DEMO_ENCODER, feed)
+
+    def use(kernel):
+        session = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda", sdpa_kernel=kernel, kernel_info=True)
+        for _ in range(5):
+            assert_same_on_real_tokens(run_session(session, feed), expected, feed, 5e-2)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(use, ["flash", "math"]))
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Operator=")]
+    assert {line.split()[-1] for line in lines} == {"FLASH_ATTENTION=1", "MATH=1"}
+
+
+def test_generation_gives_the_tokens_of_the_cpu(tmp_path):
+    onnx_fuse.fuse(DEMO_DECODER, tmp_path / "fused.onnx", verify=True, device="cuda")
+    gpu, cpu = (onnx_fuse.InferenceSession(tmp_path / "fused.onnx", device=device) for device in ("cuda", "cpu"))
+    prompts = [[5, 6, 7], [9]]
+    assert gpu.generate(prompts, max_new_tokens=8) == cpu.generate(prompts, max_new_tokens=8)
