@@ -17,21 +17,12 @@ typedef struct {
     int count;
 } Chain;
 
-/* A rotation keeps to whole heads, so it can be taken along if the frame's heads are its heads. */
 static bool step_over_rotary(const Frame *frame, Step *step)
 {
-    const Element *at = &step->at;
-    const Node *node = at->value->producer;
-    Rotary rotary;
-    int last = at->value->type.rank - 1;
-    if (step->rotary || !rotary_of_node(node, &rotary) || rotary.head_size != frame->size || last < 2 ||
-        !dim_equal(at->index[0], frame->row) || !dim_equal(at->index[last - 1], frame->position) ||
-        !dim_equal(value_dim(rotary.positions, 0), frame->batch) ||
-        !dim_equal(value_dim(rotary.positions, 1), frame->length) ||
-        !dim_equal(dim_mod(at->index[last], dim_of(frame->size)), frame->channel))
+    const Node *node = step->at.value->producer;
+    if (step->rotary || !step_back_over_rotary(frame, &step->at))
         return false;
     step->rotary = node;
-    step->at.value = node->inputs[0];
     return true;
 }
 

@@ -1,21 +1,16 @@
 /* Finds the values that may be rotations, and replaces those that are. */
 
 #include "optimizer/attention/blocks.h"
+#include "optimizer/rotary/head_axes.h"
 #include "optimizer/rotary/rotation.h"
 
 #include <math.h>
-
-enum { MAX_HEAD_SIZE = 4096 };
 
 typedef struct {
     Rewrite *rw;
     Table mixed;       /* the values made of data times something that varies, by layouts and sums alone */
     Table comparisons; /* of table columns */
 } Search;
-
-typedef struct {
-    int batch, heads, length; /* the axes that play each part; heads is -1 if there is one head and no axis for it */
-} Axes;
 
 static const Value *side_operand(const Flow *flow, const Node *product)
 {
@@ -86,35 +81,6 @@ static Tracer tracer_for(Search *search, Arena *arena)
     return tracer;
 }
 
-static bool frame_of(Tracer *tracer, Value *value, Axes axes, Frame *frame, Element *element)
-{
-    Dim heads = axes.heads < 0 ? dim_of(1) : value_dim(value, axes.heads), size = value_dim(value, -1);
-    if (!dim_is_constant(heads) || !dim_is_constant(size) || heads.constant < 1 || size.constant < 2 ||
-        size.constant > MAX_HEAD_SIZE || heads.constant > MAX_COLUMNS / size.constant)
-        return false;
-    *frame = frame_create(tracer, value_dim(value, axes.batch), value_dim(value, axes.length), heads.constant, 1,
-                          size.constant);
-    *element = (Element){value};
-    element->index[axes.batch] = frame->row;
-    element->index[axes.length] = frame->position;
-    element->index[value->type.rank - 1] = frame->channel;
-    if (axes.heads >= 0)
-        element->index[axes.heads] = frame_head(frame);
-    return true;
-}
-
-static Value *build_like(Builder *build, Value *tokens, const Frame *frame, Axes axes)
-{
-    if (axes.heads < 0)
-        return tokens;
-    int64_t permutation[] = {0, 0, 0, 3};
-    permutation[axes.length] = 1;
-    permutation[axes.heads] = 2;
-    Value *heads =
-        build_reshape(build, tokens, DIMS(frame->batch, frame->length, dim_of(frame->heads), dim_of(frame->size)));
-    return build_transpose(build, heads, COUNT_OF(permutation), permutation);
-}
-
 static void record(Rewrite *rw, const Value *value, const Rotary *rotary)
 {
     BlockReport *block = block_after(rw, value);
@@ -160,10 +126,10 @@ static bool fuse_as(Search *search, Tracer *tracer, Value *value, Axes axes, con
 
 static void fuse_value(Search *search, Value *value)
 {
-    static const Axes four_axes[] = {{0, 1, 2}, {0, 2, 1}, {1, 2, 0}}, three_axes[] = {{0, -1, 1}};
+
     Rewrite *rw = search->rw;
-    const Axes *orders = value->type.rank == 4 ? four_axes : three_axes;
-    size_t order_count = value->type.rank == 4 ? COUNT_OF(four_axes) : value->type.rank == 3;
+    const Axes *orders;
+    size_t order_count = possible_axes(value, &orders);
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_for(search, arena);
     const char *obstacle = NULL;
@@ -176,49 +142,10 @@ static void fuse_value(Search *search, Value *value)
         decline(rw, block_after(rw, value), PASS_ROTARY, value->producer, "", "%s", obstacle);
 }
 
-static bool read_token_table(const Frame *frame, Value *table, Factor *factors)
-{
-    Element element;
-    if (table->type.rank != 3 || !element_broadcast(table, DIMS(frame->row, frame->position, frame->channel), &element))
-        return false;
-    const Term *term = trace(frame->tracer, element);
-    for (int64_t pair = 0; pair < frame->size; pair++) {
-        factors[pair] = (Factor){FACTOR_CONSTANT, 1};
-        if (!factor_multiply(frame, &factors[pair], term, pair))
-            return false;
-    }
-    return true;
-}
-
-/* The standard operator can take a cosine and a sine for each token. Attention needs them as tables by position. */
-static void look_up_by_position(Search *search, Node *node)
-{
-    Rewrite *rw = search->rw;
-    Value *input = node->inputs[0], *cos = node->inputs[1];
-    int64_t heads = input->type.rank == 4 ? 1 : node_int(node, "num_heads", 0);
-    if (input->type.rank < 3 || cos->type.rank != 3 || heads < 1 || !dim_is_constant(value_dim(input, -1)) ||
-        !dim_within(dim_sub(value_dim(cos, 2), dim_of(1)), dim_of(MAX_HEAD_SIZE)) ||
-        !dim_is_constant(value_dim(cos, 2)))
-        return;
-    Rotary rotary = {.head_size = value_dim(input, -1).constant / heads,
-                     .pairs = value_dim(cos, 2).constant,
-                     .interleaved = node_int(node, "interleaved", 0) != 0};
-    if (!rotary_tokens_agree(input, cos) || !rotary_tokens_agree(input, node->inputs[2]))
-        return;
-    Arena *arena = arena_create_child(rw->scratch);
-    Tracer tracer = tracer_for(search, arena);
-    Frame frame = frame_create(&tracer, value_dim(input, 0), value_dim(input, -2), 1, 1, rotary.pairs);
-    Factor *cosines = NEW_ARRAY(arena, Factor, 2 * (size_t)rotary.pairs), *sines = cosines + rotary.pairs;
-    rewrite_at(rw, node);
-    if (read_token_table(&frame, cos, cosines) && read_token_table(&frame, node->inputs[2], sines) &&
-        factors_share_tables(cosines, sines, rotary.pairs) && build_tables(rw, &frame, cosines, sines, &rotary))
-        value_replace(node->outputs[0], build_rotary(rw, &rotary, input));
-    arena_destroy(arena);
-}
-
 Status fuse_rotary(Rewrite *rw)
 {
     Search search = {rw, {rw->scratch}, {rw->scratch}};
+    normalise_rotary_nodes(rw);
     VECTOR(Node *) nodes = {0};
     FOR_EACH_NODE (node, rw->graph) {
         if (node->op && mixes(&search, node))
@@ -230,13 +157,10 @@ Status fuse_rotary(Rewrite *rw)
     /* Backwards, so that a partial rotation is met whole before its turned part is met alone. */
     while (nodes.count) {
         Node *node = nodes.items[--nodes.count];
-        Rotary existing;
+
         if (!node_is_read(node))
             node_remove(node);
-        else if (rotary_of_node(node, &existing))
-            rotary_tokens_agree(node->inputs[0], existing.positions);
-        else if (node->op && node_is(node, "RotaryEmbedding") && !node_input(node, 3))
-            look_up_by_position(&search, node);
+
         else if (is_mixed(&search, node_output(node, 0)) && !node_is(node, "Mul"))
             fuse_value(&search, node->outputs[0]);
     }

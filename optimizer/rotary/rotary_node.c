@@ -40,6 +40,23 @@ bool same_rotary(const Rotary *a, const Rotary *b)
            a->interleaved == b->interleaved;
 }
 
+bool step_back_over_rotary(const Frame *frame, Element *element)
+{
+    const Node *node = element->value->producer;
+    const Dim *index = element->index;
+    int last = element->value->type.rank - 1;
+    Rotary rotary;
+    if (!rotary_of_node(node, &rotary) || rotary.head_size != frame->size || last < 2 ||
+        !dim_equal(value_dim(rotary.positions, 0), frame->batch) ||
+        !dim_equal(value_dim(rotary.positions, 1), frame->length))
+        return false;
+    if (!dim_equal(index[0], frame->row) || !dim_equal(index[last - 1], frame->position) ||
+        !dim_equal(dim_mod(index[last], dim_of(frame->size)), frame->channel))
+        return false;
+    element->value = node->inputs[0];
+    return true;
+}
+
 Value *build_rotary(Rewrite *rw, const Rotary *rotary, Value *input)
 {
     Builder *build = rw->build;
