@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+
 from programs import DEMO_DECODER, TARGETS, call_run, run_session, stock_session
 
 PROMPTS = ((5, 17, 99, 3, 42, 8, 61), (99,), (3, 42, 8, 61), (7, 7, 7, 7))
