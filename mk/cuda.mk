@@ -36,3 +36,19 @@ $(CUDA_LIBRARY): $(CUDA_HOST_OBJECTS) $(KERNEL_OBJECTS) $(BUILD)/obj/graph/error
 
 all: $(CUDA_LIBRARY)
 endif
+
+# These need a GPU to run. One process serves all cases, since each start of CUDA takes a second.
+OPERATOR_TEST := $(BUILD)/tests/gpu/test_operators
+OPERATOR_TEST_SOURCES := tests/gpu/operators/test_operators.c tests/unit/main.c tests/unit/runtime/cases.c \
+                         tests/unit/runtime/script.c
+WITH_CUDA_LIBRARY = CK_FORK=no LD_LIBRARY_PATH=$(abspath $(BUILD)/lib):$$LD_LIBRARY_PATH
+
+$(OPERATOR_TEST): $(OPERATOR_TEST_SOURCES:%.c=$(BUILD)/obj/%.o) $(CORE_ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CHECK_LIBS) $(PROJECT_LIBS) -o $@
+
+.PHONY: test-gpu-operators bench-gpu-models
+test-gpu: test-gpu-operators
+test-gpu-operators: $(OPERATOR_TEST) $(CUDA_LIBRARY)
+	$(WITH_CUDA_LIBRARY) $<
+	$(WITH_CUDA_LIBRARY) $(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no --tool memcheck $<

@@ -1,0 +1,142 @@
+/* The GPU against the CPU in float32, on the cases that the unit tests plan without a GPU. */
+
+#include "tests/unit/runtime/cases.h"
+#include "tests/unit/runtime/script.h"
+
+#include <math.h>
+#include <string.h>
+
+const char suite_name[] = "GPU operators";
+
+/* The first is issued launch by launch, the second captured, the third tuned, and the others replayed. */
+enum { RUNS = 5 };
+
+static const struct {
+    DType dtype;
+    double tolerance; /* relative to the largest expected value */
+} types[] = {{DTYPE_FLOAT32, 2e-5}, {DTYPE_FLOAT16, 4e-3}, {DTYPE_BFLOAT16, 3e-2}};
+
+static Arena *arena;
+static Error err;
+
+static void open_arena(void)
+{
+    arena = arena_create();
+}
+
+static void close_arena(void)
+{
+    arena_destroy(arena);
+}
+
+static Session *open_on(DeviceKind device, const Script *script)
+{
+    Session *session;
+    ASSERT_RUNS(session_open(script->model, &(SessionOptions){device, .threads = 1}, &session, &err), &err);
+    return session;
+}
+
+static void compare(const Tensor *actual, const Tensor *expected, double tolerance, const char *text)
+{
+    ck_assert_msg(tensor_same_shape(actual, expected), "another shape: %s", text);
+    double largest = 1;
+    int64_t count = tensor_count(expected), i = 0;
+    for (int64_t j = 0; j < count; j++)
+        largest = fmax(largest, fabs(tensor_double(expected, j)));
+    while (i < count && fabs(tensor_double(actual, i) - tensor_double(expected, i)) <= tolerance * largest)
+        i++;
+    ck_assert_msg(i == count, "%s element %ld is %g, not %g: %s", dtype_name(actual->dtype), (long)i,
+                  tensor_double(actual, i), tensor_double(expected, i), text);
+}
+
+START_TEST(gives_the_result_of_the_cpu)
+{
+    const char *text = operator_cases[_i].script;
+    Script reference = script_build(arena, text, DTYPE_FLOAT32);
+    Run run = script_run(&reference);
+    RunResult expected, actual;
+    ASSERT_RUNS(session_run(open_on(DEVICE_CPU, &reference), &run, &expected, &err), &err);
+    for (size_t type = 0; type < COUNT_OF(types); type++) {
+        Script script = script_build(arena, text, types[type].dtype);
+        Session *session = open_on(DEVICE_CUDA, &script);
+        run = script_run(&script);
+        for (int repeat = 0; repeat < RUNS; repeat++) {
+            ASSERT_RUNS(session_run(session, &run, &actual, &err), &err);
+            for (size_t i = 0; i < expected.output_count; i++)
+                compare(&actual.outputs[i].tensor, &expected.outputs[i].tensor, types[type].tolerance, text);
+        }
+        session_close(session);
+    }
+}
+END_TEST
+
+enum { ROWS = 6 };
+
+static void sample(Session *session, const Script *script, Sampling sampling, int64_t *tokens)
+{
+    static const float draws[ROWS] = {0, 0.13F, 0.37F, 0.58F, 0.81F, 0.97F};
+    Run run = script_run(script);
+    sampling.draws = draws;
+    run.sampling = &sampling;
+    ASSERT_RUNS(session_run(session, &run, &(RunResult){0}, &err), &err);
+    ASSERT_RUNS(session_take_tokens(session, tokens, &err), &err);
+}
+
+START_TEST(samples_the_tokens_of_the_cpu)
+{
+    static const Sampling rules[] = {
+        {0, 0, 0, 1}, {0, 0.7F, 0, 1}, {0, 1, 40, 1}, {0, 0.2F, 0, 0.9F}, {0, 0.5F, 1500, 0.5F}, {0, 1, 1, 1e-6F},
+    };
+    Script on_cpu = script_build(arena, "x input float 6x2x2051; y Neg x", DTYPE_FLOAT32);
+    Script on_gpu = script_build(arena, "x input float 6x2x2051; y Neg x", types[_i].dtype);
+    Session *cpu = open_on(DEVICE_CPU, &on_cpu), *gpu = open_on(DEVICE_CUDA, &on_gpu);
+    for (size_t rule = 0; rule < COUNT_OF(rules); rule++) {
+        int64_t expected[ROWS], actual[ROWS];
+        sample(cpu, &on_cpu, rules[rule], expected);
+        sample(gpu, &on_gpu, rules[rule], actual);
+        ck_assert_msg(memcmp(actual, expected, sizeof actual) == 0, "rule %zu chooses other tokens", rule);
+    }
+}
+END_TEST
+
+START_TEST(reports_a_bad_index_on_the_device_and_goes_on)
+{
+    Script script = script_build(arena, "w constant float 11x8; i input int64 2 3,4; y Gather w i", DTYPE_FLOAT16);
+    Session *session = open_on(DEVICE_CUDA, &script);
+    NamedTensor *indices = script.inputs.items;
+    indices->on_device = true;
+    int64_t values[] = {3, 11};
+    ASSERT_RUNS(session_allocate(session, sizeof values, &indices->tensor.data, &err), &err);
+    Run run = script_run(&script);
+
+    ASSERT_RUNS(session_copy(session, indices->tensor.data, values, sizeof values, &err), &err);
+    ck_assert_int_eq(session_run(session, &run, &(RunResult){0}, &err), BAD_INPUT);
+    ck_assert_ptr_nonnull(strstr(err.message, "index 11 is out of range"));
+    values[1] = -1;
+    ASSERT_RUNS(session_copy(session, indices->tensor.data, values, sizeof values, &err), &err);
+    ASSERT_RUNS(session_run(session, &run, &(RunResult){0}, &err), &err);
+}
+END_TEST
+
+START_TEST(reports_a_lack_of_memory_and_goes_on)
+{
+    Script script = script_build(arena, "x input float 1x8; s input int64 2 1,8; e Expand x s; y Neg e", DTYPE_FLOAT16);
+    Session *session = open_on(DEVICE_CUDA, &script);
+    int64_t *rows = script.inputs.items[1].tensor.data;
+    Run run = script_run(&script);
+    *rows = INT64_C(1) << 37;
+    ck_assert_int_eq(session_run(session, &run, &(RunResult){0}, &err), OUT_OF_MEMORY);
+    ck_assert_ptr_nonnull(strstr(err.message, "out of GPU memory"));
+    *rows = 2;
+    ASSERT_RUNS(session_run(session, &run, &(RunResult){0}, &err), &err);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, open_arena, close_arena);
+    tcase_add_loop_test(tests, gives_the_result_of_the_cpu, 0, operator_case_count);
+    tcase_add_loop_test(tests, samples_the_tokens_of_the_cpu, 0, COUNT_OF(types));
+    tcase_add_test(tests, reports_a_bad_index_on_the_device_and_goes_on);
+    tcase_add_test(tests, reports_a_lack_of_memory_and_goes_on);
+}
