@@ -87,11 +87,52 @@ static bool needs_check(const Rewrite *rw, size_t index)
            !is_cache_size(rw, dim_atom(dim_resolve(binding->value)));
 }
 
+/* True if only GroupQueryAttention reads the cache, so that nothing takes its length for the past's. */
+static bool may_have_spare_room(const Value *past)
+{
+    for (const Use *use = past->uses; use; use = use->next)
+        if (!node_is_microsoft(use->node, "GroupQueryAttention"))
+            return false;
+    return true;
+}
+
+/* The cache length in `total = past + new`, if that cache may be longer than the past. */
+static const Atom *roomy_cache_in(const Rewrite *rw, const Binding *binding)
+{
+    const Polynomial *sum = binding->value.symbolic;
+    if (rw->options->target != TARGET_ORT_CUDA || binding->atom->kind != ATOM_INPUT_SIZE ||
+        is_cache_size(rw, binding->atom))
+        return NULL;
+    for (int i = 0; sum && i < sum->count; i++) {
+        const Atom *atom = sum->terms[i].atoms[0];
+        Dim fresh = dim_sub(binding->value, dim_of_atom(atom));
+        if (is_cache_size(rw, atom) && atom->axis == 2 && may_have_spare_room(atom->origin) &&
+            !dim_mentions(fresh, atom) && dim_at_least(fresh, dim_of(1)))
+            return atom;
+    }
+    return NULL;
+}
+
+/*
+ * ONNX Runtime appends in place if past and present are one buffer with room for the total. The original fails on
+ * such a cache, unless its mask has a length of 1 and is broadcast, so letting it pass changes no answer.
+ */
+static Dim expected_size(const Binding *binding, const Atom *room)
+{
+    if (!room)
+        return binding->value;
+    Dim total = dim_of_atom(binding->atom), capacity = dim_of_atom(room), fresh = dim_sub(binding->value, capacity);
+    Dim within_room = dim_max(total, dim_max(fresh, dim_of(2)));
+    Dim overshoots = dim_min(dim_max(dim_sub(total, capacity), dim_of(0)), dim_of(1));
+    return dim_add(within_room, dim_mul(overshoots, dim_sub(binding->value, within_room)));
+}
+
 static void guard_sizes(Rewrite *rw, bool late)
 {
     enum { MOST_NAMED = 4 };
     Builder *build = rw->build;
     Values actual = {0}, expected = {0};
+    VECTOR(Dim) sides = {0};
     const char *named = "";
     for (size_t i = rw->guards->first_binding; i < dim_binding_count(rw->model->dims); i++) {
         Binding binding = *dim_binding(rw->model->dims, i);
@@ -99,12 +140,20 @@ static void guard_sizes(Rewrite *rw, bool late)
         bool is_found = dim_has_kind(size, ATOM_FOUND_SIZE) || dim_has_kind(binding.value, ATOM_FOUND_SIZE);
         if (is_found != late || !needs_check(rw, i))
             continue;
-        if (actual.count < MOST_NAMED)
-            named = arena_printf(rw->scratch, "%s%s%s = %s", named, actual.count ? ", " : "",
+        if (sides.count / 2 < MOST_NAMED)
+            named = arena_printf(rw->scratch, "%s%s%s = %s", named, sides.count ? ", " : "",
                                  dim_format(rw->scratch, size, name_of_value),
                                  dim_format(rw->scratch, binding.value, name_of_value));
-        VECTOR_PUSH(rw->scratch, actual, build_size_as_written(build, size));
-        VECTOR_PUSH(rw->scratch, expected, build_size_as_written(build, binding.value));
+        const Atom *room = roomy_cache_in(rw, &binding);
+        if (room)
+            report_note(rw, "Past and present may be bound to one buffer that is longer than the past.");
+        VECTOR_PUSH(rw->scratch, sides, size);
+        VECTOR_PUSH(rw->scratch, sides, expected_size(&binding, room));
+    }
+    /* Only now, since these nodes read the caches' shapes. */
+    for (size_t i = 0; i < sides.count; i += 2) {
+        VECTOR_PUSH(rw->scratch, actual, build_size_as_written(build, sides.items[i]));
+        VECTOR_PUSH(rw->scratch, expected, build_size_as_written(build, sides.items[i + 1]));
     }
     if (!actual.count)
         return;
@@ -120,8 +169,11 @@ static void tie_to_shape(Rewrite *rw, Node *reader, int input, Value *zero)
 {
     Builder *build = rw->build;
     Value *value = reader->inputs[input];
-    Value *shape = BUILD(build, "Add", BUILD(build, "Shape", value), build_cast(build, zero, DTYPE_INT64));
-    Value *tied = BUILD(build, "Reshape", value, shape);
+    /* Broadcasting to [1] leaves a shape that later tools can still infer, but would give a scalar an axis. */
+    bool has_axis = value->type.rank > 0;
+    Value *shape = has_axis ? build_ints(build, INTS(1)) : BUILD(build, "Shape", value);
+    shape = BUILD(build, "Add", shape, build_cast(build, zero, DTYPE_INT64));
+    Value *tied = BUILD(build, has_axis ? "Expand" : "Reshape", value, shape);
     tied->type = value->type;
     tied->type.constant = NULL;
     tied->type.elements = NULL;

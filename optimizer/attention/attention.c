@@ -67,13 +67,22 @@ static bool padded_queries_matter(AttentionPass *pass, const Core *core, const M
     return mask->padding.source && pass->mixer;
 }
 
+/* A score that is replaced is lost; one that is added to is lost only beside a huge number. */
+static bool fills_absorb_scores(const Addends *addends)
+{
+    for (size_t i = 0; i < addends->count; i++)
+        if (addends->items[i].fill < 0 && addends->items[i].fill > ABSORBING_SCORE)
+            return false;
+    return true;
+}
+
 static void choose_mask(AttentionPass *pass, Block *block, const Mask *mask)
 {
     Rewrite *rw = pass->rw;
     const Core *core = &block->core;
     bool may_have_dead_rows = core->zeroes_dead_rows && addends_may_be_infinite(rw, &mask->residual);
-    if (may_have_dead_rows || padded_queries_matter(pass, core, mask)) {
-        block->mask = (Mask){.residual = core->addends};
+    if (may_have_dead_rows || mask->may_hide_own_key || padded_queries_matter(pass, core, mask)) {
+        block->mask = (Mask){.residual = core->addends, .is_verbatim = !core->has_floor};
         block->zeroes_dead_rows = core->zeroes_dead_rows && addends_may_be_infinite(rw, &core->addends);
         return;
     }
@@ -190,6 +199,17 @@ static void align_cache(AttentionPass *pass, Tracer *tracer, Core *core)
         dim_unbind_to(rw->model->dims, before);
 }
 
+/* True if the mask, as it will be applied, hides every key whose score a gate changes. */
+static bool gates_are_covered(Rewrite *rw, const Block *block)
+{
+    Mask gates = mask_analyse(rw, &block->core.scores, &block->core.gates, false);
+    const Mask *mask = &block->mask;
+    return !gates.residual.count && (!gates.causal || mask->causal) &&
+           (!gates.window || (mask->window && mask->window <= gates.window)) &&
+           (!gates.padding.source || (same_padding(&gates.padding, &mask->padding) &&
+                                      gates.padding.assumes_binary <= mask->padding.assumes_binary));
+}
+
 static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockReport *report, Obstacle *obstacle)
 {
     Rewrite *rw = pass->rw;
@@ -207,6 +227,10 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
 
     Mask mask = mask_analyse(rw, &core->scores, &core->addends, self_attention);
     choose_mask(pass, &block, &mask);
+    if (block.mask.is_verbatim && !fills_absorb_scores(&core->addends))
+        return obstruct(obstacle, anchor, "a query may see no key, and then no bias gives the same weights", "");
+    if (core->gates.count && !gates_are_covered(rw, &block))
+        return obstruct(obstacle, anchor, "its scores are multiplied by something other than one constant", "");
     Lowering *lower = choose_operator(rw, &block, obstacle);
     if (!lower)
         return false;

@@ -17,6 +17,8 @@ typedef struct {
     int64_t value_size;
     double scale, softcap;
     Addends addends;
+    Addends gates;         /* factors on the scores, as addends that hide each key whose factor is not 1 */
+    bool has_floor;        /* masked scores are clamped from below */
     bool zeroes_dead_rows; /* a query that sees no key gives 0, not NaN */
     Value *output;         /* holds [batch, heads, length, value_size] */
     bool output_by_token;  /* or, if set, [batch, length, heads, value_size] */

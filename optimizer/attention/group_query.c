@@ -45,7 +45,10 @@ static void guard_positions_are_slots(Rewrite *rw, const Scores *scores, Value *
     static const char rule[] = "positions_equal_to_slots";
     if (!is_first_time(rw, rule, positions, real))
         return;
-    Value *slots = build_range(rw->build, first_slot(scores), scores->key_count);
+    /* Counted back from the total, since a cache that is bound in place is longer than its past. */
+    Value *total = build_size(rw->build, scores->key_count);
+    Value *slots =
+        BUILD(rw->build, "Add", build_range(rw->build, dim_negate(scores->queries.length), dim_of(0)), total);
     guard(rw, rule, GUARD_EVERYWHERE, build_differs(rw->build, positions, slots, real),
           "Each real token's position is its place in the cache.");
 }
@@ -85,10 +88,14 @@ static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)
         return false;
     }
     const Positions *positions = positions_behind(rw, query->rotary.positions);
-    if (rw->options->target == TARGET_BUNDLED)
-        return true;
-    return by_guards &&
-           !(positions && positions->counts_up && !dim_equal(positions->start, first_slot(&block->core.scores)));
+    const Scores *scores = &block->core.scores;
+    /* The operator wants a row for every slot, which a table that the exporter cut to the new tokens lacks. */
+    if ((positions && positions->counts_up && !dim_equal(positions->start, first_slot(scores))) ||
+        dim_at_least(scores->key_count, dim_add(value_dim(query->rotary.cos, 0), dim_of(1)))) {
+        report_note(rw, "Rotary stays a node of its own: its table does not start at the cache's first slot.");
+        return false;
+    }
+    return by_guards || rw->options->target == TARGET_BUNDLED;
 }
 
 /* NULL where each token's slot is its position, as the operator assumes without them. */
@@ -106,8 +113,7 @@ static Value *position_input(Rewrite *rw, const Block *block, bool by_guards)
         guard_positions_are_slots(rw, scores, ids, real);
         return NULL;
     }
-    if (!positions || !positions->counts_up)
-        guard_first_prompt(rw, scores, ids, real);
+    guard_first_prompt(rw, scores, ids, real);
     return ids;
 }
 

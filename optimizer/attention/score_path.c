@@ -138,16 +138,32 @@ static bool read_fill(Path *path, Node *node, int scores)
     if (!uniform_operand(path, scores == 1 ? 2 : 1, &fill) || !(fill * path->factor <= MASKED_SCORE) ||
         !element_of_input(&path->at, 0, &addend.at))
         return obstruct(path->obstacle, node, "it replaces scores by values that still carry weight", "");
-    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, fill * path->factor);
+    addend.fill = fill * path->factor;
+    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, addend.fill);
     addend.at.value = BUILD(build, "Where", node->inputs[0], scores == 1 ? zero : low, scores == 1 ? low : zero);
     return addend.at.value->type.rank != RANK_UNKNOWN && add_addend(path, addend);
+}
+
+/* A factor that varies is harmless if it is 1 wherever a key counts. The masks decide that later. */
+static bool read_gate(Path *path, const Node *node, int scores)
+{
+    Builder *build = path->rw->build;
+    Addend gate = {.factor = 1};
+    Value *factor = node->inputs[!scores];
+    if (!node_is(node, "Mul") || !path->core->addends.count || !element_of_input(&path->at, !scores, &gate.at))
+        return obstruct(path->obstacle, node, "it scales the scores by something other than one constant", "");
+    Value *is_one = BUILD(build, "Equal", factor, build_scalar(build, factor->type.dtype, 1));
+    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0);
+    gate.at.value = BUILD(build, "Where", is_one, zero, build_scalar(build, DTYPE_FLOAT32, -INFINITY));
+    VECTOR_PUSH(path->rw->scratch, path->core->gates, gate);
+    return true;
 }
 
 static bool read_scaling(Path *path, const Node *node, int scores)
 {
     double number;
     if (!uniform_operand(path, !scores, &number))
-        return obstruct(path->obstacle, node, "it scales the scores by something other than one constant", "");
+        return read_gate(path, node, scores);
     path->factor = node_is(node, "Mul") ? path->factor * number : path->factor / number;
     return true;
 }
@@ -157,8 +173,10 @@ static bool read_floor(const Path *path, const Node *node, int scores)
     double floor;
     bool is_clip = node_is(node, "Clip");
     if (node->input_count == 2 && uniform_operand(path, is_clip ? 1 : !scores, &floor) &&
-        floor * path->factor <= MASKED_SCORE && path->factor > 0)
+        floor * path->factor <= MASKED_SCORE && path->factor > 0) {
+        path->core->has_floor = true;
         return true;
+    }
     return obstruct(path->obstacle, node, "it clamps the scores", "");
 }
 

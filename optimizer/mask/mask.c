@@ -1,8 +1,7 @@
 /* Reads padding, causality and a window off the cases of each addend. */
 
-#include "ops/op.h"
-#include "optimizer/analysis/flow.h"
 #include "optimizer/mask/cases.h"
+#include "optimizer/mask/sources.h"
 
 #include <math.h>
 
@@ -10,7 +9,6 @@ enum { MAX_SPLIT_DEPTH = 4 };
 
 /* Adding the same to every score changes nothing, unless it is so large that the scores lose their digits. */
 static const double largest_harmless_shift = 100;
-static const double strong_mask = -1e30;
 
 typedef struct {
     Rewrite *rw;
@@ -71,6 +69,8 @@ static void read_structure(const Grid *grid, Mask *mask)
     mask->causal = true;
     for (int band = 0; band < cases->band_count; band++)
         mask->causal &= cases->starts[band] < 1 || band_is_hidden(grid, band);
+    for (int band = 0; band < cases->band_count; band++)
+        mask->may_hide_own_key |= cases->starts[band] == 0 && band_is_hidden(grid, band);
     for (int band = 0; cases->starts[band + 1] <= 0 && band_is_hidden(grid, band); band++)
         if (band_occurs(cases, band))
             mask->window = 1 - cases->starts[band + 1];
@@ -89,7 +89,7 @@ static bool structure_is_all(const Grid *grid, Mask *mask)
                 continue;
             if ((mask->padding.source && passes != mask->padding.real_if) || (mask->causal && start >= 1) ||
                 (mask->window && start <= -mask->window)) {
-                mask->is_weak |= value->high > strong_mask;
+                mask->is_weak |= value->high > ABSORBING_SCORE;
                 continue;
             }
             kept = kept ? kept : value;
@@ -133,6 +133,7 @@ static Mask analyse_whole(const Analysis *analysis, Addend addend)
         if (!mask.padding.source)
             mask = for_real_queries;
     }
+    mask.may_hide_own_key |= reads_mask_by_query(rw, addend.at.value);
     VECTOR_PUSH(rw->scratch, mask.residual, addend);
     return mask;
 }
@@ -151,6 +152,7 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
         mask->window = part->window;
     mask->padded_queries_differ |= part->padded_queries_differ;
     mask->is_weak |= part->is_weak;
+    mask->may_hide_own_key |= part->may_hide_own_key;
     for (size_t i = 0; i < part->residual.count; i++)
         VECTOR_PUSH(arena, mask->residual, part->residual.items[i]);
     return true;
@@ -185,30 +187,6 @@ static Mask analyse_sum(const Analysis *analysis, Addend addend, int depth)
     return gains ? parts : whole;
 }
 
-typedef struct {
-    Table seen;
-    VECTOR(Value *) values;
-} Cone;
-
-/* The side data that a value's elements come from, itself included. */
-static Cone cone_of(Rewrite *rw, Value *root)
-{
-    Cone cone = {{rw->scratch}};
-    VECTOR_PUSH(rw->scratch, cone.values, root);
-    for (size_t next = 0; next < cone.values.count; next++) {
-        const Node *node = cone.values.items[next]->producer;
-        if (!node || is_product(node) || (node->op && node->op->traits & OP_READS_SHAPE))
-            continue;
-        for (int i = 0; i < node->input_count; i++) {
-            void **seen = table_slot_pointer(&cone.seen, node->inputs[i]);
-            if (node->inputs[i] && !*seen)
-                VECTOR_PUSH(rw->scratch, cone.values, node->inputs[i]);
-            *seen = rw;
-        }
-    }
-    return cone;
-}
-
 static bool is_loose(const Scores *scores, Dim size)
 {
     const Atom *atom = dim_atom(size);
@@ -224,9 +202,9 @@ static Mask analyse_addend(const Analysis *analysis, Addend addend)
 {
     const Dim wanted[] = {analysis->scores->queries.batch, analysis->scores->key_count};
     DimPool *pool = analysis->rw->model->dims;
-    Cone cone = cone_of(analysis->rw, addend.at.value);
-    for (size_t i = 0; i < cone.values.count; i++) {
-        const Value *input = cone.values.items[i];
+    Sources sources = sources_of(analysis->rw, addend.at.value);
+    for (size_t i = 0; i < sources.count; i++) {
+        const Value *input = sources.items[i];
         size_t before = dim_binding_count(pool);
         for (int axis = 0; axis < 2 && input->is_input && input->type.rank == 2; axis++)
             if (is_loose(analysis->scores, value_dim(input, axis)))
@@ -290,28 +268,4 @@ bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding,
         bounds = interval_hull(bounds, evaluate_case(&cases, term, (Case){!padding->real_if, band, QUERY_UNKNOWN}));
     *value = bounds.low;
     return bounds.low == bounds.high;
-}
-
-static bool may_bring_infinity(const Value *value)
-{
-    const Tensor *tensor = value->type.constant;
-    if (!dtype_is_float(value->type.dtype))
-        return false;
-    for (int64_t i = 0; tensor && i < tensor_count(tensor); i++)
-        if (!(fabs(tensor_double(tensor, i)) < -MASKED_SCORE))
-            return true;
-    if (value_made_by(value, "ConstantOfShape") && node_tensor(value->producer, "value"))
-        return !(fabs(tensor_double(node_tensor(value->producer, "value"), 0)) < -MASKED_SCORE);
-    return value->is_input || (value->producer && !value->producer->op);
-}
-
-bool addends_may_be_infinite(Rewrite *rw, const Addends *addends)
-{
-    for (size_t i = 0; i < addends->count; i++) {
-        Cone cone = cone_of(rw, addends->items[i].at.value);
-        for (size_t j = 0; j < cone.values.count; j++)
-            if (may_bring_infinity(cone.values.items[j]))
-                return true;
-    }
-    return false;
 }

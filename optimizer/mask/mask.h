@@ -8,12 +8,16 @@
 
 /* A score this far down has no weight. It is the weakest value that models use to mean "never". */
 #define MASKED_SCORE (-10000.0)
+/* Added to one this far down, any real score is rounded away. */
+#define ABSORBING_SCORE (-1e30)
 
 typedef struct {
     Element at; /* indexed by the Scores' row, head, position and key */
     double factor;
+    double fill; /* unless 0, the addend is 0 or this, and this replaces the score instead of adding to it */
 } Addend;
 
+/* From the Softmax backwards. */
 typedef VECTOR(Addend) Addends;
 
 /* An element of the scores. The last query stands at the last key, so query s has the slot s + key_count - length. */
@@ -39,6 +43,8 @@ typedef struct {
     int64_t window;             /* keys that a query sees, its own included; 0 for all */
     Addends residual;           /* still to be added */
     bool padded_queries_differ; /* the description holds for real queries only */
+    bool may_hide_own_key;      /* so that even a real query may see no key */
+    bool is_verbatim;           /* all is residual, and rows that see no key must come out as they did */
     bool is_weak;               /* some key is hidden by a score that a large product could outweigh */
 } Mask;
 
@@ -49,7 +55,7 @@ bool same_padding(const Padding *a, const Padding *b);
 /* True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys. */
 bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding, Element element, double *value);
 
-/* False if the addends surely stay finite. */
+/* False if the addends surely stay small. */
 bool addends_may_be_infinite(Rewrite *rw, const Addends *addends);
 
 /* mask_build.c */
@@ -65,7 +71,7 @@ Value *build_addends(Rewrite *rw, const Scores *scores, const Addends *addends, 
 
 typedef enum { BIAS_PADDING = 1, BIAS_CAUSAL = 2, BIAS_WINDOW = 4 } BiasParts;
 
-/* The residual and the given parts as one finite [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
+/* The residual and the given parts as [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype);
 
 #endif

@@ -3,6 +3,8 @@
 #include "optimizer/guards.h"
 #include "optimizer/mask/mask.h"
 
+#include <math.h>
+
 enum { SCORE_INDICES = 5, SCORE_RANK = 4 };
 
 /* An addend as a tensor with one axis for each index of the scores. */
@@ -74,9 +76,13 @@ static Value *build_addend(Builder *build, const Scores *scores, const Addend *a
 Value *build_addends(Rewrite *rw, const Scores *scores, const Addends *addends, DType dtype)
 {
     Value *sum = NULL;
-    for (size_t i = 0; i < addends->count; i++) {
-        Value *next = build_addend(rw->build, scores, &addends->items[i], dtype);
-        sum = sum ? BUILD(rw->build, "Add", sum, next) : next;
+    Builder *build = rw->build;
+    for (size_t i = addends->count; i-- > 0;) {
+        Value *next = build_addend(build, scores, &addends->items[i], dtype);
+        if (sum && addends->items[i].fill)
+            sum = BUILD(build, "Where", BUILD(build, "Less", next, build_scalar(build, dtype, 0)), next, sum);
+        else
+            sum = sum ? BUILD(build, "Add", sum, next) : next;
     }
     return sum;
 }
@@ -122,8 +128,8 @@ Value *build_last_keys(Builder *build, Value *real_keys, Dim length)
     Dim key_count = value_dim(real_keys, 1);
     if (dim_equal(key_count, length))
         return real_keys;
-    Value *start = build_shape(build, DIMS(dim_sub(key_count, length)));
-    Value *end = build_shape(build, DIMS(key_count));
+    Value *start = BUILD(build, "Neg", build_shape(build, DIMS(length)));
+    Value *end = build_ints(build, INTS(INT64_MAX));
     return BUILD(build, "Slice", real_keys, start, end, build_ints(build, INTS(1)));
 }
 
@@ -145,6 +151,26 @@ static Value *build_band(Builder *build, const Scores *scores, bool causal, int6
     return both(build, visible, BUILD(build, "Greater", keys, too_old));
 }
 
+/*
+ * With minus infinity, a row that sees no key turns NaN, and spreads that in the next layer. A verbatim mask has no
+ * such row unless the original filtered it out, and must keep "hidden" apart from "hidden twice".
+ */
+static Value *build_finite(Rewrite *rw, const Mask *mask, Value *bias)
+{
+    Builder *build = rw->build;
+    DType dtype = bias->type.dtype;
+    /* ONNX Runtime's standard Attention takes the lowest number for minus infinity. */
+    bool is_standard = rw->options->target == TARGET_ONNX;
+    Value *lowest = build_scalar(build, dtype, -dtype_max(dtype) / (is_standard ? 2 : 1));
+    Value *clamped = BUILD(build, "Max", bias, lowest);
+    if (!mask->is_verbatim)
+        return clamped;
+    Value *infinity = build_scalar(build, dtype, -INFINITY);
+    Value *is_dead = BUILD(build, "Equal", build_reduce(build, "ReduceMax", bias, SCORE_RANK - 1, true), infinity);
+    Value *stays = BUILD(build, "And", BUILD(build, "Equal", bias, infinity), BUILD(build, "Not", is_dead));
+    return BUILD(build, "Where", stays, bias, clamped);
+}
+
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype)
 {
     Builder *build = rw->build;
@@ -159,12 +185,11 @@ Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned 
     if (!bias && !visible)
         return NULL;
 
-    /* With minus infinity, a row that sees no key would turn NaN, and spread it in the next layer. */
-    Value *lowest = build_scalar(build, dtype, -dtype_max(dtype));
     if (bias && addends_may_be_infinite(rw, &mask->residual))
-        bias = BUILD(build, "Max", bias, lowest);
+        bias = build_finite(rw, mask, bias);
     if (visible)
-        bias = BUILD(build, "Where", visible, bias ? bias : build_scalar(build, dtype, 0), lowest);
+        bias = BUILD(build, "Where", visible, bias ? bias : build_scalar(build, dtype, 0),
+                     build_scalar(build, dtype, -dtype_max(dtype)));
     Dim shape[SCORE_RANK] = {dim_of(1), dim_of(1), scores->queries.length, scores->key_count};
     for (int axis = 0; axis < 2 && bias->type.rank == SCORE_RANK; axis++)
         shape[axis] = value_dim(bias, axis);

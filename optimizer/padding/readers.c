@@ -133,6 +133,41 @@ static bool is_masked(Rewrite *rw, const Scores *scores, const Padding *padding,
     return false;
 }
 
+/* A Reshape keeps tokens whole if as many elements lie before their axis as did, or it merges that axis away. */
+static bool reshape_splits_tokens(const Value *input, const Value *result, Dim length)
+{
+    bool both_have_axis = false;
+    for (int i = 0; i < input->type.rank; i++) {
+        for (int j = 0; j < result->type.rank; j++) {
+            if (!dim_equal(value_dim(input, i), length) || !dim_equal(value_dim(result, j), length))
+                continue;
+            if (dim_equal(dim_resolve(dim_product(i, input->type.dims)),
+                          dim_resolve(dim_product(j, result->type.dims))))
+                return false;
+            both_have_axis = true;
+        }
+    }
+    return both_have_axis;
+}
+
+/* As when each token is joined with the one before it. */
+static bool shifts_tokens(const Value *input, const Value *result, Dim length)
+{
+    for (int axis = 0; input->type.rank == result->type.rank && axis < input->type.rank; axis++)
+        if (!dim_is_constant(length) && dim_equal(value_dim(result, axis), length) &&
+            !dim_equal(value_dim(input, axis), length))
+            return true;
+    return false;
+}
+
+static bool moves_between_tokens(const Node *node, const Value *input, Dim length)
+{
+    const Value *result = node_output(node, 0);
+    if (result && node_is(node, "Reshape"))
+        return reshape_splits_tokens(input, result, length);
+    return result && (node_is(node, "Concat") || node_is(node, "Pad")) && shifts_tokens(input, result, length);
+}
+
 static bool mixes_positions(Rewrite *rw, const Scores *scores, const Padding *padding, const Node *node)
 {
     Value *input = node->inputs[0];
@@ -153,7 +188,9 @@ const Node *find_position_mixer(Rewrite *rw, const Value *start, const Scores *s
         for (int i = 0; i < node->input_count && !(node->op && node->op->traits & OP_READS_SHAPE); i++) {
             if (!node->inputs[i] || !table_get_pointer(&reached, node->inputs[i]->producer))
                 continue;
-            if (i == 0 && dtype_is_float(node->inputs[0]->type.dtype) && mixes_positions(rw, scores, padding, node))
+            if (dtype_is_float(node->inputs[i]->type.dtype) &&
+                (moves_between_tokens(node, node->inputs[i], scores->queries.length) ||
+                 (i == 0 && mixes_positions(rw, scores, padding, node))))
                 return node;
             *table_slot_pointer(&reached, node) = rw;
         }

@@ -1,0 +1,236 @@
+"""Hand-made blocks for what the property test does not vary: sizes, guards, and what follows the padding."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from feeds import Step, assert_same_on_real_tokens, make_feed
+from programs import BAD_INPUT, DEMO_DECODER, call_fuse, call_run, count_operators, run_bundled, run_stock, write_inputs
+
+WIDTH, HEADS, HEAD_SIZE, VOCABULARY = 64, 2, 32, 64
+TOLERANCE = 1e-4
+TOKENS = "int64[batch_size, sequence_length] input_ids, int64[batch_size, total] attention_mask"
+HIDDEN = f"float[batch_size, sequence_length, {WIDTH}]"
+CACHE = f"float[batch_size, {HEADS}, past_sequence_length, {HEAD_SIZE}]"
+PRESENT = f"float[batch_size, {HEADS}, total, {HEAD_SIZE}]"
+CONSTANTS = {
+    "zero": 0,
+    "one": 1,
+    "two": 2,
+    "axis0": [0],
+    "axis1": [1],
+    "axis2": [2],
+    "axis3": [3],
+    "axes12": [1, 2],
+    "half_head": [HEAD_SIZE // 2],
+    "whole_head": [HEAD_SIZE],
+    "split_heads": [0, 0, HEADS, HEAD_SIZE],
+    "merge_heads": [0, 0, WIDTH],
+    "nothing": np.float32(0),
+    "unit": np.float32(1),
+    "lowest": np.finfo(np.float32).min,
+    "weak": np.float32(10000),
+    "scale": np.float32(HEAD_SIZE**-0.5),
+    "frequencies": (100.0 ** -np.linspace(0, 1, HEAD_SIZE // 4)).astype(np.float32),
+}
+PADDING_BIAS = """
+    flags = Cast<to=1>(attention_mask)
+    spread = Unsqueeze(flags, axes12)
+    padded = Sub(unit, spread)
+    bias = Mul(padded, lowest)
+"""
+
+
+def project(layer):
+    return "".join(
+        f"""
+        {name}{layer}_flat = MatMul(x{layer}, weight_{name}{layer})
+        {name}{layer}_split = Reshape({name}{layer}_flat, split_heads)
+        {name}{layer} = Transpose<perm=[0, 2, 1, 3]>({name}{layer}_split)"""
+        for name in "qkv"
+    )
+
+
+def merge(layer):
+    return f"""
+        by_token{layer} = Transpose<perm=[0, 2, 1, 3]>(context{layer})
+        merged{layer} = Reshape(by_token{layer}, merge_heads)
+        mixed{layer} = MatMul(merged{layer}, weight_o{layer})
+        x{layer + 1} = Add(x{layer}, mixed{layer})"""
+
+
+def attend(layer, keys, values, masking="masked{0} = Add(scaled{0}, bias)"):
+    return f"""
+        turned{layer} = Transpose<perm=[0, 1, 3, 2]>({keys})
+        scores{layer} = MatMul(q{layer}, turned{layer})
+        scaled{layer} = Mul(scores{layer}, scale)
+        {masking.format(layer)}
+        weights{layer} = Softmax<axis=-1>(masked{layer})
+        context{layer} = MatMul(weights{layer}, {values})
+        {merge(layer)}"""
+
+
+def save_model(folder, inputs, outputs, body, opset=18):
+    text = f"""<ir_version: 10, opset_import: ["": {opset}]> model ({inputs}) => ({outputs}) {{
+        x0 = Gather(embedding, input_ids) {body} }}"""
+    model = onnx.parser.parse_model(text)
+    generator = np.random.default_rng(0)
+    for name in sorted({name for node in model.graph.node for name in node.input}):
+        if name.startswith("weight_") or name == "embedding":
+            value = generator.normal(0, 0.2, (VOCABULARY, WIDTH)).astype(np.float32)
+            model.graph.initializer.append(numpy_helper.from_array(value, name))
+        elif name in CONSTANTS:
+            model.graph.initializer.append(numpy_helper.from_array(np.array(CONSTANTS[name]), name))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def fuse(model, *flags):
+    result, report = model.with_name("fused.onnx"), model.with_name("report.json")
+    call_fuse(model, result, "--report", report, *flags)
+    return result, json.loads(report.read_text())
+
+
+def stop_message(model, feed, folder):
+    return call_run(
+        model, "--inputs", write_inputs(folder / "inputs", feed), "--device", "cpu", status=BAD_INPUT
+    ).stderr
+
+
+def encoder(folder, output, pooling):
+    return save_model(folder, TOKENS, output, PADDING_BIAS + project(0) + attend(0, "k0", "v0") + pooling)
+
+
+POOLED = f"float[batch_size, {WIDTH}] pooled"
+MASKED_POOLINGS = {
+    "product": "w = Unsqueeze(flags, axis2) kept = Mul(x1, w) pooled = ReduceSum<keepdims=0>(kept, axis1)",
+    "where": """real = Cast<to=9>(attention_mask) w = Unsqueeze(real, axis2) kept = Where(w, x1, lowest)
+                pooled = ReduceMax<keepdims=0>(kept, axis1)""",
+    "matrix": "w = Unsqueeze(flags, axis1) total = MatMul(w, x1) pooled = Squeeze(total, axis1)",
+}
+UNMASKED_POOLINGS = {
+    "mean": "pooled = ReduceMean<keepdims=0>(x1, axis1)",
+    "inverted": """pad = Sub(unit, flags) w = Unsqueeze(pad, axis2) kept = Mul(x1, w)
+                   pooled = ReduceSum<keepdims=0>(kept, axis1)""",
+}
+
+
+@pytest.mark.parametrize("pooling", [*MASKED_POOLINGS, *UNMASKED_POOLINGS])
+def test_padding_goes_only_if_the_pooling_masks_it(pooling, tmp_path):
+    model = encoder(tmp_path, POOLED, {**MASKED_POOLINGS, **UNMASKED_POOLINGS}[pooling])
+    result, report = fuse(model)
+    is_masked = pooling in MASKED_POOLINGS
+    assert count_operators(result)["PackedAttention" if is_masked else "MultiHeadAttention"] == 1
+    assert ("values at padded positions" in json.dumps(report["blocks"])) != is_masked
+    feed = make_feed(model, Step("gaps"))
+    np.testing.assert_allclose(run_bundled(result, feed)["pooled"], run_stock(model, feed)["pooled"], atol=TOLERANCE)
+
+
+def test_arithmetic_on_a_mask_is_guarded(tmp_path):
+    model = encoder(tmp_path, f"{HIDDEN} x1", "")
+    feed = make_feed(model, Step("right"))
+    feed["attention_mask"][0, 0] = 2
+    assert "onnx_fuse_requires_mask_of_zeros_and_ones" in stop_message(fuse(model)[0], feed, tmp_path)
+
+
+def test_padding_told_by_a_token_id(tmp_path):
+    body = "is_pad = Equal(input_ids, one) spread = Unsqueeze(is_pad, axes12) bias = Where(spread, lowest, nothing)"
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body + project(0) + attend(0, "k0", "v0"))
+    result, _ = fuse(model)
+    assert count_operators(result)["PackedAttention"] == 1
+    feed = make_feed(model, Step("left"))
+    feed["input_ids"][feed["attention_mask"] == 0] = 1
+    assert_same_on_real_tokens(run_bundled(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
+def sliced_mask_decoder(folder):
+    """A causal square joined to zeros for the past, which each layer cuts to the length of its own cache."""
+    body = """
+        shape = Shape(input_ids) new = Gather(shape, one) new_list = Gather(shape, axis1)
+        past_shape = Shape(past_k0) past_list = Gather(past_shape, axis2)
+        steps = Range(zero, new, one) rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows)
+        square = Where(seen, nothing, lowest)
+        past_part = Concat<axis=0>(new_list, past_list) zeros = ConstantOfShape(past_part)
+        causal = Concat<axis=1>(zeros, square)
+        real = Cast<to=9>(attention_mask) spread = Unsqueeze(real, axes12) whole = Where(spread, causal, lowest)"""
+    masking = """
+        key_shape{0} = Shape(present_k{0}) end{0} = Gather(key_shape{0}, axis2)
+        cut{0} = Slice(whole, axis0, end{0}, axis3) masked{0} = Add(scaled{0}, cut{0})"""
+    for layer in range(2):
+        body += project(layer)
+        body += "".join(f" present_{n}{layer} = Concat<axis=2>(past_{n}{layer}, {n}{layer})" for n in "kv")
+        body += attend(layer, f"present_k{layer}", f"present_v{layer}", masking)
+    names = [f"{name}{layer}" for layer in range(2) for name in "kv"]
+    inputs = ", ".join([TOKENS, *(f"{CACHE} past_{name}" for name in names)])
+    return save_model(folder, inputs, ", ".join([f"{HIDDEN} x2", *(f"{PRESENT} present_{n}" for n in names)]), body)
+
+
+def test_layers_that_slice_one_mask(tmp_path):
+    model = sliced_mask_decoder(tmp_path)
+    result, report = fuse(model)
+    assert count_operators(result)["GroupQueryAttention"] == 2
+    assert "ConstantOfShape" not in count_operators(result), report
+    feed = make_feed(model, Step("left", new=3, past=5))
+    assert_same_on_real_tokens(run_bundled(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
+def test_unequal_caches_stop_a_model_that_assumed_them_equal(tmp_path):
+    model = sliced_mask_decoder(tmp_path)
+    feed = make_feed(model, Step(new=1, past=5))
+    feed |= {name: feed[name][:, :, :3] for name in ("past_k1", "past_v1")}
+    assert run_stock(model, feed)["present_k1"].shape[2] == 4
+    assert "onnx_fuse_requires_matching_sizes" in stop_message(fuse(model)[0], feed, tmp_path)
+
+
+def test_causal_mask_applied_as_a_product(tmp_path):
+    """The first GPT-2 exports zero the future's scores, and then subtract 10000 from them."""
+    body = """shape = Shape(input_ids) new = Gather(shape, one) steps = Range(zero, new, one)
+        rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows) gate = Cast<to=1>(seen)
+        future = Sub(unit, gate) penalty = Mul(future, weak)"""
+    masking = "gated{0} = Mul(scaled{0}, gate) masked{0} = Sub(gated{0}, penalty)"
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body + project(0) + attend(0, "k0", "v0", masking))
+    result, _ = fuse(model)
+    assert count_operators(result)["GroupQueryAttention"] == 1
+    feed = make_feed(model, Step())
+    assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+    without_penalty = "masked{0} = Mul(scaled{0}, gate)"
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body + project(0) + attend(0, "k0", "v0", without_penalty))
+    assert count_operators(fuse(model)[0])["Softmax"] == 1
+
+
+def test_exported_partial_rotary_goes_into_the_attention(tmp_path):
+    body = """positions = Cast<to=1>(position_ids) column = Unsqueeze(positions, axis2)
+        angles = Mul(column, frequencies) cos = Cos(angles) sin = Sin(angles)""" + project(0)
+    for name in "qk":
+        body += f"""
+        {name}_front = Slice({name}0, axis0, half_head, axis3)
+        {name}_back = Slice({name}0, half_head, whole_head, axis3)
+        {name}_turned = RotaryEmbedding({name}_front, cos, sin)
+        {name}_whole = Concat<axis=-1>({name}_turned, {name}_back)"""
+    body += " context0 = Attention<is_causal=1>(q_whole, k_whole, v0)" + merge(0)
+    inputs = f"{TOKENS}, int64[batch_size, sequence_length] position_ids"
+    model = save_model(tmp_path, inputs, f"{HIDDEN} x1", body, opset=23)
+    result, report = fuse(model)
+    assert report["blocks"][0]["became"] == "GroupQueryAttention"
+    assert not {"RotaryEmbedding", "Split", "Transpose"} & set(count_operators(result))
+    feed = make_feed(model, Step())
+    assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
+def test_mask_of_another_length_stops_the_run(fused, tmp_path):
+    feed = make_feed(DEMO_DECODER, Step(new=1, past=4))
+    feed["attention_mask"] = np.ones((3, 7), np.int64)
+    assert "onnx_fuse_requires_matching_sizes" in stop_message(fused(DEMO_DECODER), feed, tmp_path)
+
+
+@pytest.mark.parametrize("step", [Step(new=5, batch=2), Step(new=1, past=6, batch=2)], ids=str)
+def test_ort_cuda_takes_a_cache_with_spare_room(fused, step):
+    feed = make_feed(DEMO_DECODER, step)
+    room = [(0, 0), (0, 0), (0, 16 - step.past), (0, 0)]
+    roomy = {name: np.pad(value, room, constant_values=9) if value.ndim == 4 else value for name, value in feed.items()}
+    actual = run_stock(fused(DEMO_DECODER, "--target", "ort-cuda"), roomy)
+    np.testing.assert_allclose(actual["logits"], run_stock(DEMO_DECODER, feed)["logits"], atol=TOLERANCE)
