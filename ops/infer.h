@@ -74,6 +74,7 @@ enum { NO_INPUT = INT32_MAX };
 
 /* `attribute` may be NULL. A list that is not given is known and empty. */
 List infer_list(const Infer *infer, int input, const char *attribute);
+List list_of_type(const Type *type);
 Dim list_at(const List *list, int64_t index);
 bool list_is_constant(const List *list);
 /* Element `index` as a size: unknown if it depends on data, an error if it is negative. */

@@ -42,11 +42,15 @@ Status infer_dtype(const Infer *infer, const char *attribute, DType fallback, DT
 List infer_list(const Infer *infer, int input, const char *attribute)
 {
     const Type *type = infer_input(infer, input);
-    if (!type) {
-        size_t count = 0;
-        const int64_t *ints = attribute ? node_ints(infer->node, attribute, &count) : NULL;
-        return (List){.given = ints != NULL, .known = true, .count = (int64_t)count, .ints = ints};
-    }
+    if (type)
+        return list_of_type(type);
+    size_t count = 0;
+    const int64_t *ints = attribute ? node_ints(infer->node, attribute, &count) : NULL;
+    return (List){.given = ints != NULL, .known = true, .count = (int64_t)count, .ints = ints};
+}
+
+List list_of_type(const Type *type)
+{
     List list = {.given = true, .count = -1, .type = type};
     Dim count = type->rank == RANK_UNKNOWN ? dim_of(-1) : type_count(type);
     if (dim_is_constant(count))

@@ -36,4 +36,7 @@ bool inline_known_branch(Node *node);
 /* Computes whatever follows from the inputs' shapes from those alone. The graph must be sorted and inferred. */
 Status reroute_sizes(Graph *graph, Error *err);
 
+/* Makes the readers of a sequence's fixed elements read tensors instead. Needs no shapes. */
+Status remove_sequences(Graph *graph, Error *err);
+
 #endif

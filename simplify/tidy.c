@@ -4,6 +4,7 @@
 #include "graph/table.h"
 #include "ops/op.h"
 #include "simplify/simplify.h"
+#include "simplify/steps.h"
 
 #include <string.h>
 
@@ -137,6 +138,7 @@ static void merge_nodes(Arena *scratch, Graph *graph)
 Status tidy_graph(Graph *graph, Error *err)
 {
     TRY(graph_sort(graph, err));
+    TRY(remove_sequences(graph, err));
     graph_sweep(graph);
     Arena *scratch = arena_create_child(graph->model->arena);
     merge_constants(scratch, graph);
