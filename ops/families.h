@@ -35,6 +35,8 @@ extern const OpDef einsum_ops[];
 extern const OpDef resize_ops[];
 extern const OpDef grid_sample_ops[];
 extern const OpDef block_ops[];
+extern const OpDef fourier_ops[];
+extern const OpDef lstm_ops[];
 extern const OpDef control_ops[];
 
 /* In contrib/: attention, and the operators that ONNX Runtime adds. */

@@ -30,14 +30,16 @@ static int64_t first_peak(const double *xs, int64_t length)
 
 static void softmax_lane(const Node *node, void *lane, int64_t length)
 {
-    double *xs = lane, peak = xs[first_peak(xs, length)], total = 0;
+    double *xs = lane, others = 0;
+    int64_t highest = first_peak(xs, length);
+    double peak = xs[highest];
     bool logarithm = node_is(node, "LogSoftmax");
     for (int64_t i = 0; i < length; i++) {
         double weight = exp(xs[i] - peak);
         xs[i] = logarithm ? xs[i] - peak : weight;
-        total += weight;
+        others += weight - (i == highest); /* apart from the peak's 1, which would swamp a small rest */
     }
-    double correction = logarithm ? log(total) : 1 / total;
+    double correction = logarithm ? log1p(others) : 1 / (1 + others);
     for (int64_t i = 0; i < length; i++)
         xs[i] = logarithm ? xs[i] - correction : xs[i] * correction;
 }

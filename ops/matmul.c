@@ -107,6 +107,9 @@ static bool is_transposed(const Node *node, int factor)
 
 static Status gemm_infer(Infer *infer)
 {
+    enum { ANY_RANK_OPSET = 29 };
+    if (infer->opset >= ANY_RANK_OPSET && infer->in[0]->rank != 2)
+        return unsupported(infer, "a first input of rank %d is not implemented", infer->in[0]->rank);
     Type factors[GEMM_FACTORS];
     for (int i = 0; i < GEMM_FACTORS; i++) {
         TRY(require_rank(infer, i, 2, 2));

@@ -36,7 +36,8 @@ static Status read_margins(const Infer *infer, Margin *margins)
 /* What cropping leaves of an axis. */
 static Dim kept_size(Dim size, Margin margin)
 {
-    return dim_add(dim_add(size, dim_min(margin.before, dim_of(0))), dim_min(margin.after, dim_of(0)));
+    Dim cropped = dim_add(dim_min(margin.before, dim_of(0)), dim_min(margin.after, dim_of(0)));
+    return dim_max(dim_add(size, cropped), dim_of(0));
 }
 
 static Status pad_infer(Infer *infer)
@@ -53,12 +54,11 @@ static Status pad_infer(Infer *infer)
         Margin margin = margins[axis];
         if (size_is_unknown(margin.before) || size_is_unknown(margin.after))
             continue;
-        Dim size = dim_add(dim_add(input->dims[axis], margin.before), margin.after),
-            kept = kept_size(input->dims[axis], margin);
-        if (dim_at_least(dim_of(-1), kept))
+        Dim size = dim_add(input->dims[axis], dim_add(margin.before, margin.after));
+        if (dim_at_least(dim_of(-1), size))
             return reject(infer, "crops more from axis %d than %s has", axis, describe_shape(infer, input));
-        if (mode != MODE_CONSTANT && dim_is(kept, 0) && sizes_differ(size, kept))
-            return reject(infer, "axis %d is empty, so only a constant can pad it", axis);
+        if (mode != MODE_CONSTANT && dim_is(kept_size(input->dims[axis], margin), 0) && sizes_differ(size, dim_of(0)))
+            return reject(infer, "nothing is left of axis %d, so only a constant can pad it", axis);
         infer->out->dims[axis] = size;
     }
     return OK;

@@ -28,6 +28,8 @@ static const OpDef *const families[] = {
     resize_ops,
     grid_sample_ops,
     block_ops,
+    fourier_ops,
+    lstm_ops,
     control_ops,
     /* contrib */
     attention_ops,

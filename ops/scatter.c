@@ -5,8 +5,9 @@
 #include "ops/map.h"
 
 enum { UPDATES = 2 };
+enum { REDUCTION_MEAN = 5 };
 
-static const char *const reductions[] = {"none", "add", "mul", "min", "max", NULL};
+static const char *const reductions[] = {"none", "add", "mul", "min", "max", [REDUCTION_MEAN] = "mean", NULL};
 static const Loops *const reduction_loops[] = {NULL, &add_loops, &mul_loops, &min_loops, &max_loops};
 
 static Status check_updates(Infer *infer, const Type *expected)
@@ -23,19 +24,49 @@ static Status check_updates(Infer *infer, const Type *expected)
     return infer_same_shape(infer);
 }
 
-static Status scatter_places(Eval *eval, const Places *places)
+/* Without loops, the updates replace what is there. */
+static void apply_updates(const Places *places, const Loops *loops, const Tensor *updates, Tensor *out)
 {
-    const Loops *loops = reduction_loops[eval_choice(eval, "reduction", reductions)];
-    DType dtype = eval->out->dtype;
-    TRY(eval_copy(eval));
     for (int64_t i = 0; i < places->count; i++) {
-        Tensor target = {dtype, 1, {places->block}, element_at(eval->out, places->offsets[i])};
-        Tensor update = {dtype, 1, {places->block}, element_at(eval->in[UPDATES], i * places->block)};
+        Tensor target = {out->dtype, 1, {places->block}, element_at(out, places->offsets[i])};
+        Tensor update = {updates->dtype, 1, {places->block}, element_at(updates, i * places->block)};
         if (loops)
             map_tensors(loops, &target, &update, &target, 0, 0);
         else
-            copy_elements(dtype_size(dtype), update.data, 1, target.data, 1, places->block);
+            copy_elements(dtype_size(out->dtype), update.data, 1, target.data, 1, places->block);
     }
+}
+
+static Status scatter_mean(Eval *eval, const Places *places)
+{
+    bool real = dtype_is_float(eval->out->dtype);
+    Tensor sums, counts = {DTYPE_INT64, 1, {tensor_count(eval->out)}};
+    TRY(eval_staging(eval, eval->out, real ? DTYPE_FLOAT64 : DTYPE_INT64, &sums));
+    TRY(tensor_allocate(eval->arena, &counts, eval->err));
+    store_result(eval->in[0], &sums);
+    apply_updates(places, &add_loops, eval->in[UPDATES], &sums);
+
+    int64_t *terms = counts.data;
+    fill_tensor(&counts, &(int64_t){1});
+    for (int64_t i = 0; i < places->count * places->block; i++)
+        terms[places->offsets[i / places->block] + i % places->block]++;
+    for (int64_t i = 0; i < counts.dims[0]; i++) {
+        if (real)
+            ((double *)sums.data)[i] /= (double)terms[i];
+        else
+            ((int64_t *)sums.data)[i] = dim_div(dim_of(tensor_integer(&sums, i)), dim_of(terms[i])).constant;
+    }
+    store_result(&sums, eval->out);
+    return OK;
+}
+
+static Status scatter_places(Eval *eval, const Places *places)
+{
+    int reduction = eval_choice(eval, "reduction", reductions);
+    if (reduction == REDUCTION_MEAN)
+        return scatter_mean(eval, places);
+    TRY(eval_copy(eval));
+    apply_updates(places, reduction_loops[reduction], eval->in[UPDATES], eval->out);
     return OK;
 }
 
