@@ -73,7 +73,7 @@ static const Tensor *random_tensor(RandomNode *trial, const OpDef *op, int input
 {
     Tensor shape = {random_dtype(trial, op->takes[input], input)};
     random_shape(trial, input, op->shape_inputs >> input & 1, &shape);
-    Tensor *tensor = tensor_create(trial->bench.arena, shape.dtype, shape.rank, shape.dims, NULL);
+    Tensor *tensor = tensor_create(trial->small.arena, shape.dtype, shape.rank, shape.dims, NULL);
     for (int64_t i = 0; i < tensor_count(tensor); i++) {
         if (dtype_is_float(tensor->dtype))
             store_double(tensor->dtype, tensor->data, i, random_real(trial));
@@ -140,6 +140,8 @@ static void add_random_attributes(RandomNode *trial)
                                            {"auto_pad", "SAME_LOWER"},
                                            {"reduction", "add"},
                                            {"reduction", "max"},
+                                           {"reduction", "mean"},
+                                           {"direction", "bidirectional"},
                                            {"direction", "RIGHT"},
                                            {"padding_mode", "reflection"},
                                            {"keep_aspect_ratio_policy", "not_larger"},
@@ -177,7 +179,8 @@ static int random_count(RandomNode *trial, Arity arity, int limit)
 void random_node_open(RandomNode *trial, const OpDef *op, uint64_t seed)
 {
     *trial = (RandomNode){.random = seed};
-    workbench_open(&trial->bench, one_in(trial, 3) ? op->since_opset : NEWEST_OPSET);
+    trial->small = small_model(one_in(trial, 3) ? op->since_opset : NEWEST_OPSET);
+    model_set_opset(trial->small.model, DOMAIN_MICROSOFT, 1);
     Value *inputs[MAX_RANDOM_INPUTS] = {0};
     int count = random_count(trial, op->inputs, MAX_RANDOM_INPUTS);
     for (int i = 0; i < count; i++) {
@@ -185,8 +188,8 @@ void random_node_open(RandomNode *trial, const OpDef *op, uint64_t seed)
             continue;
         trial->in[i] = random_tensor(trial, op, i);
         Type type = type_of_tensor(trial->in[i]);
-        inputs[i] = add_input(&trial->bench, type.dtype, type.rank, type.dims);
+        inputs[i] = add_typed_input(&trial->small, type.dtype, type.rank, type.dims);
     }
-    trial->node = add_node(&trial->bench, op, count, inputs, random_count(trial, op->outputs, MAX_RANDOM_OUTPUTS));
+    trial->node = add_node(&trial->small, op, count, inputs, random_count(trial, op->outputs, MAX_RANDOM_OUTPUTS));
     add_random_attributes(trial);
 }

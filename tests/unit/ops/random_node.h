@@ -8,13 +8,13 @@
 enum { MAX_RANDOM_INPUTS = 12, MAX_RANDOM_OUTPUTS = 4 };
 
 typedef struct {
-    Workbench bench;
+    SmallModel small;
     uint64_t random;
     Node *node; /* its inputs are graph inputs with constant sizes */
     const Tensor *in[MAX_RANDOM_INPUTS];
 } RandomNode;
 
-/* Close the workbench afterwards. */
+/* Destroy the model afterwards. */
 void random_node_open(RandomNode *trial, const OpDef *op, uint64_t seed);
 /* A number in [0, limit). */
 int random_below(RandomNode *trial, int limit);

@@ -34,7 +34,7 @@ static bool is_affordable(Case *tried)
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i])
             node->inputs[i]->type = type_of_tensor(tried->trial.in[i]);
-    if (node_infer(node, &tried->trial.bench.err) != OK)
+    if (node_infer(node, tried->trial.small.err) != OK)
         return true;
     for (int i = 0; i < node->output_count; i++) {
         const Type *type = &node->outputs[i]->type;
@@ -73,7 +73,7 @@ static void blur_inputs(RandomNode *trial)
         for (int axis = 0; axis < type->rank; axis++)
             if (random_below(trial, 2))
                 type->dims[axis] =
-                    dim_input_size(trial->bench.model->dims, trial->in[i], axis, type->dims[axis].constant > 0);
+                    dim_input_size(trial->small.model->dims, trial->in[i], axis, type->dims[axis].constant > 0);
         if (random_below(trial, 16) == 0)
             type->rank = RANK_UNKNOWN;
     }
@@ -82,7 +82,7 @@ static void blur_inputs(RandomNode *trial)
 /* False if an assumption fails, as when a size of 1 is broadcast. */
 static bool bindings_hold(const Case *tried)
 {
-    const DimPool *pool = tried->trial.bench.model->dims;
+    const DimPool *pool = tried->trial.small.model->dims;
     for (size_t i = 0; i < dim_binding_count(pool); i++) {
         const Binding *binding = dim_binding(pool, i);
         bool holds = comes_to(tried, dim_sub(dim_of_atom(binding->atom), binding->value), 0);
@@ -121,7 +121,7 @@ static void check_index_map(const Case *tried, int output)
 static void check_inference(Case *tried)
 {
     RandomNode *trial = &tried->trial;
-    EXPECT(trial, tried->seed, node_infer(trial->node, &trial->bench.err) == OK);
+    EXPECT(trial, tried->seed, node_infer(trial->node, trial->small.err) == OK);
     for (int i = 0; i < trial->node->output_count && bindings_hold(tried); i++) {
         const Type *type = &trial->node->outputs[i]->type;
         const Tensor *out = &tried->out[i];
@@ -139,10 +139,10 @@ static void check_inference(Case *tried)
 static void try_case(Case *tried)
 {
     RandomNode *trial = &tried->trial;
-    Error *err = &trial->bench.err;
+    Error *err = trial->small.err;
     if (!is_affordable(tried))
         return;
-    if (node_evaluate(trial->node, trial->in, tried->out, trial->bench.arena, err) != OK) {
+    if (node_evaluate(trial->node, trial->in, tried->out, trial->small.arena, err) != OK) {
         EXPECT(trial, tried->seed, strstr(err->message, "node 'tried': ") != NULL);
         blur_inputs(trial);
         node_infer(trial->node, err); /* either result is fair, but for a crash */
@@ -164,7 +164,7 @@ START_TEST(an_entry_agrees_with_itself)
         Case tried = {.seed = seed};
         random_node_open(&tried.trial, op, (uint64_t)seed);
         try_case(&tried);
-        workbench_close(&tried.trial.bench);
+        small_model_destroy(&tried.trial.small);
     }
 }
 END_TEST

@@ -1,0 +1,86 @@
+"""Writes docs/operators.md from the operator table and a run of ONNX's node tests."""
+
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from node_cases import all_cases, check_case, gap_of, operator_table
+
+LINE_LENGTH = 120
+DOMAINS = {"": "Default domain", "com.microsoft": "com.microsoft"}
+OLDEST_OPSET = 7
+
+PAGE = """\
+# Operators
+
+These are the operators that `onnx-fuse` understands and `onnx-run` executes. The optimizer passes any other through
+unchanged; the executor refuses a model that holds one, and names it. `make operators-page` writes this page from the
+table in `ops/`.
+
+Each operator is taken at every opset from {oldest} on, or from the one in parentheses, and the CPU back end runs all of
+them. Where ONNX allows the type, they compute in float16, bfloat16, float32, float64, bool and the integers of 8 to 64
+bits. QuantizeLinear and DequantizeLinear also take integers of 4 and 2 bits. LSTM has only its default activations.
+
+There is no sequence type. SplitToSequence and SequenceConstruct are rewritten away where SequenceAt reads a fixed
+position, or ConcatFromSequence joins them.
+
+{sections}
+## ONNX's node tests
+
+Of the {total:,} node tests in `onnx` {version}, **{passed:,} pass** through `onnx-run --device cpu`.
+They are held to their own tolerances, widened to at least 2^-9 of the value for float16 and 2^-6 for bfloat16.
+`make test` runs them.
+
+| Cases that do not pass | What they hold |
+| ---: | --- |
+{gaps}
+
+## Symbolic shapes
+
+The optimizer gives each dynamic axis of an input one symbol, and every other size becomes an expression in those.
+Recorded `value_info` plays no part. It follows the elements of integer tensors of up to 64 elements, so the shapes
+that a model computes stay symbolic too. It relies on these assumptions:
+
+| Where | Assumption |
+| --- | --- |
+| Cast to int32 | A size fits 32 bits |
+| Sizes that pass through floats, as in `ceil(length / 2)` | The size is at most 2^20, so that float32 is exact |
+| Slice | A bound of 2^31 - 1 or more means the end of the axis |
+| Reshape | A target size that is computed from other sizes is meant as a size, not as the codes 0 and -1 |
+| Broadcast of two different symbolic sizes | They are equal; a fused model checks that with a guard |
+
+## Adding an operator
+
+An operator is one `OpDef` (`ops/op.h`) in its family's file: arity, element types, `infer` and `eval`, and `index_map`
+if it only moves elements. `infer` serves both symbolic and constant sizes, and must reject whatever `eval` could not
+handle. `make unit-ops` tries each entry on random nodes and holds the three functions against each other;
+`OPS_TRIALS=N` sets how many. Then run `make operators-page`.
+"""
+
+
+def operator_sections():
+    sections = []
+    for domain, title in DOMAINS.items():
+        operators = sorted((op.name, op.since) for op in operator_table().values() if op.domain == domain)
+        names = ", ".join(name if since <= OLDEST_OPSET else f"{name}({since})" for name, since in operators)
+        sections.append(f"## {title}\n\n{textwrap.fill(names, LINE_LENGTH)}\n")
+    return "\n".join(sections)
+
+
+def page():
+    gaps = Counter(gap_of(case) for case in all_cases() if not check_case(case))
+    return PAGE.format(
+        oldest=OLDEST_OPSET,
+        sections=operator_sections(),
+        version=onnx.__version__,
+        total=len(all_cases()),
+        passed=len(all_cases()) - gaps.total(),
+        gaps="\n".join(f"| {count} | {gap[0].upper()}{gap[1:]} |" for gap, count in gaps.most_common()),
+    )
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text(page())
