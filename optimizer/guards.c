@@ -48,11 +48,6 @@ void guard(Rewrite *rw, const char *rule, GuardScope scope, Value *broken, const
     add_guard(rw, rule, scope, broken, sentence, is_activation(rw->flow, broken));
 }
 
-void guards_note_inferred(Rewrite *rw)
-{
-    rw->guards->first_own_binding = dim_binding_count(rw->model->dims);
-}
-
 void guards_note_cache(Rewrite *rw, const Value *past)
 {
     *table_slot_pointer(&rw->guards->caches, past) = rw;
@@ -127,19 +122,35 @@ static Dim expected_size(const Binding *binding, const Atom *room)
     return dim_add(within_room, dim_mul(overshoots, dim_sub(binding->value, within_room)));
 }
 
-static void guard_sizes(Rewrite *rw, bool late)
+static bool is_size_of_removed(const Atom *atom, const void *unused)
 {
+    (void)unused;
+    return atom->kind == ATOM_FOUND_SIZE && value_is_removed(atom->origin);
+}
+
+static bool is_size_of_activation(const Atom *atom, const void *flow)
+{
+    return atom->kind == ATOM_FOUND_SIZE && is_activation(flow, atom->origin);
+}
+
+/* Checks the bindings from `first` on: those of found sizes, or the others. */
+static void guard_sizes(Rewrite *rw, size_t first, bool of_found_sizes)
+{
+    bool late = false;
     enum { MOST_NAMED = 4 };
     Builder *build = rw->build;
     Values actual = {0}, expected = {0};
     VECTOR(Dim) sides = {0};
     const char *named = "";
-    for (size_t i = rw->guards->first_binding; i < dim_binding_count(rw->model->dims); i++) {
+    for (size_t i = first; i < dim_binding_count(rw->model->dims); i++) {
         Binding binding = *dim_binding(rw->model->dims, i);
         Dim size = dim_of_atom(binding.atom);
-        bool is_found = dim_has_kind(size, ATOM_FOUND_SIZE) || dim_has_kind(binding.value, ATOM_FOUND_SIZE);
-        if (is_found != late || !needs_check(rw, i))
+        Dim both = dim_sub(size, binding.value);
+        /* A value that is gone was merged into its twin, which has a binding of its own. */
+        if (dim_has_kind(both, ATOM_FOUND_SIZE) != of_found_sizes || !needs_check(rw, i) ||
+            dim_any_atom(both, is_size_of_removed, NULL))
             continue;
+        late |= dim_any_atom(both, is_size_of_activation, rw->flow);
         if (sides.count / 2 < MOST_NAMED)
             named = arena_printf(rw->scratch, "%s%s%s = %s", named, sides.count ? ", " : "",
                                  dim_format(rw->scratch, size, name_of_value),
@@ -163,6 +174,14 @@ static void guard_sizes(Rewrite *rw, bool late)
                                         actual.count > MOST_NAMED ? ", and more like these" : "");
     add_guard(rw, "matching_sizes", GUARD_EVERYWHERE, BUILD(build, "Not", BUILD(build, "Equal", left, right)), sentence,
               late);
+}
+
+/* Found sizes are checked at once, while the values that have them are still there. */
+void guards_note_inferred(Rewrite *rw)
+{
+    rw->guards->first_own_binding = dim_binding_count(rw->model->dims);
+    rw->build->prefix = "guards";
+    guard_sizes(rw, rw->guards->first_binding, true);
 }
 
 static void tie_to_shape(Rewrite *rw, Node *reader, int input, Value *zero)
@@ -220,8 +239,8 @@ Status guards_finish(Rewrite *rw)
     Graph *graph = rw->graph;
     build->before = NULL;
     build->prefix = "guards";
-    guard_sizes(rw, false);
-    guard_sizes(rw, true);
+    guard_sizes(rw, rw->guards->first_binding, false);
+    guard_sizes(rw, rw->guards->first_own_binding, true);
 
     Node *attention = graph->first;
     while (attention && !is_attention_node(attention))

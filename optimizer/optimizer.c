@@ -64,7 +64,7 @@ static Status fuse_graph(Rewrite *rw)
         TRY(run_pass(rw, fuse_activations));
     }
     TRY(run_pass(rw, spell_out_einsums));
-    rw->flow = flow_create(rw->scratch, rw->graph);
+    rw->flow = flow_create(rw->scratch, rw->graph); /* an outer product is now known as one */
     list_blocks(rw);
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, fuse_rotary));
@@ -103,6 +103,7 @@ static Status optimize_graph(Rewrite *outer, Graph *graph)
     Status simplified = simplify_graph(graph, rw.err);
     if (simplified != OK && !(simplified == BAD_MODEL && graph->owner))
         return simplified;
+    rw.flow = flow_create(scratch, graph);
     guards_note_inferred(&rw);
     if (simplified == OK)
         TRY(fuse_graph(&rw));

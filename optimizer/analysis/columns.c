@@ -120,9 +120,11 @@ bool locate_column(const Frame *frame, const Element *element, TokenLayout *layo
     layout->inner = position_stride.constant;
     if (!dim_is_constant(position_stride) || layout->inner <= 0 || width.constant % layout->inner)
         return false;
-    Dim plane = dim_mul(frame->length, position_stride), within = dim_mod(rest, plane);
-    *column = dim_add(dim_mul(dim_div(rest, plane), position_stride), within);
-    return dim_within(within, position_stride);
+    Dim outer;
+    if (!dim_divide_exactly(dim_div(rest, position_stride), frame->length, &outer))
+        return false;
+    *column = dim_add(dim_mul(outer, position_stride), dim_mod(rest, position_stride));
+    return true;
 }
 
 bool locate_columns(const Frame *frame, const Element *element, Columns *columns)

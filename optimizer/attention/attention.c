@@ -170,6 +170,29 @@ static void record(AttentionPass *pass, const Block *block, const Mask *mask, bo
     pass->rw->changed = true;
 }
 
+/* The first size of an input that stands in a product of sizes. */
+static const Atom *batch_in(Dim product)
+{
+    for (int i = 0; product.symbolic && i < MAX_DEGREE; i++) {
+        const Atom *atom = product.symbolic->terms[0].atoms[i];
+        if (atom && atom->kind == ATOM_INPUT_SIZE && atom->axis == 0)
+            return atom;
+    }
+    return NULL;
+}
+
+/* Cross-attention reshapes the encoder's states to the decoder's batch, and leaves the number of heads to -1. */
+static void assume_one_batch(const Value *operand)
+{
+    for (int axis = 0; operand && axis < operand->type.rank; axis++) {
+        const Atom *quotient = dim_atom(value_dim(operand, axis));
+        const Atom *given = quotient && quotient->kind == ATOM_DIV ? batch_in(quotient->left) : NULL;
+        const Atom *wanted = given ? batch_in(quotient->right) : NULL;
+        if (wanted && wanted != given)
+            dim_bind(given, dim_of_atom(wanted), EQUALITY_ASSUMED);
+    }
+}
+
 static bool mask_is_understood(Rewrite *rw, const Core *core)
 {
     return !mask_analyse(rw, &core->scores, &core->addends, is_self_attention(rw, core)).residual.count;
@@ -213,6 +236,8 @@ static bool gates_are_covered(Rewrite *rw, const Block *block)
 static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockReport *report, Obstacle *obstacle)
 {
     Rewrite *rw = pass->rw;
+    const Node *end = block_end(rw, anchor);
+    assume_one_batch(end ? node_input(end, 1) : NULL);
     Core readings[MAX_READINGS];
     int count =
         (node_is(anchor, "Softmax") ? read_softmax_core : read_standard_core)(rw, tracer, anchor, readings, obstacle);

@@ -17,7 +17,9 @@ typedef struct {
     int64_t value_size;
     double scale, softcap;
     Addends addends;
-    Addends gates;         /* factors on the scores, as addends that hide each key whose factor is not 1 */
+    Addends gates;   /* factors on the scores, as addends that hide each key whose factor is not 1 */
+    Element cleared; /* a condition under which the weights are set to 0 again after the Softmax, if any */
+    bool cleared_if;
     bool has_floor;        /* masked scores are clamped from below */
     bool zeroes_dead_rows; /* a query that sees no key gives 0, not NaN */
     Value *output;         /* holds [batch, heads, length, value_size] */

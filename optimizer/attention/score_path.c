@@ -139,6 +139,14 @@ static bool read_fill(Path *path, Node *node, int scores)
         !element_of_input(&path->at, 0, &addend.at))
         return obstruct(path->obstacle, node, "it replaces scores by values that still carry weight", "");
     addend.fill = fill * path->factor;
+    /* Clearing the same weights afterwards matters only in a row that sees no key, which then gives 0. */
+    Core *core = path->core;
+    if (core->cleared.value == addend.at.value && core->cleared_if == (scores == 2) && !core->addends.count &&
+        dim_equal(element_offset(&core->cleared), element_offset(&addend.at))) {
+        core->cleared.value = NULL;
+        core->zeroes_dead_rows = true;
+        addend.fill = -INFINITY;
+    }
     Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, addend.fill);
     addend.at.value = BUILD(build, "Where", node->inputs[0], scores == 1 ? zero : low, scores == 1 ? low : zero);
     return addend.at.value->type.rank != RANK_UNKNOWN && add_addend(path, addend);
@@ -234,7 +242,9 @@ bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle
             return obstruct(obstacle, node, "the scores have another reader, so they must be computed in full",
                             "Export the model without the attention scores as an output.");
         if (node == product)
-            return read_product(&path);
+            return core->cleared.value
+                       ? obstruct(obstacle, core->anchor, "weights of keys that it saw are set to 0", "")
+                       : read_product(&path);
         int input = nearest_product(rw->flow, path.at.value).input;
         if (!read_step(&path, node, input))
             return false;

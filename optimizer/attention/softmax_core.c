@@ -42,9 +42,19 @@ static bool is_nan_filter(const Node *node)
            replacement == 0;
 }
 
+/* For a Where that chooses between the weights and 0, the input with the weights; otherwise 0. */
+static int uncleared_input(const Node *node)
+{
+    double replacement;
+    for (int input = 1; input <= 2 && node_is(node, "Where"); input++)
+        if (value_scalar(node->inputs[3 - input], &replacement) && replacement == 0)
+            return input;
+    return 0;
+}
+
 static bool passes_weights_on(const Node *node)
 {
-    return is_layout(node) || is_float_cast(node) || is_nan_filter(node);
+    return is_layout(node) || is_float_cast(node) || uncleared_input(node);
 }
 
 /* The product that the Softmax's result goes into. `*shared` is the first value on the way with a second reader. */
@@ -173,8 +183,13 @@ static bool read_from_result(Rewrite *rw, Core *core, const Reading *reading, Ob
         core->zeroes_dead_rows |= is_nan_filter(node);
         if (!node || !passes_weights_on(node))
             return obstruct(obstacle, sum, "the weights are not its left operand", "");
+        if (uncleared_input(node) && !is_nan_filter(node)) {
+            if (core->cleared.value || !element_of_input(&weight, 0, &core->cleared))
+                return obstruct(obstacle, node, "it sets some weights to 0", "");
+            core->cleared_if = uncleared_input(node) == 2;
+        }
         if (is_layout(node) ? !step_back(core->scores.queries.tracer, &weight)
-                            : !element_of_input(&weight, is_nan_filter(node) ? 2 : 0, &weight))
+                            : !element_of_input(&weight, uncleared_input(node), &weight))
             return obstruct(obstacle, node, "the shape of the weights is not known here", "");
     }
     if (!normalises_over_keys(core, &weight))

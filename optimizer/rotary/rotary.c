@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+enum { MAX_STEPS_TO_SUM = 4 };
+
 typedef struct {
     Rewrite *rw;
     Table mixed;       /* the values made of data times something that varies, by layouts and sums alone */
@@ -48,11 +50,26 @@ static bool is_mixed(const Search *search, const Value *value)
     return table_get_pointer(&search->mixed, value) != NULL;
 }
 
+/* Unlike a norm's weight for each head, a wave's product goes on into a sum with another. */
+static bool feeds_sum(const Flow *flow, const Value *value, int steps)
+{
+    for (const Use *use = value->uses; use; use = use->next) {
+        const Node *reader = use->node;
+        if ((node_is(reader, "Add") || node_is(reader, "Sub")) &&
+            role_of(flow, reader->inputs[!use->index]) != ROLE_SIDE_DATA)
+            return true;
+        if (steps && only_rearranges(reader) && node_output(reader, 0) &&
+            feeds_sum(flow, reader->outputs[0], steps - 1))
+            return true;
+    }
+    return false;
+}
+
 static bool mixes(const Search *search, const Node *node)
 {
     if (node_is(node, "Mul")) {
         const Value *side = side_operand(search->rw->flow, node);
-        return side && may_be_wave(side);
+        return side && may_be_wave(side) && feeds_sum(search->rw->flow, node->outputs[0], MAX_STEPS_TO_SUM);
     }
     if (node_is(node, "Add") || node_is(node, "Sub"))
         return is_mixed(search, node->inputs[0]) && is_mixed(search, node->inputs[1]);
@@ -67,7 +84,11 @@ static bool is_opaque(const Value *value, const void *context)
 {
     const Search *search = context;
     const Node *node = value->producer;
-    if (role_of(search->rw->flow, value) == ROLE_SIDE_DATA || is_mixed(search, value) || only_rearranges(node))
+    if (role_of(search->rw->flow, value) == ROLE_SIDE_DATA || is_mixed(search, value))
+        return false;
+    if (node_is(node, "Concat")) /* of channels, not of heads or tokens */
+        return axis_attribute(node, 0, value->type.rank) < (value->type.rank > 4 ? 3 : value->type.rank - 1);
+    if (only_rearranges(node))
         return false;
     const Value *side = node_is(node, "Mul") ? side_operand(search->rw->flow, node) : NULL;
     return !side || !side->type.constant || !is_signs(side->type.constant);
@@ -124,12 +145,27 @@ static bool fuse_as(Search *search, Tracer *tracer, Value *value, Axes axes, con
     return true;
 }
 
+/* Heads that are repeated after the rotation are better rotated once, before. */
+static bool repeats_heads(const Value *value)
+{
+    for (const Node *node = value->producer; node && only_rearranges(node); node = node->inputs[0]->producer) {
+        if (node_is(node, "Concat") && node->inputs[0] != node->inputs[node->input_count - 1])
+            return false;
+        if (node->inputs[0]->type.rank == RANK_UNKNOWN ||
+            !dim_at_least(type_count(&node->inputs[0]->type), type_count(&value->type)))
+            return true;
+    }
+    return false;
+}
+
 static void fuse_value(Search *search, Value *value)
 {
 
     Rewrite *rw = search->rw;
     const Axes *orders;
     size_t order_count = possible_axes(value, &orders);
+    if (!order_count || repeats_heads(value))
+        return;
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_for(search, arena);
     const char *obstacle = NULL;

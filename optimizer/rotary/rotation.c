@@ -41,7 +41,8 @@ static bool add_part(Reader *reader, const Term *load, Factor factor, int64_t ch
     Part *part = &sum->parts[sum->count++];
     *part = (Part){NEW_ARRAY(arena, int64_t, (size_t)frame->heads), factor};
     for (int64_t head = 0; head < frame->heads; head++)
-        if (!frame_evaluate(frame, *(Dim *)*column, head, channel, &part->columns[head]))
+        if (!frame_evaluate(frame, *(Dim *)*column, head, channel, &part->columns[head]) || part->columns[head] < 0 ||
+            part->columns[head] >= reader->layout.width)
             return false;
     return true;
 }
@@ -137,19 +138,6 @@ static bool read_unturned(const Reader *reader, FoundRotation *rotation)
     return true;
 }
 
-/* Heads that were repeated after the rotation are better rotated once. */
-static bool columns_are_distinct(Arena *arena, const Columns *columns)
-{
-    bool *taken = NEW_ARRAY(arena, bool, (size_t)columns->layout.width);
-    for (int64_t i = 0; i < columns->count; i++) {
-        int64_t column = columns->items[i];
-        if (column < 0 || column >= columns->layout.width || taken[column])
-            return false;
-        taken[column] = true;
-    }
-    return true;
-}
-
 bool find_rotation(const Frame *frame, const Flow *flow, Table *cache, const Term *term, FoundRotation *rotation)
 {
     Arena *arena = frame->tracer->arena;
@@ -162,7 +150,7 @@ bool find_rotation(const Frame *frame, const Flow *flow, Table *cache, const Ter
         turned += turned == channel && reader.channels[channel].count == 2;
     }
     int64_t count = frame->heads * frame->size;
-    if (!turned || turned % 2 || reader.layout.width > MAX_COLUMNS)
+    if (!turned || turned % 2)
         return false;
     rotation->pairs = turned / 2;
     rotation->input = (Columns){reader.layout, NEW_ARRAY(arena, int64_t, (size_t)count), count};
@@ -172,5 +160,5 @@ bool find_rotation(const Frame *frame, const Flow *flow, Table *cache, const Ter
         rotation->obstacle = "it mixes channels, but not as pairs that share one cosine and one sine";
         return false;
     }
-    return read_unturned(&reader, rotation) && columns_are_distinct(arena, &rotation->input);
+    return read_unturned(&reader, rotation);
 }
