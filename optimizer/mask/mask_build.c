@@ -128,7 +128,7 @@ Value *build_last_keys(Builder *build, Value *real_keys, Dim length)
     Dim key_count = value_dim(real_keys, 1);
     if (dim_equal(key_count, length))
         return real_keys;
-    Value *start = BUILD(build, "Neg", build_shape(build, DIMS(length)));
+    Value *start = build_shape(build, DIMS(dim_negate(length)));
     Value *end = build_ints(build, INTS(INT64_MAX));
     return BUILD(build, "Slice", real_keys, start, end, build_ints(build, INTS(1)));
 }
