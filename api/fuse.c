@@ -26,11 +26,15 @@ static Status check_options(const OnnxFuseOptions *options, Error *err)
     return OK;
 }
 
+static void tell_of_progress(const Job *job, const char *stage, uint64_t done, uint64_t total)
+{
+    if (job->options->on_progress)
+        job->options->on_progress(job->options->progress_context, stage, done, total);
+}
+
 static void tell_of_writing(void *context, uint64_t done, uint64_t total)
 {
-    const OnnxFuseOptions *options = ((const Job *)context)->options;
-    if (options->on_progress)
-        options->on_progress(options->progress_context, "writing", done, total);
+    tell_of_progress(context, "writing", done, total);
 }
 
 static Status write_result(Job *job, Model *model, bool changed, Error *err)
@@ -59,6 +63,7 @@ static Status verify(Job *job, const Report *report, Error *err)
     /* The errors go into the model, whose bytes should not depend on whether there is a GPU. */
     if (options.session.device == DEVICE_AUTO)
         options.session.device = DEVICE_CPU;
+    tell_of_progress(job, "verifying", 0, 0);
     Verification verification = {0};
     Status status = verify_fusion(&options, job->arena, &verification, err);
     if (status == OK || status == NOT_MET)

@@ -1,10 +1,14 @@
 #include "cli/command.h"
 #include "cli/progress.h"
 
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const Flag fusion_flags[] = {
@@ -37,12 +41,31 @@ static bool has_extension(const char *path, const char *extension)
     return dot && strcasecmp(dot, extension) == 0;
 }
 
+/* Sets errno if it is not. */
+static bool is_writable(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) == 0 && S_ISDIR(file.st_mode)) {
+        errno = EISDIR;
+        return false;
+    }
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    return access(dirname(folder), W_OK | X_OK) == 0;
+}
+
+/* Reports are saved last, and a mistake in their paths must not show only once the model is replaced. */
 static ExitStatus check_report_paths(const Call *call)
 {
     size_t position = 0;
-    for (const char *path; (path = call_next_value(call, "report", &position));)
+    for (const char *path; (path = call_next_value(call, "report", &position));) {
         if (!has_extension(path, ".json") && !has_extension(path, ".html"))
             return complain_of_usage(call, "--report: '%s' ends neither in .json nor in .html", path);
+        if (!is_writable(path)) {
+            say("%s: cannot write the report: %s", path, strerror(errno));
+            return EXIT_BAD_INPUT;
+        }
+    }
     return EXIT_DONE;
 }
 

@@ -3,32 +3,28 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { BAR_WIDTH = 40, PERCENT = 100 };
-static const double FIRST_DELAY = 0.2, REDRAW_INTERVAL = 0.1, NANOSECOND = 1e-9;
+enum { BAR_WIDTH = 40, PERCENT = 100, NOT_DRAWN = -1 };
+/* Fewer bytes are written before anyone could read a bar. */
+static const uint64_t LEAST_BYTES = 32 << 20;
 static const char ERASE_LINE[] = "\r\033[K";
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * NANOSECOND;
-}
 
 static void draw(void *context, const char *stage, uint64_t done, uint64_t total)
 {
     ProgressBar *bar = context;
-    double now = seconds_now();
-    if (now < bar->next_drawing)
+    if (total == 0) {
+        fprintf(stderr, "%s%s ...", ERASE_LINE, stage);
+        *bar = (ProgressBar){NOT_DRAWN, true};
         return;
-    bar->next_drawing = now + REDRAW_INTERVAL;
-    bar->visible = true;
-    double share = done < total ? (double)done / (double)total : 1;
+    }
+    int percent = done < total ? (int)(PERCENT * (double)done / (double)total) : PERCENT;
+    if (total < LEAST_BYTES || percent == bar->percent)
+        return;
     char cells[BAR_WIDTH + 1] = {0};
-    memset(cells, '#', (size_t)(share * BAR_WIDTH));
-    fprintf(stderr, "%s%s [%-*s] %3d%%", ERASE_LINE, stage, BAR_WIDTH, cells, (int)(share * PERCENT));
+    memset(cells, '#', (size_t)percent * BAR_WIDTH / PERCENT);
+    fprintf(stderr, "%s%s [%-*s] %3d%%", ERASE_LINE, stage, BAR_WIDTH, cells, percent);
+    *bar = (ProgressBar){percent, true};
 }
 
 bool is_capable_terminal(int descriptor)
@@ -39,14 +35,13 @@ bool is_capable_terminal(int descriptor)
 
 void progress_attach(ProgressBar *bar, OnnxFuseOptions *options)
 {
-    *bar = (ProgressBar){.next_drawing = seconds_now() + FIRST_DELAY};
+    *bar = (ProgressBar){NOT_DRAWN};
     if (is_capable_terminal(STDERR_FILENO))
         onnxfuse_options_on_progress(options, draw, bar);
 }
 
-void progress_erase(ProgressBar *bar)
+void progress_erase(const ProgressBar *bar)
 {
     if (bar->visible)
         fputs(ERASE_LINE, stderr);
-    bar->visible = false;
 }

@@ -100,7 +100,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
 ONNXFUSE_API OnnxFuseStatus onnxfuse_options_set(OnnxFuseOptions *options, const char *name, const char *value,
                                                  OnnxFuseError *error);
 
-/* Called during long work, with a word for its stage, such as "writing". */
+/* Called during long work. The stage "writing" counts bytes; "verifying" has a total of 0, which means unknown. */
 typedef void OnnxFuseProgressHandler(void *context, const char *stage, uint64_t done, uint64_t total);
 ONNXFUSE_API void onnxfuse_options_on_progress(OnnxFuseOptions *options, OnnxFuseProgressHandler *handler,
                                                void *context);

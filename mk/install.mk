@@ -4,6 +4,8 @@
 PREFIX ?= /usr/local
 INSTALL ?= install
 DESTINATION = $(DESTDIR)$(PREFIX)
+# Under sudo, nvcc may have left the path, but the back end that it built is still wanted.
+SHARED_OBJECTS = $(SHARED_LIBRARY) $(or $(CUDA_LIBRARY),$(wildcard $(BUILD)/lib/libonnxfuse_cuda.so))
 
 MANUAL_PAGES := $(BUILD)/man/onnx-fuse.1 $(BUILD)/man/onnx-run.1
 SUMMARY_onnx-fuse := fuse the attention of an ONNX model
@@ -21,7 +23,7 @@ $(BUILD)/man/%.1: $(BUILD)/bin/% cli/manual.awk
 
 install: all $(MANUAL_PAGES)
 	$(INSTALL) -D -m 755 -t "$(DESTINATION)/bin" $(PROGRAMS)
-	$(INSTALL) -D -m 755 -t "$(DESTINATION)/lib" $(SHARED_LIBRARY) $(CUDA_LIBRARY)
+	$(INSTALL) -D -m 755 -t "$(DESTINATION)/lib" $(SHARED_OBJECTS)
 	ln -sf $(SONAME) "$(DESTINATION)/lib/libonnxfuse.so"
 	$(INSTALL) -D -m 644 -t "$(DESTINATION)/lib" $(STATIC_LIBRARY)
 	$(INSTALL) -D -m 644 -t "$(DESTINATION)/include" include/onnxfuse.h
@@ -41,7 +43,7 @@ uninstall:
 # The shared library looks for protobuf-c and Jansson in its own folder first, so the wheel brings them along.
 python-package: all
 	$(INSTALL) -D -s -t "$(PACKAGE)/bin" $(PROGRAMS)
-	$(INSTALL) -D -s -t "$(PACKAGE)/lib" $(SHARED_LIBRARY) $(CUDA_LIBRARY)
+	$(INSTALL) -D -s -t "$(PACKAGE)/lib" $(SHARED_OBJECTS)
 	scripts/bundle_libraries.sh $(SHARED_LIBRARY) "$(PACKAGE)/lib" libprotobuf-c libjansson
 
 wheel:

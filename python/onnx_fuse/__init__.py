@@ -18,19 +18,20 @@ from onnx_fuse._errors import (
     UsageError,
 )
 from onnx_fuse._fuse import fuse, inspect
-from onnx_fuse._library import library
-from onnx_fuse._providers import SessionOptions, get_available_providers
+from onnx_fuse._library import VERSION
+from onnx_fuse._providers import GraphOptimizationLevel, SessionOptions, get_available_providers
 from onnx_fuse._report import Report
 from onnx_fuse._session import InferenceSession, NodeArg
 from onnx_fuse._tensors import DeviceTensor
 
-__version__: str = library.onnxfuse_version().decode()
+__version__ = VERSION
 
 __all__ = [
     "DeviceError",
     "DeviceTensor",
     "Error",
     "FileError",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
     "ModelError",

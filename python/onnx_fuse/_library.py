@@ -102,6 +102,7 @@ def _load() -> ctypes.CDLL:
 
 
 library = _load()
+VERSION: str = library.onnxfuse_version().decode()
 
 
 def call(function: Any, *arguments: object) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from onnx_fuse._errors import UsageError
@@ -14,11 +15,21 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 
+class GraphOptimizationLevel(Enum):
+    """For scripts that set one. The planner always does all that it can."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_ALL = 99
+
+
 @dataclass
 class SessionOptions:
-    """Stands in for ONNX Runtime's. Other attributes may be set, and have no effect."""
+    """Stands in for ONNX Runtime's. Any attribute may be set, but only the threads have an effect."""
 
     intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
 
 
 def get_available_providers() -> list[str]:

@@ -9,6 +9,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 from feeds import Step, make_feed
 from oddities import with_leaked_scores, without_attention
@@ -25,7 +26,7 @@ def flags_of(command):
 def on_a_terminal(*command, env=None):
     ours, theirs = pty.openpty()
     environment = {key: value for key, value in os.environ.items() if key != "NO_COLOR"} | {"TERM": "xterm"}
-    with subprocess.Popen(command, stdout=theirs, env=environment | (env or {})) as process:
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment | (env or {})) as process:
         os.close(theirs)
         chunks = []
         with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
@@ -133,9 +134,25 @@ def test_colour_is_for_terminals_only():
     assert ESCAPE not in call_fuse(*command[1:]).stdout
 
 
-def test_a_report_that_cannot_be_written_is_an_error(tmp_path):
-    done = call_fuse(DEMO_DECODER, "--dry-run", "--report", tmp_path / "absent" / "r.html", status=BAD_INPUT)
-    assert "r.html" in done.stderr
+def test_long_work_shows_progress_on_a_terminal_only(tmp_path):
+    model = onnx.load(DEMO_ENCODER)
+    table = next(node.input[0] for node in model.graph.node if node.input[1:] == ["input_ids"])
+    weight = next(tensor for tensor in model.graph.initializer if tensor.name == table)
+    weight.CopyFrom(numpy_helper.from_array(np.ones((1 << 18, weight.dims[1]), np.float32), table))
+    onnx.save(model, tmp_path / "large.onnx")
+    arguments = [tmp_path / "large.onnx", tmp_path / "out.onnx", "--verify"]
+    screen = on_a_terminal(BIN / "onnx-fuse", *arguments)
+    assert "verifying" in screen and re.search(r"writing \[#+ +\] +\d\d%", screen)
+    assert on_a_terminal(BIN / "onnx-fuse", *arguments, "--quiet") == ""
+    assert call_fuse(*arguments).stderr == ""
+
+
+@pytest.mark.parametrize("report", ["absent/r.html", "folder.json"])
+def test_a_report_that_cannot_be_written_stops_the_work_before_it_begins(tmp_path, report):
+    (tmp_path / "folder.json").mkdir()
+    done = call_fuse(DEMO_DECODER, tmp_path / "out.onnx", "--report", tmp_path / report, status=BAD_INPUT)
+    assert report in done.stderr
+    assert not (tmp_path / "out.onnx").exists()
 
 
 def test_a_full_standard_output_is_an_error():

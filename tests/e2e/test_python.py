@@ -90,6 +90,7 @@ def test_errors_are_exceptions(tmp_path):
 def test_a_script_for_onnxruntime_works_unchanged(fused, model):
     options = onnx_fuse.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = onnx_fuse.GraphOptimizationLevel.ORT_ENABLE_BASIC
     ours = onnx_fuse.InferenceSession(str(fused(model)), options, providers=["CPUExecutionProvider"])
     stock = stock_session(model)
 

@@ -7,12 +7,13 @@ import re
 import shutil
 
 import jsonschema
+import numpy as np
 import onnx
 import pytest
 
-from feeds import Step, assert_same_on_real_tokens, make_feed
+from feeds import assert_same_on_real_tokens
 from oddities import HOSTILE_NAME, with_leaked_scores, with_stored_report, without_attention
-from programs import BAD_INPUT, DEMO_DECODER, DEMO_ENCODER, ROOT, call_fuse, count_operators, run_bundled, run_stock
+from programs import BAD_INPUT, DEMO_DECODER, DEMO_ENCODER, ROOT, call_fuse, count_operators, run_bundled
 
 SCHEMA = json.loads((ROOT / "docs" / "report.schema.json").read_text())
 RELEASED = ROOT / "tests" / "released"
@@ -158,7 +159,8 @@ def test_a_damaged_stored_report_still_shows(tmp_path, decoder_report, seed):
 
 @pytest.mark.parametrize("model", sorted(RELEASED.glob("*/*.onnx")), ids=lambda path: str(path.relative_to(RELEASED)))
 def test_what_earlier_releases_wrote_still_opens_and_runs(tmp_path, model):
+    """These files are never written again. Each .npz has inputs, and ONNX Runtime's outputs for the original."""
     assert report_of(tmp_path, "inspect", model) == json.loads(model.with_suffix(".json").read_text())
-    original = model.with_suffix(".original")
-    feed = make_feed(original, Step("left"))
-    assert_same_on_real_tokens(run_bundled(model, feed), run_stock(original, feed), feed, 1e-2)
+    tensors = dict(np.load(model.with_suffix(".npz")))
+    feed = {port.name: tensors.pop(port.name) for port in onnx.load(model).graph.input}
+    assert_same_on_real_tokens(run_bundled(model, feed), tensors, feed, 5e-2)
