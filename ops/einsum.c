@@ -123,20 +123,25 @@ static Operand operand_of(const Term *term, const Tensor *tensor)
     return operand;
 }
 
+static Status read_operand(const Einsum *einsum, int input, Operand *operand)
+{
+    Tensor wide;
+    TRY(eval_converted(einsum->eval, einsum->eval->in[input], einsum->wide, &wide));
+    *operand = operand_of(&einsum->equation.inputs[input], &wide);
+    return OK;
+}
+
 static Status contract_inputs(const Einsum *einsum, Operand *total)
 {
-    Eval *eval = einsum->eval;
-    for (int i = 0; i < eval->node->input_count; i++) {
-        Tensor wide;
-        TRY(eval_converted(eval, eval->in[i], einsum->wide, &wide));
-        Operand next = operand_of(&einsum->equation.inputs[i], &wide);
+    int count = einsum->eval->node->input_count;
+    TRY(read_operand(einsum, 0, total));
+    for (int i = 1; i < count; i++) {
+        Operand next;
+        TRY(read_operand(einsum, i, &next));
         LabelSet needed = labels_of(&einsum->equation.output);
-        for (int later = i + 1; later < eval->node->input_count; later++)
+        for (int later = i + 1; later < count; later++)
             needed |= labels_of(&einsum->equation.inputs[later]);
-        if (i == 0)
-            *total = next;
-        else
-            TRY(contract(einsum, total, &next, needed));
+        TRY(contract(einsum, total, &next, needed));
     }
     return OK;
 }
@@ -154,7 +159,7 @@ static Status einsum_eval(Eval *eval)
     if (!shape_is_sane(1, &terms.constant))
         return reject(eval, "the sum has too many terms");
 
-    Operand total = {0}, result = operand_of(&einsum.equation.output, eval->out);
+    Operand total, result = operand_of(&einsum.equation.output, eval->out);
     TRY(contract_inputs(&einsum, &total));
     TRY(project(&einsum, &total, &result));
     write_elements(eval->out, 0, 1, tensor_count(eval->out), einsum.wide, result.data);

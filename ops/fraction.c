@@ -115,11 +115,10 @@ static bool fraction_of(const Value *value, int64_t index, int depth, Fraction *
         return false;
     if (type->constant && dtype_is_number(type->dtype))
         return of_number(tensor_double(type->constant, index), result);
+    bool is_wide = type->dtype == DTYPE_FLOAT32 || type->dtype == DTYPE_FLOAT64;
     if (type->elements)
         *result = whole(dim_resolve(type->elements[index]));
-    else if (type->dtype != DTYPE_FLOAT32 && type->dtype != DTYPE_FLOAT64)
-        return false;
-    else if (!computed(value->producer, index, depth, result))
+    else if (!is_wide || !computed(value->producer, index, depth, result))
         return false;
     return result->bound <= largest_exact && (double)result->denominator <= largest_exact &&
            !dim_has_kind(result->numerator, ATOM_NUMBER);

@@ -65,7 +65,7 @@ static int64_t find_taps(const Sampling *sampling, double coordinate, double siz
         position = bring_inside(sampling, position, size);
     bool nearest = sampling->filter == FILTER_NEAREST;
     int radius = filter_radius(sampling->filter), count = 0;
-    double first = nearest ? nearbyint((float)position) : floor(position) + 1 - radius;
+    double first = nearest ? nearbyintf((float)position) : floor(position) + 1 - radius;
     for (int i = 0; i < (nearest ? 1 : 2 * radius); i++) {
         double at = bring_inside(sampling, first + i, size);
         if (at >= 0 && at < size) {

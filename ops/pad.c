@@ -108,8 +108,8 @@ static Status pad_eval(Eval *eval)
     if (input->rank == 0)
         return eval_copy(eval);
     Inspection inspection;
-    Margin margins[MAX_RANK];
-    Extension axes[MAX_RANK];
+    Margin margins[MAX_RANK] = {0};
+    Extension axes[MAX_RANK] = {0};
     TRY(read_margins(inspect_eval(&inspection, eval), margins));
     for (int axis = 0; axis < input->rank; axis++) {
         int64_t before = margins[axis].before.constant;

@@ -44,6 +44,9 @@ static Status conserve_count(Infer *infer, bool has_wildcard)
     if (dim_is(placed, 0)) {
         if (sizes_differ(have, placed))
             return reject_reshape(infer);
+        if (!dim_is_constant(known_product(infer->in[0], false)))
+            return OK;
+        /* Any size would do for an empty tensor: take the one that fits the other axes. */
         have = known_product(infer->in[0], false);
         placed = known_product(infer->out, false);
     }

@@ -116,7 +116,7 @@ static Status slice_eval(Eval *eval)
 {
     const Tensor *input = eval->in[0];
     Inspection inspection;
-    Cut cuts[MAX_RANK];
+    Cut cuts[MAX_RANK] = {0};
     TRY(read_cuts(inspect_eval(&inspection, eval), cuts));
     Layout from = dense_layout(input->rank, input->dims);
     for (int axis = 0; axis < input->rank; axis++) {

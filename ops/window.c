@@ -77,7 +77,7 @@ static void slide(Window *window, int axis, Dim size, AutoPad mode, bool ceil_mo
 
 static Status spread(const Infer *infer, Window *window, AutoPad mode)
 {
-    int64_t extra[MAX_SPATIAL_RANK];
+    int64_t extra[MAX_SPATIAL_RANK] = {0};
     TRY(read_numbers(infer, "output_padding", window->rank, 0, extra));
     List wanted = infer_list(infer, NO_INPUT, "output_shape");
     if (wanted.count != 0 && wanted.count != window->rank && wanted.count != infer->in[0]->rank)
