@@ -45,7 +45,7 @@ typedef struct {
 } Rotary;
 
 /* The new keys (rotated) and values are written in place after each row's past, and attention reads the cache.
- * Slots outside a row's key range may hold anything, NaN included. */
+ * Slots outside a row's key range may hold anything, NaN included. cuDNN clears some of those after the new ones. */
 typedef struct {
     HeadTensor key, value; /* data is NULL for no cache */
     int32_t capacity;      /* slots in a row; new tokens that do not fit are dropped */

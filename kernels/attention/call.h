@@ -43,7 +43,7 @@ template <class Integer> __host__ __device__ constexpr Integer divide_up(Integer
     return (count + step - 1) / step;
 }
 
-inline size_t workspace_part(size_t bytes)
+__host__ __device__ inline size_t workspace_part(size_t bytes)
 {
     return divide_up(bytes, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT;
 }
@@ -86,6 +86,8 @@ bool is_vectorized(AttentionType type, const Rotary &rotary);
 /* The pass before attention rotates the new keys and fills the cache. Kernels that can rotate queries do it faster. */
 enum class Preparation { none, keys, keys_and_queries };
 size_t preparation_workspace(const AttentionArgs &args, Preparation preparation);
+/* The arguments that a kernel gets after the pass. */
+AttentionArgs prepared(AttentionArgs args, Preparation preparation);
 /* Launches the pass, if it has anything to do, and points `call` at the results. */
 cudaError_t prepare(Call &call, Preparation preparation);
 
@@ -101,6 +103,12 @@ bool flash_decode_takes(const AttentionArgs &args);
 size_t flash_decode_workspace(const AttentionContext &context, const AttentionArgs &args);
 /* With `appends`, the kernel also rotates the new keys and writes them to the cache. */
 cudaError_t run_flash_decode(const Call &call, bool appends);
+
+/* These see the arguments as prepare() leaves them. The others need why_not_cudnn() to have accepted them. */
+const char *why_not_cudnn(AttentionContext &context, const AttentionArgs &args);
+size_t cudnn_workspace(AttentionContext &context, const AttentionArgs &args);
+cudaError_t run_cudnn(const Call &call);
+void close_cudnn(AttentionContext &context);
 
 } // namespace attention
 

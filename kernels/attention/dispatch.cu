@@ -82,7 +82,9 @@ const char *why_unsuited(AttentionContext &context, AttentionKernel kernel, cons
     case ATTENTION_EFFICIENT:
         return why_not_tiled(args);
     case ATTENTION_CUDNN:
-        return "this build has no cuDNN";
+        if (const char *reason = why_not_tensor_cores(context, args))
+            return reason;
+        return why_not_cudnn(context, prepared(args, Preparation::keys_and_queries));
     case ATTENTION_MATH:
         return why_not_math(args);
     }
@@ -168,6 +170,7 @@ void attention_close(AttentionContext *context)
 {
     if (!context)
         return;
+    close_cudnn(*context);
     cudaFree(context->counters);
     free(context);
 }
@@ -195,8 +198,11 @@ size_t attention_workspace_size(AttentionContext *context, AttentionKernel kerne
     const AttentionArgs args = normalized(*given);
     if (why_unsuited(*context, kernel, args))
         return 0;
-    return preparation_workspace(args, preparation_for(kernel, args)) +
-           (decodes(kernel, args) ? flash_decode_workspace(*context, args) : 0);
+    const Preparation preparation = preparation_for(kernel, args);
+    const size_t bytes = preparation_workspace(args, preparation);
+    if (kernel == ATTENTION_CUDNN)
+        return bytes + cudnn_workspace(*context, prepared(args, preparation));
+    return bytes + (decodes(kernel, args) ? flash_decode_workspace(*context, args) : 0);
 }
 
 cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, const AttentionArgs *args,
@@ -212,5 +218,7 @@ cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, con
         return error;
     if (kernel == ATTENTION_FLASH)
         return run_flash(call, preparation);
+    if (kernel == ATTENTION_CUDNN)
+        return run_cudnn(call);
     return kernel == ATTENTION_EFFICIENT ? run_efficient(call) : run_math(call);
 }

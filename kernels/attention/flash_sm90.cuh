@@ -221,16 +221,15 @@ template <class T, class S, bool PLAIN> class Consumer
         common = {agreed(common.begin), agreed(common.end)};
         const float scale = remaining_scale<PLAIN>(args);
         RunningSoftmax softmax;
-        Accumulator<S::KEYS> scores;
-        Operand<S::KEYS> weights;
+        Operand<S::KEYS> weights = {};
 
-        const auto start_scores = [&](const Slot &slot) {
+        const auto start_scores = [&](auto &scores, const Slot &slot) {
             if constexpr (S::HOLDS_QUERIES)
                 start_dots<T>(scores, held, shared.block_tile(slot));
             else
                 start_dots<T>(scores, tile, group() * WARPGROUP_ROWS, shared.block_tile(slot));
         };
-        const auto weigh = [&](int first_key) {
+        const auto weigh = [&](auto &scores, int first_key) {
             finish_scores<T, PLAIN>(scores, args, row, common, first_key,
                                     [&](int half) { return lane_query(row, first, half); });
             const bool moved = softmax.follow(scores, scale);
@@ -240,23 +239,32 @@ template <class T, class S, bool PLAIN> class Consumer
 
         int first_key = last_block<S>(keys);
         Slot slot = block_ring.next_full();
-        start_scores(slot);
-        wait_for_products<0>(scores);
-        slot.release();
-        weigh(first_key);
-        round_to_operand<T>(weights, scores);
+        const auto weigh_last_block = [&](auto &scores) {
+            start_scores(scores, slot);
+            wait_for_products<0>(scores);
+            slot.release();
+            weigh(scores, first_key);
+            round_to_operand<T>(weights, scores);
+        };
+        Accumulator<S::KEYS> scores;
+        Accumulator<PANEL> few_scores;
+        const int last_token = first.token + (WARPGROUP_WARPS - warp % WARPGROUP_WARPS) * MMA_ROWS - 1;
+        if (S::KEYS > PANEL && agreed(visible_keys(args, row, last_token).end) <= first_key + PANEL)
+            weigh_last_block(few_scores);
+        else
+            weigh_last_block(scores);
         slot = block_ring.next_full();
         while ((first_key -= S::KEYS) >= keys.begin) {
             if (in_turns)
                 wait_for_turn();
-            start_scores(slot);
+            start_scores(scores, slot);
             const Slot value_slot = block_ring.next_full();
             start_weighted_sum<T>(output, weights, shared.block_tile(value_slot));
             if (in_turns)
                 pass_turn();
             wait_for_products<1>(scores);
             slot.release();
-            const bool moved = weigh(first_key);
+            const bool moved = weigh(scores, first_key);
             pin(scores);
             /* Waiting here also stops the assembler from moving the next wait ahead of the exponentials. */
             slot = block_ring.next_full();

@@ -117,6 +117,24 @@ void rotate_aside(Pass &pass, AttentionArgs &args, HeadTensor &tensor, int heads
     args.workspace = static_cast<char *>(args.workspace) + rotated_bytes(args, heads);
 }
 
+/* Also points `args` at the pass's results. */
+Pass plan_pass(AttentionArgs &args, Preparation preparation)
+{
+    Pass pass = {args, {}, 0};
+    if (rotates_keys_aside(args, preparation))
+        rotate_aside(pass, args, args.key, args.kv_heads);
+    if (has_cache(args) && preparation != Preparation::none) {
+        const bool rotates = args.rotary.cos != nullptr;
+        pass.moves[pass.move_count++] = {args.key, args.cache.key, args.kv_heads, args.head_size, rotates, true};
+        pass.moves[pass.move_count++] = {args.value, args.cache.value, args.kv_heads, args.value_size, false, true};
+    }
+    if (rotates_queries(args, preparation)) {
+        rotate_aside(pass, args, args.query, args.heads);
+        args.rotary = {};
+    }
+    return pass;
+}
+
 bool is_aligned(const void *pointer)
 {
     return reinterpret_cast<uintptr_t>(pointer) % VECTOR_BYTES == 0;
@@ -143,25 +161,19 @@ size_t preparation_workspace(const AttentionArgs &args, Preparation preparation)
            (rotates_keys_aside(args, preparation) ? rotated_bytes(args, args.kv_heads) : 0);
 }
 
+AttentionArgs prepared(AttentionArgs args, Preparation preparation)
+{
+    plan_pass(args, preparation);
+    return args;
+}
+
 cudaError_t prepare(Call &call, Preparation preparation)
 {
-    AttentionArgs &args = call.args;
-    Pass pass = {args, {}, 0};
-    if (rotates_keys_aside(args, preparation))
-        rotate_aside(pass, args, args.key, args.kv_heads);
-    if (has_cache(args) && preparation != Preparation::none) {
-        const bool rotates = args.rotary.cos != nullptr;
-        pass.moves[pass.move_count++] = {args.key, args.cache.key, args.kv_heads, args.head_size, rotates, true};
-        pass.moves[pass.move_count++] = {args.value, args.cache.value, args.kv_heads, args.value_size, false, true};
-    }
-    if (rotates_queries(args, preparation)) {
-        rotate_aside(pass, args, args.query, args.heads);
-        args.rotary = {};
-    }
+    const Pass pass = plan_pass(call.args, preparation);
     if (pass.move_count == 0)
         return cudaSuccess;
     const cudaError_t error = run_pass(pass, call.stream, overlaps(call));
-    args.overlap_launch = true; /* between our own two kernels, whatever the caller wants of its own */
+    call.args.overlap_launch = true; /* between our own two kernels, whatever the caller wants of its own */
     return error;
 }
 

@@ -22,7 +22,15 @@ template <int N, class T> __device__ Vector<T, N> load_vector(const T *source)
 
 template <class T, int N> __device__ void store_vector(T *target, const Vector<T, N> &vector)
 {
-    *reinterpret_cast<Word<T, N> *>(target) = reinterpret_cast<const Word<T, N> &>(vector);
+    /* The compiler splits a plain 16-byte store whose words it loaded one by one. */
+    if constexpr (sizeof(vector) == VECTOR_BYTES) {
+        const uint4 word = reinterpret_cast<const uint4 &>(vector);
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(word.x), "r"(word.y), "r"(word.z),
+                     "r"(word.w)
+                     : "memory");
+    } else {
+        *reinterpret_cast<Vector<T, N> *>(target) = vector;
+    }
 }
 
 /* The first channels of a unit's vectors. Units past the rotated channels only copy, and `second` may then lie past

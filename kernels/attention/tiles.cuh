@@ -104,11 +104,11 @@ template <class T> __device__ uint32_t pack(float low, float high)
 }
 
 /* An accumulator's layout is also that of a left factor, so nothing moves between lanes. */
-template <class T, int STEPS>
-__device__ void round_to_operand(uint32_t (&operand)[STEPS][4], const float (&accumulator)[2 * STEPS][4])
+template <class T, int STEPS, int GROUPS>
+__device__ void round_to_operand(uint32_t (&operand)[STEPS][4], const float (&accumulator)[GROUPS][4])
 {
 #pragma unroll
-    for (int step = 0; step < STEPS; step++)
+    for (int step = 0; step < GROUPS / 2; step++)
 #pragma unroll
         for (int part = 0; part < 4; part++) {
             const float(&columns)[4] = accumulator[2 * step + part / 2];

@@ -36,11 +36,11 @@ static void draw_heads(Random *random, Family family, AttentionArgs *shape)
 static void draw_sizes(Random *random, Family family, Case *test)
 {
     AttentionArgs *shape = &test->shape;
-    const bool few = family == FAMILY_DECODE || (family == FAMILY_CROWDED && random_chance(random, 4));
+    const bool few = family == FAMILY_DECODE || (family >= FAMILY_CROWDED && random_chance(random, 4));
     const int longest = family == FAMILY_DECODE ? PICK(random, 40, 300, 1100, 4200) : PICK(random, 140, 270, 520);
     const int most = family == FAMILY_CROWDED ? PICK(random, 130, 270) : longest;
     shape->queries = shape->keys = few ? PICK(random, 1, 1, 1, 2, 3, 5, 16) : draw_length(random, most);
-    test->packed = family != FAMILY_PLAIN && random_chance(random, family == FAMILY_CROWDED ? 2 : 4);
+    test->packed = random_chance(random, family == FAMILY_CROWDED ? 2 : 4);
     test->cached = few ? !random_chance(random, 4) : random_chance(random, 3);
     test->has_past = test->cached ? few || !random_chance(random, 3) : random_chance(random, 4);
     if (!test->packed && shape->rotary.pairs == 0 && random_chance(random, test->cached ? 6 : 2))
@@ -68,6 +68,7 @@ static void draw_rotary(Random *random, Case *test)
 static void draw_scoring(Random *random, Case *test)
 {
     AttentionArgs *shape = &test->shape;
+    test->overflows = random_chance(random, 4);
     test->has_ranges = random_chance(random, 3);
     if (random_chance(random, 4))
         shape->window = 1 + draw_length(random, 300);

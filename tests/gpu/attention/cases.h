@@ -11,7 +11,7 @@ typedef enum {
     FAMILY_DECODE,  /* a few queries, and up to thousands of keys */
     FAMILY_CROWDED, /* more tiles than the GPU has multiprocessors */
     FAMILY_ODD,     /* head sizes and alignments that rule out tensor cores */
-    FAMILY_PLAIN,   /* no feature but grouped heads, causality, rotary and a cache */
+    FAMILY_PLAIN,   /* no padding, window, softcap or bias */
 } Family;
 
 typedef enum { LAYOUT_TOKENS_FIRST, LAYOUT_HEADS_FIRST, LAYOUT_JOINED } Layout;
@@ -24,9 +24,11 @@ typedef struct {
     Layout layout;
     Positions positions;
     bool packed, cached, has_past, has_ranges;
-    int bias_axes;  /* 0 for no bias */
-    int misaligned; /* elements before the first query */
-    int spread;     /* the scores' standard deviation, roughly */
+    bool overflows;    /* some rows have more tokens than the cache has room for */
+    bool clears_slots; /* the kernel may write zeros to unused slots */
+    int bias_axes;     /* 0 for no bias */
+    int misaligned;    /* elements before the first query */
+    int spread;        /* the scores' standard deviation, roughly */
 } Case;
 
 Case draw_case(Random *random, Family family, bool with_float32);

@@ -161,7 +161,7 @@ static void draw_indices(Problem *problem, Random *random)
     const int slots = most_slots(&problem->test);
     for (int row = 0; row < args->batch; row++) {
         indices->starts[row + 1] = indices->starts[row] + draw_length(random, args->queries);
-        const bool may_overflow = !problem->test.cached || random_chance(random, 10);
+        const bool may_overflow = !problem->test.cached || (problem->test.overflows && random_chance(random, 3));
         indices->past_lengths[row] = draw_length(random, slots - (may_overflow ? 0 : args->keys));
         indices->key_ranges[2 * row] = random_chance(random, 2) ? 0 : draw_length(random, slots / 2);
         indices->key_ranges[2 * row + 1] = draw_length(random, slots + 1);
@@ -258,6 +258,9 @@ static bool check_values(const Buffer *buffer, BufferName name, const double *ac
 bool problem_check_buffer(const Problem *problem, BufferName name)
 {
     double *actual = buffer_download(&problem->buffers[name]);
+    for (size_t i = 0; problem->test.clears_slots && i < problem->buffers[name].count; i++)
+        if (actual[i] == 0 && isnan(problem->buffers[name].values[i]))
+            actual[i] = NAN;
     const bool right = check_values(&problem->buffers[name], name, actual);
     free(actual);
     return right;

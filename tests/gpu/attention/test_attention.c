@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DEFAULT_CASES = 100, CROWDED_SHARE = 8, MAX_REPORTS = 8, POISON = 0xff, TIMEOUT_SECONDS = 600 };
+enum { DEFAULT_CASES = 100, SLOW_SHARE = 4, MAX_REPORTS = 8, POISON = 0xff, TIMEOUT_SECONDS = 600 };
 enum { SM_80 = 80, ANY_SM = 1000 };
 
 typedef struct {
@@ -32,6 +32,7 @@ static const Subject subjects[] = {
     {"flash-sm80", ATTENTION_FLASH, SM_80, FAMILY_PREFILL},
     {"flash-sm80-crowded", ATTENTION_FLASH, SM_80, FAMILY_CROWDED},
     {"flash-sm80-decode", ATTENTION_FLASH, SM_80, FAMILY_DECODE},
+    {"cudnn", ATTENTION_CUDNN, ANY_SM, FAMILY_PLAIN},
 };
 
 static int setting(const char *name, int otherwise)
@@ -97,7 +98,8 @@ START_TEST(matches_the_reference)
 {
     const Subject *subject = &subjects[_i];
     const int first = setting("ATTENTION_SEED", 0), wanted = setting("ATTENTION_CASES", DEFAULT_CASES);
-    const int cases = subject->family == FAMILY_CROWDED ? 1 + wanted / CROWDED_SHARE : wanted;
+    const bool is_cudnn = subject->kernel == ATTENTION_CUDNN;
+    const int cases = subject->family == FAMILY_CROWDED || is_cudnn ? 1 + wanted / SLOW_SHARE : wanted;
     const bool with_float32 = subject->kernel == ATTENTION_MATH || subject->kernel == ATTENTION_EFFICIENT;
     AttentionContext *context;
     cudaStream_t stream;
@@ -107,11 +109,15 @@ START_TEST(matches_the_reference)
     attention_limit_capability(context, subject->capability);
     for (int seed = first; seed < first + cases && failures < MAX_REPORTS; seed++) {
         Random random = seeded(seed);
-        const Case test = draw_case(&random, subject->family, with_float32);
+        Case test = draw_case(&random, subject->family, with_float32);
+        test.clears_slots = is_cudnn;
         Problem *problem = problem_create(&test);
         const char *reason = attention_why_unsuited(context, subject->kernel, &problem->device);
-        ck_assert_msg(!reason, "seed %d does not suit: %s", seed, reason);
-        failures += !run_twice(context, subject->kernel, problem, seed, &random, stream);
+        ck_assert_msg(!reason || is_cudnn, "seed %d does not suit: %s", seed, reason);
+        if (reason)
+            printf("cudnn skips seed %d: %s\n", seed, reason);
+        else
+            failures += !run_twice(context, subject->kernel, problem, seed, &random, stream);
         problem_free(problem);
     }
     CHECK_CUDA(cudaStreamDestroy(stream));
