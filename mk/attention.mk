@@ -10,7 +10,7 @@ ATTENTION_BENCH := $(BUILD)/bench/attention
 
 attention_objects = $(1:%=$(BUILD)/obj/kernels/attention/%.o)
 $(call attention_objects,dispatch): CUDA_ARCHITECTURES = $(PTX_80)
-$(call attention_objects,flash_sm80 flash_decode): CUDA_ARCHITECTURES = $(SM_80) $(SM_90A) $(PTX_80)
+$(call attention_objects,flash_sm80 flash_decode cudnn): CUDA_ARCHITECTURES = $(SM_80) $(SM_90A) $(PTX_80)
 $(call attention_objects,flash_sm90 flash_sm90-bounded): CUDA_ARCHITECTURES = $(SM_90A)
 $(ATTENTION_TEST_OBJECTS) $(BUILD)/obj/bench/attention.o: PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)
 

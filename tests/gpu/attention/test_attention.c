@@ -5,6 +5,7 @@
 #include "tests/gpu/attention/problem.h"
 #include "tests/gpu/attention/reference.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -103,7 +104,7 @@ START_TEST(matches_the_reference)
     const bool with_float32 = subject->kernel == ATTENTION_MATH || subject->kernel == ATTENTION_EFFICIENT;
     AttentionContext *context;
     cudaStream_t stream;
-    int failures = 0;
+    int failures = 0, declined = 0;
     CHECK_CUDA(attention_open(&context));
     CHECK_CUDA(cudaStreamCreate(&stream));
     attention_limit_capability(context, subject->capability);
@@ -114,8 +115,9 @@ START_TEST(matches_the_reference)
         Problem *problem = problem_create(&test);
         const char *reason = attention_why_unsuited(context, subject->kernel, &problem->device);
         ck_assert_msg(!reason || is_cudnn, "seed %d does not suit: %s", seed, reason);
+        declined += reason != NULL;
         if (reason)
-            printf("cudnn skips seed %d: %s\n", seed, reason);
+            printf("cudnn declines seed %d: %s\n", seed, reason);
         else
             failures += !run_twice(context, subject->kernel, problem, seed, &random, stream);
         problem_free(problem);
@@ -123,6 +125,7 @@ START_TEST(matches_the_reference)
     CHECK_CUDA(cudaStreamDestroy(stream));
     attention_close(context);
     ck_assert_int_eq(failures, 0);
+    ck_assert_int_le(declined, cases / 2);
 }
 
 /* Rotates the queries of a case in place, or into its output. */
@@ -196,6 +199,16 @@ START_TEST(chooses_the_fastest_kernel_that_suits)
     attention_close(context);
 }
 
+static bool has_cudnn(void)
+{
+#if __has_include(<cudnn.h>)
+    if (dlopen("libcudnn.so.9", RTLD_LAZY))
+        return true;
+#endif
+    puts("cuDNN is not installed, so its kernel is not tested");
+    return false;
+}
+
 static TCase *add_case(Suite *suite, const char *name)
 {
     TCase *tests = tcase_create(name);
@@ -208,7 +221,8 @@ int main(void)
 {
     Suite *suite = suite_create("attention kernels");
     for (int i = 0; i < (int)(sizeof subjects / sizeof subjects[0]); i++)
-        tcase_add_loop_test(add_case(suite, subjects[i].name), matches_the_reference, i, i + 1);
+        if (subjects[i].kernel != ATTENTION_CUDNN || has_cudnn())
+            tcase_add_loop_test(add_case(suite, subjects[i].name), matches_the_reference, i, i + 1);
     tcase_add_test(add_case(suite, "rotary"), rotary_matches_the_reference);
     tcase_add_test(add_case(suite, "choice"), chooses_the_fastest_kernel_that_suits);
     SRunner *runner = srunner_create(suite);
