@@ -8,7 +8,7 @@ int64_t rotation_position(const Rotation *rotation, const Tensor *positions, int
                           int64_t token)
 {
     int64_t first = row * rotation->position_batch_stride;
-    if (rotation->positions == ABSENT)
+    if (!positions)
         return first + first_slot + token;
     const int64_t *given = positions->data;
     return rotation->positions_are_starts ? given[first] + token : given[first + token];

@@ -82,7 +82,7 @@ static void absorb_silu(Node *product)
         return;
     Node *sigmoid = node_is(first->node, "Sigmoid") ? first->node : second->node;
     Node *multiply = sigmoid == first->node ? second->node : first->node;
-    if (!node_is(sigmoid, "Sigmoid") || !node_is(multiply, "Mul") || only_reader(sigmoid) != multiply)
+    if (!multiply || !node_is(sigmoid, "Sigmoid") || !node_is(multiply, "Mul") || only_reader(sigmoid) != multiply)
         return;
     set_finish(product, UNARY_SWISH, 1);
     take_result_of(product, multiply);

@@ -81,7 +81,7 @@ static float column_parameter(const View *view, int64_t column, float fallback)
     return view ? (float)load_double(view->dtype, view_data(view), view_count(view) == 1 ? 0 : column) : fallback;
 }
 
-static Status prepare_bytes(const Call *call, ByteInputs inputs)
+static Status prepare_bytes(const Call *call, ByteInputs inputs, void **prepared)
 {
     const View *matrix = call->in[1];
     const uint8_t *bytes = view_data(matrix);
@@ -96,7 +96,7 @@ static Status prepare_bytes(const Call *call, ByteInputs inputs)
         set_coded_block(&weights, column, 0, column_parameter(call_input(call, inputs.b_zero), column, 0) + shift,
                         column_parameter(call_input(call, inputs.b_scale), column, 1));
     }
-    *call->prepared = arena_copy(call->lasting, &weights, sizeof weights);
+    *prepared = arena_copy(call->lasting, &weights, sizeof weights);
     return OK;
 }
 
@@ -130,7 +130,7 @@ static Status run_bytes(const Call *call)
     cpu_begin(call);
     ByteInputs inputs = byte_inputs(call->node);
     if (!*call->prepared)
-        TRY(prepare_bytes(call, inputs));
+        TRY(prepare_bytes(call, inputs, call->prepared));
     const CodedWeights *weights = *call->prepared;
     Product product = {1, view_count(call->in[0]) / weights->depth, weights->columns, weights->depth,
                        .right = coded_panels(weights)};
