@@ -6,6 +6,7 @@
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/attention.h"
 #include "optimizer/attention/blocks.h"
+#include "optimizer/attention/respell.h"
 #include "optimizer/census.h"
 #include "optimizer/guards.h"
 #include "optimizer/padding/padding.h"
@@ -63,8 +64,9 @@ static Status fuse_graph(Rewrite *rw)
         TRY(run_pass(rw, fuse_norms));
         TRY(run_pass(rw, fuse_activations));
     }
-    TRY(run_pass(rw, spell_out_einsums));
+    TRY(run_pass(rw, respell_einsums));
     rw->flow = flow_create(rw->scratch, rw->graph); /* an outer product is now known as one */
+    TRY(run_pass(rw, respell_attention));
     list_blocks(rw);
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, fuse_rotary));

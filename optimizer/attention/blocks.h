@@ -5,9 +5,6 @@
 
 #include "optimizer/rewrite.h"
 
-/* Rewrites each Einsum of two operands that can be as a MatMul or a Mul. */
-Status spell_out_einsums(Rewrite *rw);
-
 /* Gives each block its entry and its sketch, before any pass changes it. */
 void list_blocks(Rewrite *rw);
 

@@ -1,6 +1,6 @@
-/* An Einsum of two operands is a MatMul between Transposes, or a Mul. The analyses need to know only those. */
+/* An Einsum of two operands is a MatMul between Transposes, or a Mul. */
 
-#include "optimizer/attention/blocks.h"
+#include "optimizer/attention/respell.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -108,7 +108,7 @@ static Value *build_spelled_out(Builder *build, const Node *node)
     return BUILD(build, "Mul", first, build_arranged(build, node->inputs[1], &sides[1], &sides[2]));
 }
 
-Status spell_out_einsums(Rewrite *rw)
+Status respell_einsums(Rewrite *rw)
 {
     FOR_EACH_NODE (node, rw->graph) {
         if (!node->op || !node_is(node, "Einsum") || node->input_count != 2 ||

@@ -120,6 +120,8 @@ static Value *position_input(Rewrite *rw, const Block *block, bool by_guards)
 static void advise(Rewrite *rw, const Block *block, bool has_bias)
 {
     Target target = rw->options->target;
+    if (!block->mask.causal)
+        report_needs_onnxruntime(rw, "1.30");
     if (block->mask.window)
         report_needs_onnxruntime(rw, "1.24");
     if (target != TARGET_ORT_CPU && block->dtype == DTYPE_FLOAT32 && !rw->options->dtype)
@@ -139,8 +141,8 @@ Node *lower_to_group_query(Rewrite *rw, const Block *block)
     Builder *build = rw->build;
     const Scores *scores = &block->core.scores;
     const Rotary *rotary = &block->operands.query.rotary;
-    bool by_guards = rw->options->target == TARGET_ORT_CUDA && !block->mask.residual.count;
-    bool rotates = can_rotate(rw, block, by_guards);
+    bool by_guards = rw->options->target == TARGET_ORT_CUDA && block->mask.causal && !block->mask.residual.count;
+    bool rotates = block->mask.causal && can_rotate(rw, block, by_guards);
     Inputs in = build_inputs(rw, block, INPUTS_PACKED | (rotates ? INPUTS_UNROTATED : 0));
     Value *bias = by_guards ? NULL : build_block_bias(rw, block, BIAS_PADDING);
     if (by_guards)
@@ -158,6 +160,8 @@ Node *lower_to_group_query(Rewrite *rw, const Block *block)
     node_set_int(node, "num_heads", scores->queries.heads);
     node_set_int(node, "kv_num_heads", block->operands.kv_heads);
     node_set_float(node, "scale", (float)block->operands.scale);
+    if (!block->mask.causal)
+        node_set_int(node, "causal", 0);
     if (block->core.softcap)
         node_set_float(node, "softcap", (float)block->core.softcap);
     if (block->mask.window)

@@ -29,6 +29,8 @@ CONSTANTS = {
     "whole_head": [HEAD_SIZE],
     "split_heads": [0, 0, HEADS, HEAD_SIZE],
     "merge_heads": [0, 0, WIDTH],
+    "any_heads": [-1, HEAD_SIZE],
+    "temperatures": np.float32([[[0.1]], [[0.3]]]),
     "nothing": np.float32(0),
     "unit": np.float32(1),
     "lowest": np.finfo(np.float32).min,
@@ -200,6 +202,54 @@ def test_causal_mask_applied_as_a_product(tmp_path):
     without_penalty = "masked{0} = Mul(scaled{0}, gate)"
     model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body + project(0) + attend(0, "k0", "v0", without_penalty))
     assert count_operators(fuse(model)[0])["Softmax"] == 1
+
+
+SCORES = PADDING_BIAS + project(0) + " turned = Transpose<perm=[0, 1, 3, 2]>(k0) scores = MatMul(q0, turned)"
+RARE_FORMS = {
+    "spelled-out softmax": """scaled = Mul(scores, scale) masked = Add(scaled, bias)
+        most = ReduceMax(masked, axis3) shifted = Sub(masked, most) raised = Exp(shifted)
+        total = ReduceSum(raised, axis3) weights = Div(raised, total) context0 = MatMul(weights, v0)""",
+    "temperature for each head": """scaled = Mul(scores, temperatures) masked = Add(scaled, bias)
+        weights = Softmax(masked) context0 = MatMul(weights, v0)""",
+    "weights on the right": """scaled = Mul(scores, scale) masked = Add(scaled, bias) weights = Softmax(masked)
+        by_key = Transpose<perm=[0, 1, 3, 2]>(weights) by_channel = Transpose<perm=[0, 1, 3, 2]>(v0)
+        sums = MatMul(by_channel, by_key) context0 = Transpose<perm=[0, 1, 3, 2]>(sums)""",
+    "cap without causality": """scaled = Mul(scores, scale) capped = Tanh(scaled) masked = Add(capped, bias)
+        weights = Softmax(masked) context0 = MatMul(weights, v0)""",
+    "weights cleared afterwards": """real = Cast<to=9>(spread) by_query = Transpose<perm=[0, 1, 3, 2]>(real)
+        both = And(real, by_query) scaled = Mul(scores, scale) masked = Where(both, scaled, lowest)
+        all_weights = Softmax(masked) weights = Where(both, all_weights, nothing) context0 = MatMul(weights, v0)""",
+}
+
+
+@pytest.mark.parametrize("form", RARE_FORMS)
+@pytest.mark.parametrize("target", ["ort-cpu", "onnx"])
+def test_rare_forms_keep_even_their_padded_positions(form, target, tmp_path):
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", SCORES + " " + RARE_FORMS[form] + merge(0))
+    result, _ = fuse(model, "--target", target)
+    assert not {"Softmax", "Exp"} & set(count_operators(result))
+    feed = make_feed(model, Step("gaps"))
+    for run in (run_stock, run_bundled):
+        np.testing.assert_allclose(run(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("projected", [True, False])
+def test_cross_attention_whose_sizes_no_operator_ties(projected, tmp_path):
+    inputs, body = f"{TOKENS}, float[batch_size, encoder_sequence_length, {WIDTH}] states", project(0)
+    if projected:
+        body += """ own = Shape(input_ids) batch = Gather(own, axis0)
+            other = Shape(states) length = Gather(other, axis1)
+            shape = Concat<axis=0>(batch, length, any_heads)"""
+        for name in "kv":
+            body += f""" {name}_flat = MatMul(states, weight_{name}) {name}_split = Reshape({name}_flat, shape)
+                {name} = Transpose<perm=[0, 2, 1, 3]>({name}_split)"""
+    else:
+        inputs += "".join(f", float[batch_size, {HEADS}, encoder_sequence_length, {HEAD_SIZE}] {n}" for n in "kv")
+    model = save_model(tmp_path, inputs, f"{HIDDEN} x1", body + attend(0, "k", "v", "masked0 = Identity(scaled0)"))
+    result, _ = fuse(model)
+    assert count_operators(result)["MultiHeadAttention"] == 1
+    feed = make_feed(model, Step())
+    assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
 
 
 def test_exported_partial_rotary_goes_into_the_attention(tmp_path):
