@@ -124,21 +124,33 @@ static Status non_zero_infer(Infer *infer)
     return OK;
 }
 
+/* Returns how many there are. */
+static int64_t list_flags(const uint8_t *flags, int64_t count, int64_t *positions)
+{
+    int64_t listed = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (flags[i])
+            positions[listed++] = i;
+    return listed;
+}
+
 static Status non_zero_eval(Eval *eval)
 {
     Tensor flags, *out = eval->out;
     TRY(eval_converted(eval, eval->in[0], DTYPE_BOOL, &flags));
-    const uint8_t *set = flags.data;
-    int64_t count = tensor_count(&flags), found = count_flags(set, count), index[MAX_RANK] = {0};
+    int64_t found = count_flags(flags.data, tensor_count(&flags)), index[MAX_RANK] = {0};
     *out = (Tensor){DTYPE_INT64, 2, {flags.rank, found}};
     TRY(tensor_allocate(eval->arena, out, eval->err));
-    int64_t *column = out->data;
-    for (int64_t i = 0; flags.rank > 0 && i < count; i++, next_index(flags.rank, flags.dims, index)) {
-        if (!set[i])
-            continue;
-        for (int axis = 0; axis < flags.rank; axis++)
-            column[axis * found] = index[axis];
-        column++;
+
+    int last = flags.rank - 1;
+    int64_t *indices = out->data;
+    const uint8_t *row = flags.data;
+    for (int64_t written = 0; last >= 0 && written < found; row += flags.dims[last]) {
+        int64_t listed = list_flags(row, flags.dims[last], indices + last * found + written);
+        for (int axis = 0; axis < last; axis++)
+            copy_elements(sizeof *index, &index[axis], 0, indices + axis * found + written, 1, listed);
+        written += listed;
+        next_index(last, flags.dims, index);
     }
     return OK;
 }

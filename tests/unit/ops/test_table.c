@@ -127,7 +127,9 @@ static void check_inference(Case *tried)
         const Tensor *out = &tried->out[i];
         EXPECT(trial, tried->seed, type->dtype == out->dtype || type->dtype == DTYPE_UNKNOWN);
         EXPECT(trial, tried->seed, type->rank == out->rank || type->rank == RANK_UNKNOWN);
-        for (int axis = 0; axis < type->rank; axis++)
+        /* Any size would do for the -1 of an empty tensor, and a symbol cannot tell which one is taken. */
+        bool is_open = node_is(trial->node, "Reshape") && tensor_count(out) == 0;
+        for (int axis = 0; axis < type->rank && !is_open; axis++)
             EXPECT(trial, tried->seed, comes_to(tried, type->dims[axis], out->dims[axis]));
         for (int64_t flat = 0; type->elements && flat < tensor_count(out); flat++)
             EXPECT(trial, tried->seed, comes_to(tried, type->elements[flat], tensor_integer(out, flat)));
