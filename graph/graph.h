@@ -147,11 +147,13 @@ struct Model {
 };
 
 /* The body may remove the current node, and insert nodes, which it will not visit. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `node` is being declared
 #define FOR_EACH_NODE(node, of_graph)                                                                                  \
     for (Node *node = (of_graph)->first, *node##_next; (node) && (node##_next = (node)->next, 1); (node) = node##_next)
 #define FOR_EACH_NODE_BACKWARDS(node, of_graph)                                                                        \
     for (Node *node = (of_graph)->last, *node##_next; (node) && (node##_next = (node)->previous, 1);                   \
          (node) = node##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Strings given to the functions below are kept, not copied. */
 

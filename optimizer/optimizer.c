@@ -123,8 +123,8 @@ static void note_newer_formats(Rewrite *rw)
     int64_t opset = rw->report->opset_before;
     if (opset > NEWEST_OPSET)
         report_note(rw,
-                    "Opset %" PRId64 " is newer than this version knows (%d). Operators are read as of the older one, "
-                    "and those with new options pass through.",
+                    "Opset %" PRId64 " is newer than this version knows (%d). Known operators are read as of that one "
+                    "and others pass through: check the result in your runtime.",
                     opset, NEWEST_OPSET);
     if (rw->model->ir_version > NEWEST_KNOWN_IR_VERSION)
         report_note(rw, "IR version %" PRId64 " is newer than this version knows (%d). What it adds passes through.",
