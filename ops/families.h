@@ -41,6 +41,6 @@ extern const OpDef control_ops[];
 
 /* In contrib/: attention, and the operators that ONNX Runtime adds. */
 extern const OpDef attention_ops[], rotary_ops[], padding_ops[], contrib_norm_ops[], contrib_activation_ops[],
-    contrib_product_ops[], block_weight_ops[];
+    contrib_product_ops[], block_weight_ops[], block_gather_ops[], quantized_attention_ops[];
 
 #endif

@@ -39,6 +39,8 @@ static const OpDef *const families[] = {
     contrib_activation_ops,
     contrib_product_ops,
     block_weight_ops,
+    block_gather_ops,
+    quantized_attention_ops,
 };
 
 const OpDef *op_find(const char *domain, const char *name, int64_t opset)

@@ -49,7 +49,7 @@ static Status block_product_infer(Infer *infer)
     TRY(require_equal(infer, input->dims[input->rank - 1], dim_of(weights.depth), "the input's width and K"));
     TRY(require_elements(infer, CODES, "B", dim_mul(blocks, dim_of(weights.block_size * weights.bits / CHAR_BIT))));
     TRY(require_elements(infer, SCALES, "scales", blocks));
-    if (zero_points && zero_points->dtype != DTYPE_UNKNOWN) {
+    if (is_typed(infer, zero_points)) {
         bool packed = zero_points->dtype == DTYPE_UINT8;
         TRY(require_elements(infer, ZERO_POINTS, "zero_points",
                              packed ? dim_mul(columns, dim_of(zero_point_bytes(&weights))) : blocks));
@@ -77,7 +77,7 @@ Status block_weights_open(const Node *node, const Tensor *const *in, BlockWeight
     return OK;
 }
 
-static int code_at(const uint8_t *codes, int64_t bits, int64_t index)
+int packed_code(const uint8_t *codes, int64_t bits, int64_t index)
 {
     return codes[index * bits / CHAR_BIT] >> (index * bits % CHAR_BIT) & ((1 << bits) - 1);
 }
@@ -89,7 +89,7 @@ float block_zero_point(const BlockWeights *weights, int64_t column, int64_t bloc
         return (float)(1 << (weights->bits - 1));
     if (points->dtype != DTYPE_UINT8)
         return (float)tensor_double(points, column * weights->blocks + block);
-    return (float)code_at((const uint8_t *)points->data + column * zero_point_bytes(weights), weights->bits, block);
+    return (float)packed_code((const uint8_t *)points->data + column * zero_point_bytes(weights), weights->bits, block);
 }
 
 float block_scale(const BlockWeights *weights, int64_t column, int64_t block)
@@ -99,7 +99,7 @@ float block_scale(const BlockWeights *weights, int64_t column, int64_t block)
 
 uint8_t block_code(const BlockWeights *weights, int64_t column, int64_t depth)
 {
-    return (uint8_t)code_at(weights->codes, weights->bits, column * weights->blocks * weights->block_size + depth);
+    return (uint8_t)packed_code(weights->codes, weights->bits, column * weights->blocks * weights->block_size + depth);
 }
 
 static float weight_at(const BlockWeights *weights, int64_t column, int64_t depth)

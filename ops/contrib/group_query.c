@@ -118,7 +118,7 @@ static Status type_cache(const Infer *infer, DType dtype)
 {
     for (int i = PAST_KEY; i <= PAST_VALUE; i++) {
         const Type *past = infer_input(infer, i);
-        if (past && past->dtype != dtype && past->dtype != DTYPE_UNKNOWN && dtype != DTYPE_UNKNOWN)
+        if (is_typed(infer, past) && past->dtype != dtype && dtype != DTYPE_UNKNOWN)
             return reject(infer, "input %d is %s, but must be %s", i, dtype_name(past->dtype), dtype_name(dtype));
     }
     for (int i = 1; i < SCORES_OUTPUT && i < infer->node->output_count; i++)

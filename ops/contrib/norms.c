@@ -1,5 +1,6 @@
 #include "ops/contrib/defaults.h"
 #include "ops/contrib/sizes.h"
+#include "ops/contrib/steps.h"
 #include "ops/eval.h"
 #include "ops/families.h"
 
@@ -146,6 +147,26 @@ static Status skip_eval(Eval *eval)
 
 enum { WORDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, EMBED_GAMMA, EMBED_BETA, EMBED_MASK, POSITIONS };
 enum { LENGTHS = 1, EMBED_SUM };
+/* In the quantised form, the scale and the zero point of a table, gamma or beta lie this far after it. */
+enum { TO_SCALE = 6, TO_ZERO_POINT = 11 };
+
+static bool is_quantized(const Node *node)
+{
+    return node_is_microsoft(node, "QEmbedLayerNormalization");
+}
+
+static Status check_quantization(const Infer *infer)
+{
+    for (int i = WORD_TABLE; i <= EMBED_BETA; i++) {
+        const Type *zero_point = infer_input(infer, i + TO_ZERO_POINT);
+        TRY(require_together(infer, i, i + TO_SCALE, "a quantised input and its scale"));
+        TRY(require_scalar(infer, i + TO_SCALE));
+        TRY(require_scalar(infer, i + TO_ZERO_POINT));
+        if (is_typed(infer, zero_point) && !dtype_is_integer(zero_point->dtype))
+            return reject(infer, "a zero point is %s, but must be an integer", dtype_name(zero_point->dtype));
+    }
+    return OK;
+}
 
 static Status embed_infer(Infer *infer)
 {
@@ -167,8 +188,10 @@ static Status embed_infer(Infer *infer)
     TRY(require_sizes(infer, EMBED_BETA, "beta", SIZES(width)));
     TRY(require_sizes(infer, SEGMENTS, "segment_ids", 2, ids));
     TRY(require_sizes(infer, EMBED_MASK, "the mask", 2, ids));
-    TRY(require_sizes_or_one(infer, POSITIONS, "position_ids", BATCH_AXIS, 2, ids));
-    infer->out->dtype = infer->in[WORD_TABLE]->dtype;
+    bool quantized = is_quantized(infer->node);
+    TRY(quantized ? check_quantization(infer)
+                  : require_sizes_or_one(infer, POSITIONS, "position_ids", BATCH_AXIS, 2, ids));
+    infer->out->dtype = quantized ? DTYPE_FLOAT32 : infer->in[WORD_TABLE]->dtype;
     declare_sizes(infer, 0, SIZES(ids[0], ids[1], width));
     declare_sizes(infer, LENGTHS, SIZES(ids[0]));
     if (EMBED_SUM < infer->node->output_count)
@@ -186,7 +209,15 @@ static Status add_embedding(Eval *eval, const Norm *norm, int ids_input, int tab
     if (id < 0 || id >= table->dims[0])
         return fail(eval->err, BAD_INPUT, "the id %" PRId64 " lies outside an embedding table of %" PRId64 " rows", id,
                     table->dims[0]);
-    add_row(norm, table, id);
+    if (!is_quantized(eval->node)) {
+        add_row(norm, table, id);
+        return OK;
+    }
+    const Tensor *zero_point = eval_input(eval, table_input + TO_ZERO_POINT);
+    double scale = tensor_double(eval->in[table_input + TO_SCALE], 0),
+           zero = zero_point ? tensor_double(zero_point, 0) : 0;
+    for (int64_t i = 0; i < norm->width; i++)
+        norm->row[i] += (load_double(table->dtype, table->data, id * norm->width + i) - zero) * scale;
     return OK;
 }
 
@@ -205,11 +236,19 @@ static Status embed_eval(Eval *eval)
         .gamma = eval->in[EMBED_GAMMA],
         .beta = eval->in[EMBED_BETA],
     };
+    int positions = POSITIONS;
+    if (is_quantized(eval->node)) {
+        Steps steps = {eval};
+        norm.gamma = step_dequantized(&steps, EMBED_GAMMA, EMBED_GAMMA + TO_SCALE, EMBED_GAMMA + TO_ZERO_POINT);
+        norm.beta = step_dequantized(&steps, EMBED_BETA, EMBED_BETA + TO_SCALE, EMBED_BETA + TO_ZERO_POINT);
+        TRY(steps.status);
+        positions = NO_INPUT;
+    }
     TRY(open_norm(eval, &norm));
     for (int64_t token = 0; token < tensor_count(eval->in[WORDS]); token++) {
         clear_row(&norm);
         TRY(add_embedding(eval, &norm, WORDS, WORD_TABLE, token));
-        TRY(add_embedding(eval, &norm, POSITIONS, POSITION_TABLE, token));
+        TRY(add_embedding(eval, &norm, positions, POSITION_TABLE, token));
         TRY(add_embedding(eval, &norm, SEGMENTS, SEGMENT_TABLE, token));
         write_row(&norm, eval_output(eval, EMBED_SUM), token);
         normalize_row(&norm);
@@ -256,6 +295,16 @@ const OpDef contrib_norm_ops[] = {
      {1, 3},
      {T_INT32, T_INT32, T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT, T_INT32, T_INT32},
      {T_CUSTOM, T_INT32, T_CUSTOM},
+     .infer = embed_infer,
+     .eval = embed_eval},
+    {DOMAIN_MICROSOFT,
+     "QEmbedLayerNormalization",
+     1,
+     {1, 18},
+     {1, 2},
+     {T_INT32, T_INT32, T_BYTE, T_BYTE, T_BYTE, T_BYTE, T_BYTE, T_INT32, T_FLOAT32, T_FLOAT32, T_FLOAT32, T_FLOAT32,
+      T_FLOAT32},
+     {T_FLOAT32, T_INT32},
      .infer = embed_infer,
      .eval = embed_eval},
     {0},

@@ -18,6 +18,9 @@ typedef struct {
     const int32_t *block_of_depth; /* or NULL */
 } BlockWeights;
 
+/* Element `index` of unsigned codes that are packed into bytes, low bits first. */
+int packed_code(const uint8_t *codes, int64_t bits, int64_t index);
+
 /* The inputs g_idx and bias. */
 enum { BLOCK_WEIGHTS_ORDER = 4, BLOCK_WEIGHTS_BIAS };
 

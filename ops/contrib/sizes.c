@@ -12,6 +12,11 @@ int wanted_index(const Infer *infer, int index)
     return node_output(infer->node, index) ? index : ABSENT;
 }
 
+bool is_typed(const Infer *infer, const Type *type)
+{
+    return type && (type->dtype != DTYPE_UNKNOWN || !infer->pool);
+}
+
 Status require_sizes_or_one(const Infer *infer, int index, const char *name, unsigned broadcast, int rank,
                             const Dim *dims)
 {

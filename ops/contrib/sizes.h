@@ -12,6 +12,9 @@
 int given_index(const Infer *infer, int index);
 int wanted_index(const Infer *infer, int index);
 
+/* False for NULL, and for an element type that only the run will tell. */
+bool is_typed(const Infer *infer, const Type *type);
+
 Status require_sizes(const Infer *infer, int index, const char *name, int rank, const Dim *dims);
 /* The same, but an axis among the bits of `broadcast` may also be 1. */
 Status require_sizes_or_one(const Infer *infer, int index, const char *name, unsigned broadcast, int rank,

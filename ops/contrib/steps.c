@@ -78,6 +78,14 @@ const Tensor *step_binary(Steps *steps, const char *op_type, const Tensor *a, co
     return step_with(steps, op_type, 2, (const Tensor *[]){a, b}, 1);
 }
 
+const Tensor *step_dequantized(Steps *steps, int index, int scale, int zero_point)
+{
+    const Tensor *codes = step_converted(steps, eval_input(steps->eval, index), DTYPE_FLOAT32);
+    const Tensor *zero = step_converted(steps, eval_input(steps->eval, zero_point), DTYPE_FLOAT32);
+    return step_binary(steps, "Mul", zero ? step_binary(steps, "Sub", codes, zero) : codes,
+                       step_converted(steps, eval_input(steps->eval, scale), DTYPE_FLOAT32));
+}
+
 const Tensor *step_add_bias(Steps *steps, const Tensor *x, int index)
 {
     const Tensor *bias = step_input(steps, index);

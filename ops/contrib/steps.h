@@ -24,6 +24,8 @@ void step_set_string(Steps *steps, const char *name, const char *value);
 
 /* The operator's outputs, in an array. An input may be NULL where it is optional. */
 const Tensor *step_with(Steps *steps, const char *op_type, int count, const Tensor *const *in, int output_count);
+/* The node's input `index` as float32, by its scale and zero point: single numbers, or one for each column. */
+const Tensor *step_dequantized(Steps *steps, int index, int scale, int zero_point);
 const Tensor *step_unary(Steps *steps, const char *op_type, const Tensor *x);
 const Tensor *step_binary(Steps *steps, const char *op_type, const Tensor *a, const Tensor *b);
 /* Adds the node's input `index`, if it has one. */

@@ -94,7 +94,7 @@ static void note_plain_use(Search *search, const Use *use)
     const Tensor *weights = use->index == 0 ? stored_tensor(node_input(node, 1)) : NULL;
     if (IS_AMONG(node, "Gather", "GatherBlockQuantized") && use->index == 1)
         note_table(search, node->inputs[0]);
-    else if (node_is_microsoft(node, "EmbedLayerNormalization"))
+    else if (IS_AMONG(node, "EmbedLayerNormalization", "QEmbedLayerNormalization"))
         note_embedding(search, use);
     else if (node_is_attention(node))
         note_attention(search, use);

@@ -50,7 +50,9 @@ class Case:
 
     def run_stock(self, folder):
         path = folder / "stock.onnx"
-        return run_stock(path, self.save(path, self.values))
+        # Its Python interface takes no arrays of four bits.
+        fed = [name for name, value in self.values.items() if value.dtype.isbuiltin == 1]
+        return run_stock(path, self.save(path, fed))
 
     def check(self, folder, expected=None, tolerance=1e-4):
         """With every input fed, with weights that are packed once, and with none fed, which the reference folds."""

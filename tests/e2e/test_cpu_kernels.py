@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from single_nodes import Case, floats, ints
 
 
@@ -11,6 +12,10 @@ def standard(op_type, *inputs, **options):
 
 def codes(*shape, dtype=np.uint8):
     return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+def nibbles(name, *shape):
+    return (codes(*shape) % 16).astype(helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name)))
 
 
 def blocks(bits, zero_points=None, *rest, depth=300, columns=37, size=32):
@@ -71,6 +76,33 @@ CASES = {
     ),
     "embeddings at positions": Case(
         "EmbedLayerNormalization", IDS, None, *TABLES[:2], None, GAMMA, BETA, None, IDS[:1] + 2, outputs="ym"
+    ),
+    "quantised embeddings": Case(
+        "QEmbedLayerNormalization",
+        *(IDS, IDS % 2, codes(20, 75), codes(9, 75), codes(2, 75), codes(75), codes(75)[::-1], None),
+        *np.float32([0.01, 0.02, 0.03, 0.01, 0.02]),
+        *np.uint8([128, 100, 3, 120, 90]),
+        outputs="ym",
+    ),
+    "quantised attention": Case(
+        "QAttention",
+        *(codes(2, 9, 16), codes(16, 72), floats(72), np.float32(0.01), floats(72) / 300, ints(9, 4)),
+        *(np.uint8(128), codes(72), floats(2, 2, 3, 0, 8)),
+        outputs="yp",
+        num_heads=3,
+    ),
+    "lookup of 4 bits in bytes": Case("GatherBlockQuantized", codes(20, 24), IDS - 3, floats(20, 3), block_size=16),
+    "lookup with zero points": Case(
+        "GatherBlockQuantized", codes(20, 24), IDS, floats(20, 3), codes(20, 2), block_size=16
+    ),
+    "lookup of 8 bits": Case("GatherBlockQuantized", codes(20, 32), IDS, floats(20, 2), block_size=16, bits=8),
+    "lookup of int4": Case(
+        "GatherBlockQuantized",
+        *(nibbles("INT4", 3, 20, 35), IDS, floats(3, 20, 3), nibbles("INT4", 3, 20, 3)),
+        **{"block_size": 16, "gather_axis": 1, "quantize_axis": 2},
+    ),
+    "lookup of uint4 in blocks of rows": Case(
+        "GatherBlockQuantized", nibbles("UINT4", 20, 5), IDS, floats(2, 5), block_size=16, quantize_axis=0
     ),
     "softmax": standard("Softmax", np.where(SKIP > 1, -np.inf, X * 20).astype(np.float32)),
     "gelu": Case("Gelu", X * 3),
