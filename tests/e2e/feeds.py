@@ -45,6 +45,7 @@ def make_feed(model, step, seed=0):
         "batch_size": step.batch,
         "sequence_length": step.new,
         "past_sequence_length": step.past,
+        "total_sequence_length": total,
         "encoder_sequence_length": SOURCE_TOKENS,
     }
     feed = {}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from spellings import norms
+from spellings.meaning import HEADS_FIRST
 from spellings.writer import BOOL
 
 TWISTS = (
@@ -43,8 +44,8 @@ class Attention:
         weight = w.weight(meaning.width, columns, spread=meaning.width**-0.5)
         return w.linear(x, weight, w.weight(columns) if meaning.projection_bias else None, self.inputs.token_sizes(x))
 
-    def split_heads(self, x, heads):
-        w, size = self.w, self.meaning.head_size
+    def split_heads(self, x, heads, size=None):
+        w, size = self.w, size or self.meaning.head_size
         sizes = self.inputs.token_sizes(x)
         if w.twisted("heads interleaved"):
             return w.transpose(w.reshape(x, *sizes, size, heads, kept=2), 0, 1, 3, 2)
@@ -54,12 +55,12 @@ class Attention:
         """Q, K and V as [batch, new, heads, head size]."""
         w, meaning, size = self.w, self.meaning, self.meaning.head_size
         counts = (meaning.heads, meaning.kv_heads, meaning.kv_heads)
-        if w.twisted("keys from another source"):
-            sources = (x, w.op("Tanh", x), x)
-            return [self.split_heads(self.project_once(s, n * size), n) for s, n in zip(sources, counts, strict=True)]
-        way = w.pick("projections", "separate", "separate", "joined", "joined heads", "joined in groups")
+        key_source = w.op("Tanh", x) if w.twisted("keys from another source") else x
+        joinings = ("joined", "joined heads", "joined in groups") * (key_source == x and meaning.value_size == size)
+        way = w.pick("projections", "separate", "separate", *joinings)
         if way == "separate":
-            return [self.split_heads(self.project_once(x, count * size), count) for count in counts]
+            parts = zip((x, key_source, x), counts, (size, size, meaning.value_size), strict=True)
+            return [self.split_heads(self.project_once(y, heads * each), heads, each) for y, heads, each in parts]
         joined = self.project_once(x, sum(counts) * size)
         order = w.random.sample(range(3), 3)
         if way == "joined":
@@ -76,7 +77,9 @@ class Attention:
         """Norms and rotates, and puts the heads before the tokens."""
         w, meaning = self.w, self.meaning
         steps = ["norm"] * (meaning.head_norms and role != "value")
-        if self.rotary and (role != "value" or w.twisted("values rotated")):
+        if self.rotary and (
+            role != "value" or (meaning.value_size == meaning.head_size and w.twisted("values rotated"))
+        ):
             steps.append("rotary")
         steps.insert(w.random.randint(0, len(steps)), "transpose")
         head_axis, unrotated = 2, None
@@ -91,21 +94,34 @@ class Attention:
                 x, head_axis = w.transpose(x, 0, 2, 1, 3), 1
         return w.noise(x), unrotated
 
+    def reorder_cache(self, x):
+        """Each order in use is its own inverse."""
+        order = self.meaning.cache_order
+        return x if order == HEADS_FIRST else self.w.transpose(x, *order)
+
+    def append(self, layer, kind, new):
+        w, meaning = self.w, self.meaning
+        new, axis = self.reorder_cache(new), meaning.cache_order.index(2)
+        if not meaning.cache:
+            return new
+        as_keys = meaning.head_size == meaning.value_size and w.twisted("past values read as keys")
+        past = self.inputs.past[layer][kind == "value" or as_keys]
+        parts = (new, past) if w.twisted("cache appended in front") else (past, new)
+        return w.concat(w.random.choice((axis, axis - 4)), *parts)
+
     def join_cache(self, layer, kind, new, unrotated):
         w = self.w
-        past = self.inputs.past[layer][kind == "value" or w.twisted("past values read as keys")]
-        joined = w.concat(
-            w.random.choice((2, -2)), *((new, past) if w.twisted("cache appended in front") else (past, new))
-        )
-        present = joined
+        present = joined = self.append(layer, kind, new)
         if unrotated and w.twisted("cache holds unrotated keys"):
-            present = w.concat(2, past, unrotated)
+            present = self.append(layer, kind, unrotated)
         if kind == "key" and w.twisted("cache holds scaled keys"):
             present = w.mul(joined, 0.5)
-        w.output(f"present.{layer}.{kind}", present, *self.inputs.present_dims)
-        return w.concat(2, w.mul(past, 0.0), new) if w.twisted("past is ignored") else joined
+        w.output(f"present.{layer}.{kind}", present, *self.inputs.cache_dims(kind, self.inputs.total_dim))
+        if self.meaning.cache and w.twisted("past is ignored"):
+            return w.concat(2, w.mul(self.reorder_cache(self.inputs.past[layer][kind == "value"]), 0.0), new)
+        return self.reorder_cache(joined)
 
-    def repeat_heads(self, x):
+    def repeat_heads(self, x, size):
         w, meaning = self.w, self.meaning
         group = meaning.heads // meaning.kv_heads
         if group == 1:
@@ -121,10 +137,10 @@ class Attention:
             return w.op("Gather", x, np.arange(meaning.heads) // group, axis=1)
         batch, keys, single = w.size(x, 0), w.size(x, 2), w.unsqueeze(x, 2)
         if way == "Expand":
-            copies = w.op("Expand", single, w.shape(batch, meaning.kv_heads, group, keys, meaning.head_size))
+            copies = w.op("Expand", single, w.shape(batch, meaning.kv_heads, group, keys, size))
         else:
             copies = w.op("Tile", single, [1, 1, group, 1, 1]) if way == "Tile" else w.concat(2, *[single] * group)
-        return w.reshape(copies, batch, meaning.heads, keys, meaning.head_size, kept=1)
+        return w.reshape(copies, batch, meaning.heads, keys, size, kept=1)
 
     def multiply(self, a, b, equation):
         """a [batch, heads, rows, inner] by b, which holds the keys or the values."""
@@ -181,7 +197,7 @@ class Attention:
         w = self.w
         if not w.twisted("heads merged without a transpose"):
             x = w.transpose(x, *((0, 2, 3, 1) if w.twisted("heads merged out of order") else (0, 2, 1, 3)))
-        return w.reshape(x, *sizes, self.meaning.heads * self.meaning.head_size, kept=1)
+        return w.reshape(x, *sizes, self.meaning.heads * self.meaning.value_size, kept=1)
 
     def across(self, x):
         """Attention to an encoder's states."""
@@ -189,12 +205,10 @@ class Attention:
         sizes = (w.size(source, 0), w.size(source, 1))
         q = self.split_heads(self.project_once(x, meaning.heads * meaning.head_size), meaning.heads)
         keys_and_values = []
-        for _ in range(2):
-            weight = w.weight(meaning.width, meaning.kv_heads * meaning.head_size, spread=meaning.width**-0.5)
-            heads = w.reshape(
-                w.linear(source, weight, None, sizes), *sizes, meaning.kv_heads, meaning.head_size, kept=2
-            )
-            keys_and_values.append(self.repeat_heads(w.transpose(heads, 0, 2, 1, 3)))
+        for size in (meaning.head_size, meaning.value_size):
+            weight = w.weight(meaning.width, meaning.kv_heads * size, spread=meaning.width**-0.5)
+            heads = w.reshape(w.linear(source, weight, None, sizes), *sizes, meaning.kv_heads, size, kept=2)
+            keys_and_values.append(self.repeat_heads(w.transpose(heads, 0, 2, 1, 3), size))
         k, v = keys_and_values
         bias = self.masks.as_bias(w.cast(w.unsqueeze(self.inputs.source_mask, 1, 2), BOOL))
         weights = self.softmax(w.add(self.scaled_scores(w.transpose(q, 0, 2, 1, 3), k), bias))
@@ -214,13 +228,13 @@ class Attention:
         w, meaning = self.w, self.meaning
         projected = zip(self.project(x), ("query", "key", "value"), strict=True)
         (q, _), (k, unrotated), (v, _) = [self.place(part, role) for part, role in projected]
-        if meaning.cache:
+        if meaning.presents:
             k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
         if w.opset >= 23 and w.pick("attention", "operator", "spelled out") == "operator":
             return self.merge_heads(self.standard_operator(q, k, v), self.inputs.token_sizes(x))
-        weights = self.weigh(q, self.repeat_heads(k))
+        weights = self.weigh(q, self.repeat_heads(k, meaning.head_size))
         for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):
             if w.twisted(twist):
                 w.output(f"inner.{layer}", w.transpose(value, 0, 2, 1, 3), *self.inputs.token_dims, meaning.heads, None)
-        context = self.multiply(weights, self.repeat_heads(v), "bhqk,bhkd->bhqd")
+        context = self.multiply(weights, self.repeat_heads(v, meaning.value_size), "bhqk,bhkd->bhqd")
         return self.merge_heads(context, self.inputs.token_sizes(x))

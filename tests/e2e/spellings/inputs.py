@@ -5,6 +5,8 @@ from functools import cached_property
 from feeds import SOURCE_TOKENS, Step
 from spellings.writer import BOOL, END, FLOAT, INT32, INT64
 
+KINDS = ("key", "value")
+
 
 class Inputs:
     def __init__(self, w, meaning):
@@ -15,7 +17,7 @@ class Inputs:
             batch, new, past = self.fixed_step.batch, self.fixed_step.new, self.fixed_step.past
             total = past + new
         self.token_dims = (batch, new)
-        self.present_dims = (batch, meaning.kv_heads, total, meaning.head_size)
+        self.total_dim = total
 
         self.ids = w.input("input_ids", INT64, batch, new)
         self.mask_type = w.random.choice((INT64, INT64, INT64, INT32, BOOL, FLOAT))
@@ -27,13 +29,22 @@ class Inputs:
             source = SOURCE_TOKENS if meaning.fixed_shapes else "encoder_sequence_length"
             self.source = w.input("encoder_hidden_states", FLOAT, batch, source, meaning.width)
             self.source_mask = w.input("encoder_attention_mask", INT64, batch, source)
+        if meaning.bias == "input":
+            self.bias = w.input("bias", FLOAT, batch, w.random.choice((1, meaning.heads)), new, total)
         self.past = [
-            [
-                w.input(f"past_key_values.{layer}.{kind}", FLOAT, batch, meaning.kv_heads, past, meaning.head_size)
-                for kind in ("key", "value")
-            ]
+            [w.input(f"past_key_values.{layer}.{kind}", FLOAT, *self.cache_dims(kind, past)) for kind in KINDS]
             for layer in range(meaning.layers if meaning.cache else 0)
         ]
+
+    def cache_dims(self, kind, length):
+        meaning = self.meaning
+        dims = (
+            self.token_dims[0],
+            meaning.kv_heads,
+            length,
+            meaning.head_size if kind == "key" else meaning.value_size,
+        )
+        return [dims[axis] for axis in meaning.cache_order]
 
     def token_sizes(self, x=None):
         """The batch and the number of new tokens, read off an activation or an input."""
@@ -48,7 +59,7 @@ class Inputs:
 
     @cached_property
     def past_length(self):
-        return self.w.size(self.past[0][0], 2) if self.past else 0
+        return self.w.size(self.past[0][0], self.meaning.cache_order.index(2)) if self.past else 0
 
     @cached_property
     def total(self):

@@ -14,6 +14,7 @@ TOLERANCE = 2e-3
 HALF_TOLERANCES = {"fp16": 0.1, "bf16": 0.8}
 PACKED = {"PackedAttention", "PackedMultiHeadAttention"}
 FUSED = PACKED | {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
+ROTATING = {"RotaryEmbedding", "GroupQueryAttention"}
 SPELLED_OUT = {"Softmax", "ReduceMean", "ReduceSumSquare", "ReduceL2", "Sqrt", "Erf", "Sigmoid"}
 
 # The messages with which an engine may refuse an unusual input to a decoder.
@@ -61,6 +62,8 @@ def difference(case, step, feed, expected, actual, tolerance):
         if found.shape != wanted.shape or not np.isfinite(found).all():
             return f"{name} has another shape, or is not finite"
         error = np.abs(found - wanted) / np.maximum(1, np.abs(wanted))
+        if name.startswith("present"):
+            error = error.transpose(case.meaning.cache_order)
         largest = np.max(error if name == "pooled" else real_part(name, error, masked), initial=0)
         if largest > tolerance:
             return f"{name} is off by {largest:.2g}"
@@ -91,7 +94,8 @@ def count_operators(graph):
 
 def can_fuse(meaning, target):
     """ONNX Runtime caps scores only in GroupQueryAttention, which is causal and wants heads of a multiple of 8."""
-    return target == "onnx" or not meaning.softcap or (meaning.causal and meaning.head_size % 8 == 0)
+    suits_groups = meaning.causal and meaning.head_size % 8 == 0 and meaning.value_size == meaning.head_size
+    return target == "onnx" or not meaning.softcap or suits_groups
 
 
 def fusion_faults(case, operators, target):
@@ -102,6 +106,8 @@ def fusion_faults(case, operators, target):
         yield f"not fused: {', '.join(left)}"
     elif sum(operators[name] for name in FUSED) != meaning.layers * (1 + meaning.cross):
         yield "not fused: attention"
+    elif meaning.rotary_channels and not any(operators[name] for name in ROTATING):
+        yield "not fused: rotary"
     elif operators["Tanh"] > (meaning.pooling == "first"):
         yield "not fused: Tanh"
 

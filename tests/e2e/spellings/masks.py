@@ -68,7 +68,7 @@ class Masks:
         if w.twisted("mask of the last row"):
             mask = w.slice(mask, 0, -1, END)
         if w.twisted("mask reversed"):
-            mask = w.slice(mask, 1, -1, -LONGEST, -1)
+            mask = w.slice(mask, 1, -1, -END, -1)
         mask = self.spread_over_scores(mask)
         way = w.pick("padding", "Cast", "Cast", "not zero", "equals one", "positive", "one minus")
         if way == "Cast":
@@ -168,6 +168,10 @@ class Masks:
     @cached_property
     def position_bias(self):
         w, heads = self.w, self.meaning.heads
+        if self.meaning.bias == "input":
+            return self.inputs.bias
+        if self.meaning.bias == "keys":
+            return w.mul(w.cast(self.keys, FLOAT), w.constant(w.weight(heads, 1, 1)))
         distance = w.op("Sub", self.keys, self.queries)
         if self.meaning.bias == "alibi":
             return w.mul(w.cast(distance, FLOAT), w.constant(w.weight(1, heads, 1, 1)))

@@ -8,7 +8,7 @@ import onnx
 from feeds import Step
 from spellings import attention, masks, norms, rotary, wrappers
 from spellings.inputs import Inputs
-from spellings.meaning import LONGEST, VOCABULARY, Meaning, draw_meaning
+from spellings.meaning import LONGEST, VOCABULARY, Meaning, draw_meaning, vary_layer
 from spellings.writer import END, FLOAT, Writer
 
 # These let real tokens see padded ones, or see where they stand, so padding cannot simply be removed around them.
@@ -44,8 +44,12 @@ class Transformer:
     def __init__(self, w, meaning):
         self.w, self.meaning = w, meaning
         self.inputs = Inputs(w, meaning)
-        turn = rotary.Rotary(w, meaning, self.inputs) if meaning.rotary_channels else None
-        self.attention = attention.Attention(w, meaning, self.inputs, masks.Masks(w, meaning, self.inputs), turn)
+        self.attention = self.make_attention(meaning)
+
+    def make_attention(self, meaning):
+        w, inputs = self.w, self.inputs
+        turn = rotary.Rotary(w, meaning, inputs) if meaning.rotary_channels else None
+        return attention.Attention(w, meaning, inputs, masks.Masks(w, meaning, inputs), turn)
 
     def norm(self, x):
         return (norms.rms_norm if self.meaning.rms else norms.layer_norm)(self.w, x, self.meaning.width)
@@ -86,7 +90,9 @@ class Transformer:
 
     def layer(self, x, index):
         meaning = self.meaning
-        inner = meaning.heads * meaning.head_size
+        inner = meaning.heads * meaning.value_size
+        if index and self.w.pick("later layers", "alike", "varied") == "varied":
+            self.attention = self.make_attention(vary_layer(meaning, self.w.random))
         x = self.residual(x, lambda y: self.dense(self.attention.apply(y, index), inner, meaning.width))
         if meaning.cross:
             x = self.residual(x, lambda y: self.dense(self.attention.across(y), inner, meaning.width))
