@@ -30,9 +30,10 @@ typedef struct {
 typedef struct {
     const Flash *flash;
     int64_t row, kv_head;
-    SlotRange tile;
-    float *keys, *values;  /* [TILE_KEYS, size] */
-    float *scores, *terms; /* [TILE_KEYS, width] */
+    SlotRange slots;
+    const float *keys, *values; /* [TILE_KEYS, size] */
+    float *staging;             /* room for both */
+    float *scores, *terms;      /* [TILE_KEYS, width] */
     float *channels;
 } Tile;
 
@@ -138,9 +139,9 @@ static void attend_to_tile(const Tile *tile, QueryPanel *panel)
     const AttentionDescription *d = &tile->flash->call->description;
     const Simd *simd = tile->flash->simd;
     int64_t first_seen = panel->begin[0], last_end = panel->end[panel->count - 1];
-    SlotRange slots = {first_seen > tile->tile.begin ? first_seen : tile->tile.begin,
-                       last_end < tile->tile.end ? last_end : tile->tile.end};
-    int64_t keys = slots.end - slots.begin, skipped = slots.begin - tile->tile.begin;
+    SlotRange slots = {first_seen > tile->slots.begin ? first_seen : tile->slots.begin,
+                       last_end < tile->slots.end ? last_end : tile->slots.end};
+    int64_t keys = slots.end - slots.begin, skipped = slots.begin - tile->slots.begin;
     if (keys <= 0)
         return;
     int64_t columns = parts_of(panel->count, simd->lanes) * simd->lanes;
@@ -153,14 +154,30 @@ static void attend_to_tile(const Tile *tile, QueryPanel *panel)
                                    simd->panel_width, .accumulate = true});
 }
 
-static void load_tile(const Tile *tile)
+/* A tile of a float32 cache is used where it lies. NULL for any other. */
+static const float *cached_tile(const Tile *tile, const HeadView *present, int64_t size)
+{
+    const Tensor *cache = present->index == ABSENT ? NULL : &tile->flash->call->out[present->index];
+    if (!cache || cache->dtype != DTYPE_FLOAT32 || present->token_stride != size)
+        return NULL;
+    return (const float *)cache->data + head_offset(present, tile->row, tile->slots.begin, tile->kv_head);
+}
+
+static void load_tile(Tile *tile)
 {
     const AttentionCall *call = tile->flash->call;
     const AttentionDescription *d = &call->description;
-    for (int64_t slot = tile->tile.begin, i = 0; slot < tile->tile.end; slot++, i++) {
-        attention_read_key(call, tile->row, slot, tile->kv_head, tile->keys + i * d->head_size);
-        attention_read_value(call, tile->row, slot, tile->kv_head, tile->values + i * d->value_size);
+    tile->keys = cached_tile(tile, &d->present_key, d->head_size);
+    tile->values = cached_tile(tile, &d->present_value, d->value_size);
+    if (tile->keys && tile->values)
+        return;
+    float *keys = tile->staging, *values = keys + TILE_KEYS * d->head_size;
+    for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++) {
+        attention_read_key(call, tile->row, slot, tile->kv_head, keys + i * d->head_size);
+        attention_read_value(call, tile->row, slot, tile->kv_head, values + i * d->value_size);
     }
+    tile->keys = keys;
+    tile->values = values;
 }
 
 static float *carve(float **scratch, int64_t count)
@@ -185,8 +202,7 @@ static Tile open_tile(const Flash *flash, int64_t row, int64_t kv_head, QueryPan
     Tile tile = {flash, row, kv_head};
     tile.scores = carve(&scratch, TILE_KEYS * WIDEST_PANEL);
     tile.terms = carve(&scratch, TILE_KEYS * WIDEST_PANEL);
-    tile.keys = carve(&scratch, TILE_KEYS * d->head_size);
-    tile.values = carve(&scratch, TILE_KEYS * d->value_size);
+    tile.staging = carve(&scratch, TILE_KEYS * (d->head_size + d->value_size));
     tile.channels = scratch;
     return tile;
 }
@@ -212,7 +228,7 @@ static void attend_part(const void *context, int64_t index, int worker)
     }
     int64_t end = panels[count - 1].end[(queries - 1) % width];
     for (int64_t slot = panels[0].begin[0]; slot < end; slot += TILE_KEYS) {
-        tile.tile = (SlotRange){slot, slot + part_at(slot, end, TILE_KEYS)};
+        tile.slots = (SlotRange){slot, slot + part_at(slot, end, TILE_KEYS)};
         load_tile(&tile);
         for (int64_t i = 0; i < count; i++)
             attend_to_tile(&tile, &panels[i]);
