@@ -11,6 +11,8 @@ FUZZ_SEEDS := $(FUZZ_BUILD)/seeds
 FUZZ_ENVIRONMENT := ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=32 UBSAN_OPTIONS=print_stacktrace=1 \
                     OPENBLAS_NUM_THREADS=1
 FUZZ_LIMITS := -timeout=60 -malloc_limit_mb=2147483647 -rss_limit_mb=4096 -max_len=200000
+# Splicing two files, or piling changes up, seldom leaves a model that loads.
+FUZZ_STRATEGY := -cross_over=0 -mutate_depth=2
 
 .PHONY: fuzzers $(FUZZERS:%=fuzz-%)
 
@@ -36,7 +38,7 @@ $(FUZZ_SEEDS): tests/fuzz/seeds.py $(wildcard models/demo/*.onnx) | $(BUILD)/bin
 
 $(FUZZERS:%=fuzz-%): fuzz-%:
 	@mkdir -p $(FUZZ_BUILD)/corpus/$* $(FUZZ_BUILD)/findings
-	@$(FUZZ_ENVIRONMENT) $(FUZZ_BUILD)/bin/fuzz_$* $(FUZZ_LIMITS) -artifact_prefix=$(FUZZ_BUILD)/findings/$*- \
+	@$(FUZZ_ENVIRONMENT) $(FUZZ_BUILD)/bin/fuzz_$* $(FUZZ_LIMITS) $(FUZZ_STRATEGY) -artifact_prefix=$(FUZZ_BUILD)/findings/$*- \
 	    $(FUZZ_FLAGS) $(FUZZ_BUILD)/corpus/$* $(FUZZ_SEEDS)/$(if $(filter tensor,$*),tensors,models) \
 	    > $(FUZZ_BUILD)/$*.log 2>&1 || { tail -n 80 $(FUZZ_BUILD)/$*.log; exit 1; }
 	@echo "fuzz-$*: $$(tail -n 1 $(FUZZ_BUILD)/$*.log)"
