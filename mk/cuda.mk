@@ -29,10 +29,11 @@ ifeq ($(CUDA),1)
 CUDA_LIBRARY := $(BUILD)/lib/libonnxfuse_cuda.so
 
 # The toolkit's folder is searched after LD_LIBRARY_PATH, so a machine with cuBLASLt elsewhere can name it there.
+# In the Python package, the last folder is where pip puts it.
 $(CUDA_LIBRARY): $(CUDA_HOST_OBJECTS) $(KERNEL_OBJECTS) $(BUILD)/obj/graph/error.o
 	@mkdir -p $(@D)
 	$(CC) -shared $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--exclude-libs=ALL,--no-undefined,--enable-new-dtags \
-	    -Wl,-rpath,$(CUDA_HOME)/lib64:/usr/local/cuda/lib64 $^ $(CUDA_LIBS) -lcublasLt -o $@
+	    -Wl,-rpath,$(CUDA_HOME)/lib64:/usr/local/cuda/lib64:'$$ORIGIN/../../nvidia/cu13/lib' $^ $(CUDA_LIBS) -lcublasLt -o $@
 
 all: $(CUDA_LIBRARY)
 endif
