@@ -64,6 +64,24 @@ template <class T, int N> __device__ inline void store_pack(void *base, int64_t 
     static_cast<Pack<T, N> *>(base)[index] = pack;
 }
 
+/* Data that is loaded well before its use stays in these, or the compiler would wait for each load to unpack it. */
+using Word = uint4;
+template <class T> constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+
+template <class T> __device__ void unpack(const Word &word, float (&values)[PER_WORD<T>])
+{
+    const uint32_t parts[] = {word.x, word.y, word.z, word.w};
+    constexpr int PER_PART = sizeof *parts / sizeof(T);
+#pragma unroll
+    for (int part = 0; part < PER_WORD<T> / PER_PART; part++) {
+        Pack<T, PER_PART> pack;
+        memcpy(static_cast<void *>(&pack), &parts[part], sizeof pack);
+#pragma unroll
+        for (int i = 0; i < PER_PART; i++)
+            values[part * PER_PART + i] = float(pack.items[i]);
+    }
+}
+
 /* Brings a line into L2. It never faults or gives stale data, so it may precede the wait for a predecessor. */
 __device__ inline void prefetch([[maybe_unused]] const void *address)
 {
@@ -115,6 +133,7 @@ template <class T, class Combine> __device__ inline T across_block(T value, Comb
         of_warps[threadIdx.x / WARP] = value;
     __syncthreads();
     value = of_warps[0];
+#pragma unroll 8
     for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
         value = combine(value, of_warps[warp]);
     __syncthreads();

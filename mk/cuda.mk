@@ -53,3 +53,13 @@ test-gpu: test-gpu-operators
 test-gpu-operators: $(OPERATOR_TEST) $(CUDA_LIBRARY)
 	$(WITH_CUDA_LIBRARY) $<
 	$(WITH_CUDA_LIBRARY) $(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no --tool memcheck $<
+
+BENCH_MODELS ?= bert-base llama-1b llama-8b
+BENCH_FOLDER ?= $(BUILD)/models/fp16
+
+$(BENCH_FOLDER)/%/model.onnx:
+	python3 -m models.benchmark $* --dtype fp16 --folder $(BENCH_FOLDER) --no-weights
+
+bench-gpu: bench-gpu-models
+bench-gpu-models: all $(BENCH_MODELS:%=$(BENCH_FOLDER)/%/model.onnx)
+	python3 -m bench.models $(BENCH_MODELS) --bin $(BUILD)/bin --folder $(BENCH_FOLDER) --peers $(PEERS)

@@ -1,5 +1,7 @@
 #include "runtime/cache.h"
 
+#include "ops/contrib/attention.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -64,14 +66,6 @@ bool extend_in_place(Planner *planner, const View *past, const Value *value, Vie
     return true;
 }
 
-static int past_key_input(const Node *node)
-{
-    enum { OF_GROUP_QUERY = 3, OF_STANDARD = 4, OF_MULTI_HEAD = 6 };
-    if (node_is(node, "Attention"))
-        return OF_STANDARD;
-    return node_is_microsoft(node, "GroupQueryAttention") ? OF_GROUP_QUERY : OF_MULTI_HEAD;
-}
-
 static Status prepare_present(Planner *planner, const View *past, const Value *value, View *present, bool on_device)
 {
     if (past && view_is_on_device(past) == on_device && extend_in_place(planner, past, value, present))
@@ -89,7 +83,7 @@ static Status prepare_present(Planner *planner, const View *past, const Value *v
 Status prepare_presents(Planner *planner, const Node *node, const View *const *in, View *out, bool on_device)
 {
     for (int output = PRESENT_KEY; output <= PRESENT_VALUE; output++) {
-        int input = past_key_input(node) + output - PRESENT_KEY;
+        int input = attention_past_input(node) + output - PRESENT_KEY;
         if (node_output(node, output))
             TRY(prepare_present(planner, node_input(node, input) ? in[input] : NULL, node->outputs[output],
                                 &out[output], on_device));

@@ -115,6 +115,14 @@ static void cut_graph(Graph *graph, bool always)
     FOR_EACH_NODE (node, graph)
         for (int i = 0; cutter.cut[node->id] && i < node->input_count; i++)
             cut_input(&cutter, node, i);
+    /* Such a Slice has nothing left to do, and would stand between a norm and the product that can absorb it. */
+    FOR_EACH_NODE (node, graph) {
+        const Node *producer = always && takes_last_token(node) ? node->inputs[0]->producer : NULL;
+        if (producer && cutter.cut[producer->id]) {
+            value_replace(node->outputs[0], node->inputs[0]);
+            node_remove(node);
+        }
+    }
     arena_destroy(arena);
 }
 

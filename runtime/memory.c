@@ -57,10 +57,11 @@ Status memory_allocate(Memory *memory, View *view, bool on_device, Error *err)
                     shape_format(memory->run, view->rank, view->dims));
     Buffer *buffer = on_device ? new_buffer(memory, BUFFER_DEVICE, bytes_with_spare_rows(view))
                                : new_buffer(memory, BUFFER_HOST, view_bytes(view));
-    if (on_device)
-        TRY(pool_take(&memory->device, buffer->bytes, &buffer->device, err));
-    else
-        TRY(pool_take(&memory->host, buffer->bytes, &buffer->host, err));
+    Status status = on_device ? pool_take(&memory->device, buffer->bytes, &buffer->device, err)
+                              : pool_take(&memory->host, buffer->bytes, &buffer->host, err);
+    if (status != OK)
+        return add_context(err, "a %s tensor of shape %s", dtype_name(view->dtype),
+                           shape_format(memory->run, view->rank, view->dims));
     buffer->owns_device = buffer->made_on_device = on_device;
     buffer->owns_host = !on_device;
     view->buffer = buffer;

@@ -6,6 +6,8 @@
 
 enum { STAGE_BYTES = 16 << 20, STAGE_FOR_DATA = STAGE_BYTES / 4 * 3, STAGE_ALIGNMENT = 64 };
 enum { LARGEST_STAGED = 2 << 20, MOST_LAUNCHES = 8192 };
+/* An idle device gets this many launches at once, which keep it busy while the rest are planned. */
+enum { HEAD_START = 24 };
 enum { LARGEST_EXACT_COUNT = 8, FINEST_BUCKET = 16, BUCKETS_PER_DOUBLING = 64 };
 
 int64_t round_to_power_of_two(int64_t count)
@@ -51,6 +53,8 @@ void queue_reset(Queue *queue)
 
 Status queue_make_room(Queue *queue, Error *err)
 {
+    if (queue->device_is_idle && queue->launches.count >= HEAD_START)
+        TRY(queue_submit(queue, err));
     if (queue->staged_bytes < STAGE_BYTES / 2 && queue->launches.count < MOST_LAUNCHES)
         return OK;
     TRY(queue_submit(queue, err));
@@ -85,14 +89,22 @@ Status queue_stage(Queue *queue, const void *data, size_t bytes, void **address,
     return OK;
 }
 
-static const char *kernel_name(const Launch *launch)
+const char *launch_kind_name(LaunchKind kind)
 {
     static const char *const names[] = {
-        [LAUNCH_MAP] = "map",   [LAUNCH_GATHER] = "gather",    [LAUNCH_REDUCE] = "reduce",
-        [LAUNCH_NORM] = "norm", [LAUNCH_PRODUCT] = "cublaslt", [LAUNCH_MATVEC] = "matvec",
-        [LAUNCH_GATE] = "gate", [LAUNCH_SAMPLE] = "sample",    [LAUNCH_ROTARY] = "rotary",
+        [LAUNCH_MAP] = "map",          [LAUNCH_GATHER] = "gather",
+        [LAUNCH_REDUCE] = "reduce",    [LAUNCH_NORM] = "norm",
+        [LAUNCH_PRODUCT] = "cublaslt", [LAUNCH_MATVEC] = "matvec",
+        [LAUNCH_GATE] = "gate",        [LAUNCH_SAMPLE] = "sample",
+        [LAUNCH_ROTARY] = "rotary",    [LAUNCH_ATTENTION] = "attention",
     };
-    return launch->kind == LAUNCH_ATTENTION ? sdpa_kernel_name(launch->attention_kernel) : names[launch->kind];
+    return names[kind];
+}
+
+static const char *kernel_name(const Launch *launch)
+{
+    return launch->kind == LAUNCH_ATTENTION ? sdpa_kernel_name(launch->attention_kernel)
+                                            : launch_kind_name(launch->kind);
 }
 
 static Status submit_timed(Queue *queue, size_t count, Error *err)
@@ -120,6 +132,7 @@ Status queue_submit(Queue *queue, Error *err)
                            queue->staged_bytes - sent, err));
     if (count == 0)
         return OK;
+    queue->device_is_idle = false;
     return queue->profile ? submit_timed(queue, count, err)
                           : device->submit(device->state, queue->launches.items, count, NULL, err);
 }

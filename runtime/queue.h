@@ -18,14 +18,15 @@ typedef struct {
     VECTOR(Launch) launches;
     char *staged, *staged_on_device;
     size_t staged_bytes, sent_bytes;
-    uint64_t round; /* staged data holds until this changes */
+    bool device_is_idle; /* as after a wait */
+    uint64_t round;      /* staged data holds until this changes */
 } Queue;
 
 /* The arena releases it. */
 Status queue_open(Queue *queue, Arena *arena, const Device *device, Profile *profile, Error *err);
 /* Drops what a failed run left, and begins a round. */
 void queue_reset(Queue *queue);
-/* Call this where no address of staged data is held: it may begin a new round. */
+/* Call this between steps, where no address of staged data is held: it may submit, and begin a new round. */
 Status queue_make_room(Queue *queue, Error *err);
 
 /* Zeroed but for its kind and labels, and valid until the next call. */
@@ -35,6 +36,8 @@ bool queue_can_stage(const Queue *queue, size_t bytes);
 /* Where the device will find a copy of these bytes. */
 Status queue_stage(Queue *queue, const void *data, size_t bytes, void **address, Error *err);
 Status queue_submit(Queue *queue, Error *err);
+
+const char *launch_kind_name(LaunchKind kind);
 
 /* Rounds a count up by less than 2%, or to the next 16, so that similar runs have the same launches. */
 int64_t round_to_bucket(int64_t count);

@@ -46,6 +46,14 @@ static Status settle_output(Planner *planner, View *view, bool on_device)
     return OK;
 }
 
+/* A view costs nothing until it is an output, so that is where a node's huge result can first fail. */
+static Status blame_output(const Graph *graph, size_t index, Error *err)
+{
+    const Node *producer = graph_output(graph, index)->producer;
+    add_context(err, "output '%s'", graph->outputs.items[index].name);
+    return producer ? blame_node(producer, err) : err->status;
+}
+
 static bool goes_to_cache(const Cache *cache, size_t output)
 {
     for (size_t i = 0; cache && i < cache->count; i++)
@@ -80,7 +88,8 @@ static Status collect_outputs(Session *session, const Run *run, RunResult *resul
         outputs[i].tensor.data = NULL;
         if (!goes_to_cache(run->cache, i)) {
             views[i] = view_retain(view);
-            TRY(settle_output(planner, &views[i], on_device));
+            if (settle_output(planner, &views[i], on_device) != OK)
+                return blame_output(graph, i, planner->err);
         }
     }
     if (run->cache)
@@ -147,6 +156,7 @@ Status session_run(Session *session, const Run *run, RunResult *result, Error *e
 
 Status session_wait(Session *session, Error *err)
 {
+    session->queue.device_is_idle = true;
     return session->device.state ? session->device.wait(session->device.state, err) : OK;
 }
 

@@ -8,6 +8,8 @@
 enum { KEPT_LISTS = 64, SHORTEST_CAPTURED = 3, MICROSECONDS_PER_MILLISECOND = 1000 };
 /* Timing the products' algorithms costs some dozen runs, so a list must first show that it is here to stay. */
 enum { TUNING_STREAK = 3, TUNING_RUNS = 100 };
+/* A run may come as a short list and a long one. The long one tunes first, since it has more layers' weights to try. */
+enum { LISTS_IN_RUN = 2, LONG_LIST = 40 };
 
 typedef struct {
     Launch *launches;
@@ -204,10 +206,11 @@ Status submit_launches(void *state, const Launch *launches, size_t count, float 
     if (!replay)
         return issue_all(&work, err);
 
-    replay->streak = replay->runs > 0 && replay->last_use == replays->submissions ? replay->streak + 1 : 1;
+    replay->streak = replays->submissions - replay->last_use < LISTS_IN_RUN ? replay->streak + 1 : 1;
     replay->last_use = ++replays->submissions;
     replay->runs++;
-    work.tunes = !replay->tuned && (replay->streak >= TUNING_STREAK || replay->runs >= TUNING_RUNS);
+    unsigned delay = count < LONG_LIST;
+    work.tunes = !replay->tuned && (replay->streak >= TUNING_STREAK + delay || replay->runs >= TUNING_RUNS + delay);
     if (work.tunes) {
         replay->tuned = true;
         drop_graph(replay);

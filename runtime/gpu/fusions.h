@@ -24,6 +24,7 @@ enum {
 };
 
 Status fuse_linears(Gpu *gpu, Graph *graph, Error *err);
+void fuse_embeddings(Graph *graph);
 /* Joins elementwise nodes into Chain nodes, whose formulas the back end keeps. */
 void fuse_chains(Gpu *gpu, Graph *graph);
 

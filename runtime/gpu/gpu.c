@@ -141,9 +141,9 @@ static Status sample(void *state, const View *logits, const Sampling *sampling, 
 
 static const Kernel *find_kernel(void *state, const Node *node)
 {
-    static const Lowering *const tables[] = {attention_lowerings,  gather_lowerings, norm_lowerings,
-                                             product_lowerings,    reduce_lowerings, linear_lowerings,
-                                             convolution_lowerings};
+    static const Lowering *const tables[] = {attention_lowerings,   gather_lowerings,   norm_lowerings,
+                                             product_lowerings,     reduce_lowerings,   linear_lowerings,
+                                             convolution_lowerings, embedding_lowerings};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const Lowering *entry = tables[i]; entry->op_type; entry++)
             if (strcmp(entry->op_type, node->op_type) == 0 && strcmp(entry->domain, node->domain) == 0)
@@ -152,8 +152,34 @@ static const Kernel *find_kernel(void *state, const Node *node)
     return formula_of_node(state, node, &formula) ? &elementwise_kernel : NULL;
 }
 
+/* Packed attention takes only its shape from token_offset, so the host need not work out its elements. */
+static Status skip_token_offsets(Graph *graph, Error *err)
+{
+    enum { OF_PROJECTING = 3, OF_MULTI_HEAD = 4 };
+    Arena *arena = graph->model->arena;
+    FOR_EACH_NODE (node, graph) {
+        int input = node_is_microsoft(node, "PackedAttention") ? OF_PROJECTING : OF_MULTI_HEAD;
+        if (input == OF_MULTI_HEAD && !node_is_microsoft(node, "PackedMultiHeadAttention"))
+            continue;
+        const Node *reshape = value_made_by(node_input(node, input), "Reshape");
+        if (!reshape || !value_made_by(node_input(reshape, 1), "Shape"))
+            continue;
+        Node *fill = node_create(graph, node, DOMAIN_ONNX, "ConstantOfShape", node_label(reshape));
+        node_set_tensor(fill, "value", tensor_create(arena, DTYPE_INT32, 1, &(int64_t){1}, NULL));
+        node_set_input(fill, 0, reshape->inputs[1]);
+        Value *offsets = node_add_output(fill, 0, reshape->outputs[0]->name);
+        TRY(node_infer(fill, err));
+        for (Node *reader = node; reader; reader = reader->next)
+            if (reader->op == node->op && node_input(reader, input) == reshape->outputs[0])
+                node_set_input(reader, input, offsets);
+    }
+    return OK;
+}
+
 static Status prepare(void *state, Graph *graph, Error *err)
 {
+    TRY(skip_token_offsets(graph, err));
+    fuse_embeddings(graph);
     TRY(fuse_linears(state, graph, err));
     fuse_chains(state, graph);
     return OK;

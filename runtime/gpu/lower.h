@@ -26,7 +26,7 @@ typedef struct {
 } Lowering;
 
 extern const Lowering attention_lowerings[], gather_lowerings[], norm_lowerings[], product_lowerings[],
-    reduce_lowerings[], linear_lowerings[], convolution_lowerings[];
+    reduce_lowerings[], linear_lowerings[], convolution_lowerings[], embedding_lowerings[];
 
 /* False for a type that no kernel computes with. */
 bool element_type_of(DType dtype, ElementType *type);

@@ -1,10 +1,22 @@
 #include "tests/unit/runtime/cases.h"
 
 #define XY "x input float 3x5x16; y input float 3x5x16; "
-#define UNARY(op) {"map", "x input float 7x9; y " op " x"}
-#define OF_POSITIVE(op) {"map", "x input float 4x8 0.25,1.5,3,0.75,9; y " op " x"}
-#define BINARY(op) {"map", "x input float 3x1x16; y input float 5x16; z " op " x y"}
-#define REDUCE(op) {"reduce", "x input float 3x5x72; a constant int64 1 -1; y " op " x a"}
+#define UNARY(op)                                                                                                      \
+    {                                                                                                                  \
+        "map", "x input float 7x9; y " op " x"                                                                         \
+    }
+#define OF_POSITIVE(op)                                                                                                \
+    {                                                                                                                  \
+        "map", "x input float 4x8 0.25,1.5,3,0.75,9; y " op " x"                                                       \
+    }
+#define BINARY(op)                                                                                                     \
+    {                                                                                                                  \
+        "map", "x input float 3x1x16; y input float 5x16; z " op " x y"                                                \
+    }
+#define REDUCE(op)                                                                                                     \
+    {                                                                                                                  \
+        "reduce", "x input float 3x5x72; a constant int64 1 -1; y " op " x a"                                          \
+    }
 
 /* RMS norm, gated MLP, residual, and the next norm. */
 #define MLP(rows)                                                                                                      \
@@ -14,6 +26,11 @@
 #define LINEAR(rows, depth, columns)                                                                                   \
     "x input float " rows "x" depth "; w constant float " depth "x" columns "; b constant float " columns              \
     "; p MatMul x w; q Add p b; "
+
+#define EMBEDDINGS                                                                                                     \
+    "w constant float 50x24; p constant float 9x24; s constant float 24; i input int64 2x7 3,49,-1,0,8; "              \
+    "j input int32 7 0,1,2,3,4,5,6; a Gather w i; b Gather p j; c Gather w j; d Add a b; e Add d c; n "                \
+    "LayerNormalization e s s; "
 
 #define GROUPED(tokens, past)                                                                                          \
     "x input float 2x" tokens "x256; k input float 2x2x" past "x32; v input float 2x2x" past "x32; "                   \
@@ -62,7 +79,7 @@ const OperatorCase operator_cases[] = {
     {"map", "a input int64 200x1 1,5,9; b input int64 1x200 3,5; c LessOrEqual a b"},
     {"map", XY "w constant float 16; a Mul x w; b Tanh a; c Sub y b; d Cast c to=1; e Sigmoid d"},
 
-    {"map map", XY "t Transpose x perm=2,0,1; u Transpose y perm=2,0,1; z Concat t u axis=1"},
+    {"map map map", XY "n Neg x; t Transpose n perm=2,0,1; u Transpose y perm=2,0,1; z Concat t u axis=1"},
     {"map map", XY "a Neg x; s constant int64 1 -1; e constant int64 1 -99; z Slice a s e s s"},
     {"map", XY "r constant int64 3 2,1,3; z Tile x r"},
     {"map", "x input float 2x5x7; k constant int64 scalar 1; y Trilu x k upper=0"},
@@ -85,45 +102,58 @@ const OperatorCase operator_cases[] = {
     {"reduce", XY "z LogSoftmax x axis=1"},
 
     {"norm", "x input float 19x768; s constant float 768; b constant float 768; y LayerNormalization x s b"},
+    {"norm", "x input float 515x264; s constant float 264; y LayerNormalization x s s"},
     {"norm", "x input float 3x4100; s constant float 4100; y LayerNormalization x s"},
     {"norm", "x input float 2x16384; s constant float 16384; y RMSNormalization x s"},
     {"map norm", XY "s constant float 16; z LayerNormalization x s axis=1"},
+    {"norm", EMBEDDINGS "y Identity n"},
+    {"norm",
+     EMBEDDINGS "f constant int64 2 -1,24; r Reshape n f; k input int64 11 0,1,2,7,8,9,10,11,12,13,-1; y Gather r k"},
     {"norm", XY "s constant float 16; b constant float 16; z,-,-,sum ms.SkipLayerNormalization x y s b s"},
 
     {"cublaslt", "x input float 2x3x5x16; y input float 2x3x16x7; z MatMul x y"},
     {"cublaslt", XY "t Transpose y perm=0,2,1; z MatMul x t"},
     {"cublaslt", "x input float 5x9; y input float 3x9x4; z MatMul x y"},
     {"cublaslt", "x input float 9; y input float 9; z MatMul x y"},
-    {"map", "x input float 3x0; y input float 0x4; z MatMul x y"},
-    {"cublaslt map", "x input float 9x5; y input float 7x9; c input float 7; z Gemm x y c transA=1 transB=1 alpha=0.5 beta=2.0"},
+    {"map", "x input float 200x0; y input float 0x200; z MatMul x y"},
+    {"cublaslt map",
+     "x input float 9x5; y input float 7x9; c input float 7; z Gemm x y c transA=1 transB=1 alpha=0.5 beta=2.0"},
     {"cublaslt", LINEAR("37", "40", "56") "y Gelu q"},
     {"cublaslt", LINEAR("37", "41", "55") "y Relu q"},
     {"cublaslt", LINEAR("3", "41", "55") "y Identity q"},
     {"cublaslt map", LINEAR("37", "40", "56") "r input float 1x56; y Add q r"},
     {"matvec", LINEAR("1", "2056", "601") "y Gelu q"},
     {"matvec", LINEAR("2", "4096", "9") "r input float 2x9; y Add r q"},
-    {"matvec", LINEAR("4", "8", "99999") "y Relu q"},
+    {"matvec", LINEAR("4", "8", "20011") "y Relu q"},
     {"matvec", "x input float 3x64; w constant float 50x64; t Transpose w; y MatMul x t"},
     {"matvec matvec norm", MLP("1")},
     {"matvec matvec norm", MLP("3")},
     {"norm cublaslt gate cublaslt map norm", MLP("21")},
-    {"map cublaslt map", "x input float 2x3x8x8; w constant float 6x3x4x4; b constant float 6; y Conv x w b strides=4,4"},
-    {"map map map map cublaslt", "x input float 2x4x11; w constant float 6x2x3; y Conv x w group=2 pads=1,2 dilations=2,"},
+    {"map cublaslt map",
+     "x input float 2x3x8x8; w constant float 6x3x4x4; b constant float 6; y Conv x w b strides=4,4"},
+    {"map map map map cublaslt",
+     "x input float 2x4x11; w constant float 6x2x3; y Conv x w group=2 pads=1,2 dilations=2,"},
 
-    {"attention", GROUPED("7", "0") "n input int32 2 6,3; t input int32 scalar 7; y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin" GROUPED_HEADS},
-    {"map map attention", GROUPED("1", "70") "n input int32 2 70; t input int32 scalar 71; p input int64 2x1 70,61; "
-     "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin p local_window_size=50" GROUPED_HEADS},
-    {"map map attention", GROUPED("3", "2") "n input int32 2 4; t input int32 scalar 5; m input float 2x1x3x5; "
-     "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin - m softcap=3.0" GROUPED_HEADS},
+    {"attention", GROUPED("7", "0") "n input int32 2 6,3; t input int32 scalar 7; y,pk,pv ms.GroupQueryAttention x - - "
+                                    "k v n t cos sin" GROUPED_HEADS},
+    {"map map attention",
+     GROUPED("1", "70") "n input int32 2 70; t input int32 scalar 71; p input int64 2x1 70,61; "
+                        "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin p local_window_size=50" GROUPED_HEADS},
+    {"map map attention",
+     GROUPED("3", "2") "n input int32 2 4; t input int32 scalar 5; m input float 2x1x3x5; "
+                       "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin - m softcap=3.0" GROUPED_HEADS},
     {"attention", QKV "m input int32 2x5 0,0,1,1,1,1,1,1,0,0; y ms.MultiHeadAttention q k v - m num_heads=2"},
     {"map attention", QKV "m input int32 2x5 1,0,1; y ms.MultiHeadAttention q k v - m num_heads=2"},
     {"map map map attention", QKV "b constant float 192; y ms.MultiHeadAttention q k v b num_heads=2 unidirectional=1"},
-    {"map attention", "x input float 2x5x192; n Neg x; q,k,v Split n axis=2 num_outputs=3; y ms.MultiHeadAttention q k v num_heads=2"},
-    {"map attention", "q input float 2x4x3x16; k input float 2x2x6x16; v input float 2x2x6x24; m input bool 3x6 1,1,0,1; y Attention q k v m"},
-    {"cublaslt attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
+    {"map attention",
+     "x input float 2x5x192; n Neg x; q,k,v Split n axis=2 num_outputs=3; y ms.MultiHeadAttention q k v num_heads=2"},
+    {"map attention", "q input float 2x4x3x16; k input float 2x2x6x16; v input float 2x2x6x24; m input bool 3x6 "
+                      "1,1,0,1; y Attention q k v m"},
+    {"cublaslt attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
+                           "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
     {"attention", "x input float 13x2x3x32; " PACKED "y ms.PackedMultiHeadAttention x - - - o c num_heads=2"},
     {"rotary", QKV "p input int64 2x5 3,1,4; c constant float 9x4; s constant float 9x4; "
-     "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
+                   "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
     {"rotary", "x input float 2x3x5x16; c input float 2x5x8; s input float 2x5x8; y RotaryEmbedding x c s"},
 };
 

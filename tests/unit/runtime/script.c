@@ -55,7 +55,8 @@ static Tensor *read_tensor(Parser *parser, Words words)
         tensor_create(arena, type_named(parser, words.items[TYPE]), (int)shape.count, integers_of(arena, shape), NULL);
     for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
         double drawn = (double)(random_below(&parser->random, 2 * RANDOM_STEPS) - RANDOM_STEPS) / RANDOM_STEPS;
-        store_double(tensor->dtype, tensor->data, i, values.count ? strtod(values.items[i % values.count], NULL) : drawn);
+        store_double(tensor->dtype, tensor->data, i,
+                     values.count ? strtod(values.items[i % values.count], NULL) : drawn);
     }
     return tensor;
 }
@@ -85,8 +86,9 @@ static void read_node(Parser *parser, Words words)
 {
     static const char prefix[] = "ms.";
     bool contributed = strncmp(words.items[1], prefix, strlen(prefix)) == 0;
-    Node *node = parser->last = node_create(parser->script.model->graph, NULL, contributed ? DOMAIN_MICROSOFT : DOMAIN_ONNX,
-                                            words.items[1] + (contributed ? strlen(prefix) : 0), words.items[0]);
+    Node *node = parser->last =
+        node_create(parser->script.model->graph, NULL, contributed ? DOMAIN_MICROSOFT : DOMAIN_ONNX,
+                    words.items[1] + (contributed ? strlen(prefix) : 0), words.items[0]);
     for (size_t i = 2; i < words.count; i++) {
         if (strchr(words.items[i], '='))
             read_attribute(parser, node, words.items[i]);

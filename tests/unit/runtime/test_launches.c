@@ -1,0 +1,287 @@
+/* What a GPU session asks of its device, seen through one that only records. */
+
+#include "optimizer/optimizer.h"
+#include "proto/model_file.h"
+#include "runtime/drive/made_up.h"
+#include "tests/unit/runtime/cases.h"
+#include "tests/unit/runtime/recorder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char suite_name[] = "launches";
+
+enum { POSITIONS = 512, CAPACITY = 200 };
+
+static Arena *arena;
+static Recorder recorder;
+static Error err;
+static Roles roles;
+
+static void set_up(void)
+{
+    arena = arena_create();
+    recorder = (Recorder){0};
+}
+
+static void tear_down(void)
+{
+    arena_destroy(arena);
+}
+
+static Session *open_demo(const char *name, SessionOptions options)
+{
+    Model *model;
+    ASSERT_RUNS(model_load(arena, arena_printf(arena, "models/demo/%s.onnx", name), &model, &err), &err);
+    FuseOptions fusing = {.dtype = DTYPE_FLOAT16, .max_positions = POSITIONS};
+    ASSERT_RUNS(optimize(model, &fusing, &(Report){0}, &(bool){0}, &err), &err);
+    roles = roles_find(arena, model->graph);
+    return recorder_open(&recorder, model, options);
+}
+
+static Run run_of(Batch batch, Cache *cache)
+{
+    Feed feed;
+    batch.has_session_cache = cache;
+    ASSERT_RUNS(make_up_inputs(&roles, &batch, arena, &feed, &err), &err);
+    return (Run){feed.items, feed.count, cache, .leave_on_device = true};
+}
+
+static void record(Session *session, Run run)
+{
+    ASSERT_RUNS(recorder_run(&recorder, session, run, &err), &err);
+}
+
+/* After the first run, which uploads the weights, and the second, which joins the pool's blocks. */
+static void record_steady(Session *session, Run run)
+{
+    for (int i = 0; i < 3; i++)
+        record(session, run);
+}
+
+static Cache *open_cache(Session *session, int64_t rows)
+{
+    Cache *cache;
+    ASSERT_RUNS(open_cache_for(session, &roles, rows, CAPACITY, arena_create_child(arena), &cache, &err), &err);
+    return cache;
+}
+
+static void assert_replays(Session *session, Run run)
+{
+    const Launch *earlier = recorder.launches.items;
+    size_t count = recorder.launches.count;
+    record(session, run);
+    ck_assert_uint_eq(recorder.launches.count, count);
+    for (size_t i = 0; i < count; i++)
+        ck_assert_msg(memcmp((const char *)&earlier[i], (const char *)&recorder.launches.items[i], sizeof *earlier) ==
+                          0,
+                      "launch %zu, of %s, differs", i, earlier[i].op_type);
+    ck_assert_int_eq(recorder.allocations, 0);
+    ck_assert_int_eq(recorder.waits, 0);
+    ck_assert_int_eq(recorder.uploads, 1);
+    ck_assert_int_eq(recorder.submissions, 1);
+}
+
+START_TEST(each_case_gets_its_kernels)
+{
+    const OperatorCase *test = &operator_cases[_i];
+    Script script = script_build(arena, test->script, DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_msg(strcmp(recorded_kernels(&recorder), test->launches) == 0, "%s, not %s: %s",
+                  recorded_kernels(&recorder), test->launches, test->script);
+    ck_assert_str_eq(recorder.notes, "");
+}
+END_TEST
+
+START_TEST(a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows)
+{
+    Session *session = open_demo("decoder", (SessionOptions){0});
+    Cache *cache = open_cache(session, 2);
+    int64_t past = 20;
+    record(session, run_of((Batch){2, past}, cache));
+    for (int step = 0; step < 3; step++)
+        record(session, run_of((Batch){2, 1, past++}, cache));
+    ck_assert_str_eq(recorded_kernels(&recorder), "gather matvec attention matvec matvec matvec "
+                                                  "matvec attention matvec matvec matvec matvec map");
+    while (past < CAPACITY)
+        assert_replays(session, run_of((Batch){2, 1, past++}, cache));
+
+    ck_assert_int_eq(recorder_run(&recorder, session, run_of((Batch){2, 1, past}, cache), &err), BAD_INPUT);
+    ck_assert_ptr_nonnull(strstr(err.message, "the cache is full"));
+}
+END_TEST
+
+START_TEST(padding_reaches_the_kernel_as_key_ranges)
+{
+    Session *session = open_demo("decoder", (SessionOptions){0});
+    record(session, run_of((Batch){2, 9, .padding = (int64_t[]){0, 4}, .pads_left = true}, open_cache(session, 2)));
+    const AttentionArgs *args = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention;
+    ck_assert_ptr_null(args->bias.data);
+    ck_assert_mem_eq(args->key_ranges, ((int32_t[]){0, 9, 4, 9}), 4 * sizeof(int32_t));
+}
+END_TEST
+
+START_TEST(a_mask_with_a_gap_is_a_bias_that_is_not_expanded)
+{
+    Session *session = open_demo("decoder", (SessionOptions){0});
+    Run run = run_of((Batch){2, 9}, open_cache(session, 2));
+    Feed feed = {(NamedTensor *)run.inputs, run.input_count};
+    ((int64_t *)feed_find(&feed, roles_first(&roles, ROLE_MASK))->data)[3] = 0;
+    record(session, run);
+    const AttentionBias *bias = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention.bias;
+    ck_assert_ptr_nonnull(bias->data);
+    ck_assert_int_eq(bias->query_stride, 0);
+    ck_assert_int_eq(bias->batch_stride, 9);
+}
+END_TEST
+
+START_TEST(a_prefill_for_its_last_position_projects_one_row)
+{
+    Session *session = open_demo("decoder", (SessionOptions){0});
+    Run run = run_of((Batch){1, 32}, open_cache(session, 1));
+    run.last_position_only = true;
+    record(session, run);
+    cache_truncate(run.cache, 0);
+    record(session, run);
+    ck_assert_ptr_nonnull(strstr(recorded_kernels(&recorder), "attention matvec matvec matvec matvec"));
+    ck_assert_int_eq(recorded_launch(&recorder, LAUNCH_MATVEC)->matvec.rows, 1);
+}
+END_TEST
+
+START_TEST(an_encoder_replays_while_its_token_count_changes)
+{
+    Session *session = open_demo("encoder", (SessionOptions){0});
+    record_steady(session, run_of((Batch){3, 40, .padding = (int64_t[]){0, 10, 20}}, NULL));
+    ck_assert_int_eq(recorded_launch(&recorder, LAUNCH_NORM)->norm.rows, 96);
+    ck_assert_int_eq(recorder.launches.items[0].kind, LAUNCH_NORM);
+    assert_replays(session,
+                   run_of((Batch){3, 40, .padding = (int64_t[]){25, 0, 2}, .pads_left = true, .seed = 1}, NULL));
+}
+END_TEST
+
+START_TEST(an_idle_device_starts_before_a_long_run_is_planned)
+{
+    const char *text = "x input float 4x8; w constant float 8x8";
+    for (int i = 0; i < 40; i++)
+        text = arena_printf(arena, "%s; x MatMul x w", text);
+    Script script = script_build(arena, text, DTYPE_FLOAT16);
+    Run run = script_run(&script);
+    run.leave_on_device = _i;
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), run);
+    ck_assert_int_eq(recorder.submissions, run.leave_on_device ? 1 : 2);
+}
+END_TEST
+
+START_TEST(a_token_outside_the_vocabulary_is_refused_before_any_launch)
+{
+    Session *session = open_demo(_i ? "decoder" : "encoder", (SessionOptions){0});
+    Run run = run_of((Batch){1, 4}, NULL);
+    record_steady(session, run);
+    Feed feed = {(NamedTensor *)run.inputs, run.input_count};
+    int64_t *ids = feed_find(&feed, roles_first(&roles, ROLE_TOKENS))->data;
+    ids[2] = 1000000;
+    ck_assert_int_eq(recorder_run(&recorder, session, run, &err), BAD_INPUT);
+    ck_assert_ptr_nonnull(strstr(err.message, "index 1000000 is out of range"));
+    ck_assert_uint_eq(recorder.launches.count, 0);
+    ids[2] = 1;
+    record(session, run);
+}
+END_TEST
+
+START_TEST(a_lack_of_memory_leaves_the_session_usable)
+{
+    Session *session = open_demo("encoder", (SessionOptions){0});
+    recorder.memory_limit = 1 << 20;
+    ck_assert_int_eq(recorder_run(&recorder, session, run_of((Batch){64, 256}, NULL), &err), OUT_OF_MEMORY);
+    ck_assert_ptr_nonnull(strstr(err.message, "out of GPU memory"));
+    record(session, run_of((Batch){1, 8}, NULL));
+}
+END_TEST
+
+START_TEST(an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once)
+{
+    Script script =
+        script_build(arena, "x input float 4x4; w constant float 4; a Mul x w; b Atan a; c Add b w", DTYPE_FLOAT32);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_int_eq(recorder.submissions, 2);
+    ck_assert_str_eq(recorder.notes,
+                     "the CUDA back end lacks Atan on float32, so that runs on the CPU while the GPU waits\n");
+}
+END_TEST
+
+static AttentionKernel kernel_under(SessionOptions options)
+{
+    Script script =
+        script_build(arena, "q input float 1x4x8; y ms.MultiHeadAttention q q q num_heads=2", DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, options), script_run(&script));
+    return recorded_launch(&recorder, LAUNCH_ATTENTION)->attention_kernel;
+}
+
+START_TEST(kernel_info_gives_the_options_and_each_node_once)
+{
+    ck_assert_int_eq(kernel_under((SessionOptions){.kernel_info = true}), ATTENTION_FLASH);
+    ck_assert_str_eq(recorder.notes,
+                     "AttentionKernelOptions: FLASH_ATTENTION=1 EFFICIENT_ATTENTION=1 CUDNN_FLASH_ATTENTION=0 MATH=1\n"
+                     "Operator=MultiHeadAttention Node=y DataType=fp16 FLASH_ATTENTION=1\n");
+}
+END_TEST
+
+START_TEST(variables_apply_only_while_the_option_is_unset)
+{
+    setenv("ORT_DISABLE_FLASH_ATTENTION", "1", true);
+    AttentionKernel kernel = kernel_under((SessionOptions){.sdpa_kernel = _i ? ATTENTION_FLASH : 0});
+    unsetenv("ORT_DISABLE_FLASH_ATTENTION");
+    ck_assert_int_eq(kernel, _i ? ATTENTION_FLASH : ATTENTION_EFFICIENT);
+}
+END_TEST
+
+START_TEST(falling_back_on_math_says_why)
+{
+    recorder.unsuited = ATTENTION_FLASH;
+    ck_assert_int_eq(kernel_under((SessionOptions){.sdpa_kernel = ATTENTION_FLASH}), ATTENTION_MATH);
+    ck_assert_str_eq(recorder.notes, "MultiHeadAttention runs on the slow math kernel, as no allowed one suits it; not "
+                                     "flash, since it is told so\n");
+}
+END_TEST
+
+START_TEST(asking_for_math_is_no_cause_for_a_warning)
+{
+    ck_assert_int_eq(kernel_under((SessionOptions){.sdpa_kernel = ATTENTION_MATH}), ATTENTION_MATH);
+    ck_assert_str_eq(recorder.notes, "");
+}
+END_TEST
+
+START_TEST(a_profile_has_an_event_for_each_launch)
+{
+    Session *session = open_demo("encoder", (SessionOptions){.profile = true});
+    record_steady(session, run_of((Batch){2, 8}, NULL));
+    size_t count, on_device = 0, flash = 0;
+    const ProfileEvent *events = session_profile(session, &count);
+    for (size_t i = 0; i < count; i++) {
+        on_device += events[i].on_device;
+        flash += strcmp(events[i].kernel, "flash") == 0;
+    }
+    ck_assert_uint_eq(on_device, recorder.launches.count);
+    ck_assert_uint_eq(flash, 2);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_loop_test(tests, each_case_gets_its_kernels, 0, operator_case_count);
+    tcase_add_test(tests, a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows);
+    tcase_add_test(tests, padding_reaches_the_kernel_as_key_ranges);
+    tcase_add_test(tests, a_mask_with_a_gap_is_a_bias_that_is_not_expanded);
+    tcase_add_test(tests, a_prefill_for_its_last_position_projects_one_row);
+    tcase_add_test(tests, an_encoder_replays_while_its_token_count_changes);
+    tcase_add_loop_test(tests, an_idle_device_starts_before_a_long_run_is_planned, 0, 2);
+    tcase_add_loop_test(tests, a_token_outside_the_vocabulary_is_refused_before_any_launch, 0, 2);
+    tcase_add_test(tests, a_lack_of_memory_leaves_the_session_usable);
+    tcase_add_test(tests, an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once);
+    tcase_add_test(tests, kernel_info_gives_the_options_and_each_node_once);
+    tcase_add_loop_test(tests, variables_apply_only_while_the_option_is_unset, 0, 2);
+    tcase_add_test(tests, falling_back_on_math_says_why);
+    tcase_add_test(tests, asking_for_math_is_no_cause_for_a_warning);
+    tcase_add_test(tests, a_profile_has_an_event_for_each_launch);
+}
