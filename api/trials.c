@@ -54,13 +54,13 @@ Status make_up_trials(const Roles *roles, const Report *report, Arena *arena, Tr
     int64_t window = 0;
     for (size_t i = 0; i < report->blocks.count; i++)
         window = report->blocks.items[i]->window > window ? report->blocks.items[i]->window : window;
-    if (window == 0 || roles->length >= 0)
+    if (window == 0 || roles->length >= 0 || window > report->options.max_positions - BEYOND_WINDOW - CONTINUATION)
         return OK;
     if (window <= (roles->past < 0 ? LONGEST_PROMPT_WITH_CACHE : LONGEST_PROMPT))
         TRY(add_trial(roles, (Plan){"a prompt longer than the window", 1, window + BEYOND_WINDOW}, arena, trials, err));
     if (window <= LONGEST_PAST)
-        TRY(add_trial(roles, (Plan){"a past longer than the window", 1, 2, window + BEYOND_WINDOW}, arena, trials,
-                      err));
+        TRY(add_trial(roles, (Plan){"a past longer than the window", 1, CONTINUATION, window + BEYOND_WINDOW}, arena,
+                      trials, err));
     return OK;
 }
 

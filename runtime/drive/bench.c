@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { DEFAULT_LENGTH = 128, LARGEST_SIZE = INT32_MAX, PREFILL_CHUNK = 512 };
+enum { DEFAULT_LENGTH = 128, SHORTEST_DEFAULT_LENGTH = 8, LARGEST_SIZE = INT32_MAX, PREFILL_CHUNK = 512 };
 enum { WARM_UP_RUNS = 3, STREAM_RUNS = 200, FEWEST_RUNS = 3, MOST_RUNS = 1000 };
 
 /* For each of the two passes, when the caller leaves the number of runs open. */
@@ -210,7 +210,6 @@ static int compare_seconds(const void *a, const void *b)
 static Status measure(Bench *bench, BenchResult *result)
 {
     const BenchOptions *options = &bench->options;
-    TRY(settle_options(bench));
     TRY(prefill(bench));
     Workload fixed;
     TRY(make_workload(bench, bench->arena, &fixed));
@@ -232,14 +231,31 @@ static Status measure(Bench *bench, BenchResult *result)
     return OK;
 }
 
+static Status measure_and_release(Bench *bench, Arena *arena, BenchResult *result)
+{
+    bench->arena = arena_create_child(arena);
+    Status status = measure(bench, result);
+    /* Runs may still be reading the inputs that are about to be freed. */
+    if (status != OK)
+        session_wait(bench->session, &(Error){0});
+    arena_destroy(bench->arena);
+    return status;
+}
+
 Status bench_run(Session *session, const Roles *roles, const BenchOptions *options, Arena *arena, BenchResult *result,
                  Error *err)
 {
-    Bench bench = {session, roles, *options, arena_create_child(arena), NULL, random_open(options->seed, 0), err};
-    Status status = measure(&bench, result);
-    /* Runs may still be reading the inputs that are about to be freed. */
-    if (status != OK)
-        session_wait(session, &(Error){0});
-    arena_destroy(bench.arena);
-    return status;
+    Bench bench = {session, roles, *options, .random = random_open(options->seed, 0), .err = err};
+    TRY(settle_options(&bench));
+    bool length_is_open = !options->shortest && !options->longest && !options->lengths && roles->length < 0;
+    Status status;
+    /* The default length may be more than the model has positions for, and only a run tells. */
+    while ((status = measure_and_release(&bench, arena, result)) != OK) {
+        if (!length_is_open || bench.options.longest <= SHORTEST_DEFAULT_LENGTH ||
+            (status != BAD_INPUT && status != BAD_MODEL))
+            return add_context(err, "on made-up rows of %" PRId64 " tokens",
+                               bench.options.context + bench.options.longest);
+        bench.options.shortest = bench.options.longest /= 2;
+    }
+    return OK;
 }

@@ -5,12 +5,17 @@
 
 Demo demo_open(const char *name, bool fused)
 {
+    return demo_open_fused(name, fused ? DEMO_POSITIONS : 0);
+}
+
+Demo demo_open_fused(const char *name, int64_t positions)
+{
     Demo demo = {arena_create()};
     Model *model;
     ASSERT_DONE(demo, model_load(demo.arena, arena_printf(demo.arena, "models/demo/%s.onnx", name), &model, &demo.err));
-    if (fused)
-        ASSERT_DONE(demo, optimize(model, &(FuseOptions){.max_positions = DEMO_POSITIONS}, &(Report){0}, &(bool){0},
-                                   &demo.err));
+    if (positions)
+        ASSERT_DONE(demo,
+                    optimize(model, &(FuseOptions){.max_positions = positions}, &(Report){0}, &(bool){0}, &demo.err));
     Graph *graph = model->graph;
     for (size_t i = 0; i < graph->inputs.count; i++)
         graph->inputs.items[i].name = arena_printf(demo.arena, "a%zu", i);

@@ -18,6 +18,8 @@ typedef struct {
 
 /* `name` is "decoder" or "encoder". Destroy the arena afterwards. */
 Demo demo_open(const char *name, bool fused);
+/* With rotary tables of this many rows; 0 leaves the model unfused. */
+Demo demo_open_fused(const char *name, int64_t positions);
 
 #define ASSERT_DONE(demo, step) ck_assert_msg((step) == OK, "%s", (demo).err.message)
 

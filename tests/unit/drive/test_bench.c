@@ -37,6 +37,7 @@ static const struct {
 } refusals[] = {
     {{.context = 5}, "no cache"},
     {{.shortest = 9, .longest = 4}, "9 to 4 tokens"},
+    {{.longest = 513}, "on made-up rows of 513 tokens"},
     {{.batch = -1}, "batch cannot be -1"},
     {{.batch = 3, .lengths = lengths, .stream = true}, "takes a range"},
 };
@@ -50,8 +51,19 @@ START_TEST(it_names_what_it_cannot_run)
     arena_destroy(demo.arena);
 }
 
+START_TEST(the_default_length_shrinks_to_what_the_model_takes)
+{
+    enum { POSITIONS = 40 };
+    Demo demo = demo_open_fused("decoder", POSITIONS);
+    BenchResult result;
+    ASSERT_DONE(demo, bench_run(demo.session, &demo.roles, &(BenchOptions){.runs = 1}, demo.arena, &result, &demo.err));
+    ck_assert_int_eq(result.longest, 32);
+    arena_destroy(demo.arena);
+}
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, the_default_length_shrinks_to_what_the_model_takes);
     tcase_add_loop_test(tests, it_counts_the_real_tokens_of_the_runs_asked_for, 0, COUNT_OF(workloads));
     tcase_add_loop_test(tests, it_names_what_it_cannot_run, 0, COUNT_OF(refusals));
 }
