@@ -21,7 +21,7 @@ $(BUILD)/man/%.1: $(BUILD)/bin/% cli/manual.awk
 
 .PHONY: install uninstall python-package wheel
 
-install: all $(MANUAL_PAGES)
+install: programs libraries $(MANUAL_PAGES)
 	$(INSTALL) -D -m 755 -t "$(DESTINATION)/bin" $(PROGRAMS)
 	$(INSTALL) -D -m 755 -t "$(DESTINATION)/lib" $(SHARED_OBJECTS)
 	ln -sf $(SONAME) "$(DESTINATION)/lib/libonnxfuse.so"
@@ -41,7 +41,7 @@ uninstall:
 	    share/bash-completion/completions/onnx-fuse share/bash-completion/completions/onnx-run
 
 # The shared library looks for protobuf-c and Jansson in its own folder first, so the wheel brings them along.
-python-package: all
+python-package: programs libraries
 	$(INSTALL) -D -s -t "$(PACKAGE)/bin" $(PROGRAMS)
 	$(INSTALL) -D -s -t "$(PACKAGE)/lib" $(SHARED_OBJECTS)
 	scripts/bundle_libraries.sh $(SHARED_LIBRARY) "$(PACKAGE)/lib" libprotobuf-c libjansson

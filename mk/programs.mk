@@ -44,8 +44,7 @@ $(PROGRAMS): $(STATIC_LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $(filter %.o,$^) $(STATIC_LIBRARY) $(PROJECT_LIBS) -o $@
 
-.PHONY: programs
+.PHONY: programs libraries
 programs: $(PROGRAMS)
-
-
-all: $(PROGRAMS) $(SHARED_LIBRARY)
+libraries: $(STATIC_LIBRARY) $(SHARED_LIBRARY) $(CUDA_LIBRARY)
+all: programs libraries
