@@ -1,5 +1,6 @@
 """`make install`, and what a C programmer does with its result."""
 
+import os
 import re
 import shlex
 
@@ -12,7 +13,7 @@ EXAMPLE = ROOT / "examples" / "embed.c"
 
 
 def make(*arguments):
-    return run("make", "-C", ROOT, f"BUILD={BUILD.relative_to(ROOT)}", *arguments)
+    return run("make", "-C", ROOT, f"BUILD={os.path.relpath(BUILD, ROOT)}", *arguments)
 
 
 def pkg_config(prefix, *arguments):

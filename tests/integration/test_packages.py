@@ -1,5 +1,6 @@
 """The wheel and the git URL, each installed into a new environment outside the checkout."""
 
+import os
 import re
 import sys
 
@@ -36,7 +37,7 @@ def install_and_use(folder, requirement, env=None):
 
 
 def test_the_wheel(tmp_path):
-    build = {"BUILD": str(BUILD.relative_to(ROOT))}
+    build = {"BUILD": os.path.relpath(BUILD, ROOT)}
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, env=build)
     (wheel,) = tmp_path.glob("onnx_fuse-*-py3-none-linux_*.whl")
     assert install_and_use(tmp_path, wheel) == call_run("--version").stdout
