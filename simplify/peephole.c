@@ -118,6 +118,19 @@ static bool skip_widening_cast(Node *node)
     return true;
 }
 
+/* 0 - x is a scaling, and analyses that look for factors should meet it as one. */
+static bool respell_negation(Node *sub)
+{
+    const Tensor *zero = sub->inputs[0]->type.constant;
+    if (!is_scalar(sub->inputs[0], 0) || !dtype_is_float(zero->dtype))
+        return false;
+    Tensor *minus_one = tensor_create(sub->graph->model->arena, zero->dtype, zero->rank, zero->dims, NULL);
+    store_double(zero->dtype, minus_one->data, 0, -1);
+    sub->op_type = "Mul";
+    node_set_input(sub, 0, graph_add_constant(sub->graph, "minus_one", minus_one));
+    return true;
+}
+
 static bool drop_empty_parts(Node *concat)
 {
     if (concat->outputs[0]->type.rank == RANK_UNKNOWN)
@@ -171,7 +184,7 @@ bool respell_node(Node *node)
 {
     return (node_is(node, "CastLike") && respell_cast_like(node)) ||
            (node_is(node, "Cast") && skip_widening_cast(node)) || (node_is(node, "Concat") && drop_empty_parts(node)) ||
-           (node_is(node, "Reshape") && unwrap_softmax(node));
+           (node_is(node, "Sub") && respell_negation(node)) || (node_is(node, "Reshape") && unwrap_softmax(node));
 }
 
 bool inline_known_branch(Node *node)

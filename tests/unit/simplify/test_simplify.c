@@ -82,6 +82,13 @@ START_TEST(nodes_that_change_nothing_go)
 }
 END_TEST
 
+START_TEST(a_difference_from_zero_becomes_a_product)
+{
+    simplify_keeping(BUILD(m.build, "Sub", add_number(&m, 0), x));
+    ck_assert_str_eq(m.graph->first->op_type, "Mul");
+}
+END_TEST
+
 START_TEST(a_reversal_and_a_rounding_stay)
 {
     Value *last = build_ints(m.build, INTS(-1));
@@ -197,6 +204,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, activations_lose_their_shape_readers);
     tcase_add_test(tests, a_reshape_target_becomes_a_constant);
     tcase_add_test(tests, nodes_that_change_nothing_go);
+    tcase_add_test(tests, a_difference_from_zero_becomes_a_product);
     tcase_add_test(tests, a_reversal_and_a_rounding_stay);
     tcase_add_test(tests, duplicates_merge_and_constants_fold);
     tcase_add_test(tests, weights_fold_into_recipes);
