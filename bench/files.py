@@ -62,6 +62,15 @@ def peer_command(model: Path, result: Path) -> Command:
     return [sys.executable, "-m", "onnxruntime.transformers.optimizer", "--input", model, "--output", result, *flags]
 
 
+def print_head(subject: str, comparison: str) -> None:
+    print(f"\n| {subject} | Seconds | {comparison} | Peak memory, MB |\n| --- | --- | --- | --- |")
+
+
+def print_row(name: str, cost: Cost, reference: Cost | None) -> None:
+    ratio = f"{cost.seconds / reference.seconds:.2f}x" if reference else ""
+    print(f"| {name} | {cost.seconds:.3g} | {ratio} | {cost.peak_bytes / MEGA:,.0f} |", flush=True)
+
+
 def compare(model: Path, results: Path, args: argparse.Namespace) -> None:
     files, result = files_of(model), results / "out.onnx"
     commands: dict[str, Command] = {
@@ -71,11 +80,16 @@ def compare(model: Path, results: Path, args: argparse.Namespace) -> None:
     }
     measure(commands["cp"], results)  # everyone then finds the input in the page cache
     costs = measure_in_turns(commands, results, args.repeats)
-    costs["ONNX Runtime's optimizer"] = measure(peer_command(model, result), results)
-    print(f"\n{model}: {sum(file.stat().st_size for file in files) / MEGA:,.0f} MB")
+    print_head(f"{model.parent.name}, {sum(file.stat().st_size for file in files) / MEGA:,.0f} MB", "Against cp")
     for name, cost in costs.items():
-        ratio = cost.seconds / costs["cp"].seconds
-        print(f"  {name:26}{cost.seconds:8.2f} s {ratio:6.2f}x cp {cost.peak_bytes / MEGA:8,.0f} MB", flush=True)
+        print_row(name, cost, costs["cp"])
+    # Last and once, since it is slow and may run out of memory.
+    peer = "ONNX Runtime's optimizer"
+    try:
+        print_row(peer, measure(peer_command(model, result), results), costs["cp"])
+    except subprocess.CalledProcessError as error:
+        print(f"| {peer} | failed with status {error.returncode} | | |", flush=True)
+        shutil.rmtree(results)
 
 
 def scale(demo: str, results: Path, args: argparse.Namespace) -> None:
@@ -83,14 +97,14 @@ def scale(demo: str, results: Path, args: argparse.Namespace) -> None:
     for layers in LAYER_COUNTS[demo]:
         model, path = deepen(demo, layers), results.parent / f"{demo}-{layers}.onnx"
         onnx.save(model, path)
-        name = f"{layers:5,} layers {len(model.graph.node):8,} nodes"
+        name = f"{layers:,} layers, {len(model.graph.node):,} nodes"
         commands[name] = [args.program, path, results / "out.onnx", "--require", "attention"]
-    print(f"\n{demo}")
+    costs = measure_in_turns(commands, results, args.repeats)
+    print_head(f"Demo {demo}", "Against a tenth of the layers")
     earlier = None
-    for name, cost in measure_in_turns(commands, results, args.repeats).items():
-        growth = f"{cost.seconds / earlier:5.1f}x" if earlier else ""
-        print(f"  {name:26}{cost.seconds:8.3f} s {growth:6} {cost.peak_bytes / MEGA:8,.0f} MB", flush=True)
-        earlier = cost.seconds
+    for name, cost in costs.items():
+        print_row(name, cost, earlier)
+        earlier = cost
 
 
 def main() -> None:
