@@ -107,7 +107,7 @@ static bool ranks_are_known(const Node *node)
 bool step_back(Tracer *tracer, Element *element)
 {
     const Node *node = element->value->producer;
-    if (!node || !node->op || !node_input(node, 0) || !ranks_are_known(node))
+    if (!node || !node->op || !node->input_count || !node->inputs[0] || !ranks_are_known(node))
         return false;
     Element source = {node->inputs[0]};
     bool found = false;

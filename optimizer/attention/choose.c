@@ -84,13 +84,15 @@ static Lowering *find_operator(const Rewrite *rw, Block *block, Obstacle *obstac
 {
     const Core *core = &block->core;
     bool is_standard = rw->options->target == TARGET_ONNX;
+    /* ONNX Runtime's MultiHeadAttention wants both halves of a cache to have one head size. */
+    unsigned multi_head_takes = core->value_size == core->scores.queries.size ? TAKE_PAST : 0;
     if (!is_standard && suits_group_query(block))
         return lower_to_group_query;
     if (!is_standard && core->softcap)
         obstruct(obstacle, core->anchor,
                  "only GroupQueryAttention caps scores, and it takes no heads or keys like these",
                  "Use --target onnx.");
-    else if (!read_operands(core, is_standard ? TAKE_GROUPS | TAKE_PAST : TAKE_PAST, &block->operands))
+    else if (!read_operands(core, is_standard ? TAKE_GROUPS | TAKE_PAST : multi_head_takes, &block->operands))
         obstruct(obstacle, core->anchor, "its operands cannot be brought into a layout of tokens and heads", "");
     else
         return is_standard ? lower_to_standard : lower_to_multi_head;

@@ -39,7 +39,7 @@ enum { MAX_READINGS = 3 };
 
 /* Returns how many readings it found; if none, says why. It may add nodes, but changes no meaning. */
 int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[MAX_READINGS], Obstacle *obstacle);
-int read_standard_core(Rewrite *rw, Tracer *tracer, Node *attention, Core readings[MAX_READINGS], Obstacle *obstacle);
+int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MAX_READINGS], Obstacle *obstacle);
 
 /* Shared by the two readers. False if there are too many channels, or none. */
 bool core_set_sizes(Core *core, Tracer *tracer, Dim batch, Dim length, Dim key_count, const int64_t heads[2],

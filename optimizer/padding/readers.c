@@ -160,9 +160,22 @@ static bool shifts_tokens(const Value *input, const Value *result, Dim length)
     return false;
 }
 
-static bool moves_between_tokens(const Node *node, const Value *input, Dim length)
+/* One row's padded positions would meet another row's real ones. */
+static bool leaves_its_row(const Value *input, const Value *result, const Frame *frame)
 {
+    return input->type.rank == 3 && dim_equal(value_dim(input, 0), frame->batch) &&
+           dim_equal(value_dim(input, 1), frame->length) && result->type.rank >= 2 &&
+           dim_equal(value_dim(result, -2), frame->length) && !dim_equal(value_dim(result, 0), frame->batch) &&
+           !dim_is(frame->batch, 1);
+}
+
+static bool moves_between_tokens(const Node *node, const Value *input, const Frame *frame)
+{
+    Dim length = frame->length;
     const Value *result = node_output(node, 0);
+    if (result &&
+        (node_is(node, "Slice") || node_is(node, "Gather") || strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0))
+        return leaves_its_row(input, result, frame);
     if (result && node_is(node, "Reshape"))
         return reshape_splits_tokens(input, result, length);
     return result && (node_is(node, "Concat") || node_is(node, "Pad")) && shifts_tokens(input, result, length);
@@ -189,7 +202,7 @@ const Node *find_position_mixer(Rewrite *rw, const Value *start, const Scores *s
             if (!node->inputs[i] || !table_get_pointer(&reached, node->inputs[i]->producer))
                 continue;
             if (dtype_is_float(node->inputs[i]->type.dtype) &&
-                (moves_between_tokens(node, node->inputs[i], scores->queries.length) ||
+                (moves_between_tokens(node, node->inputs[i], &scores->queries) ||
                  (i == 0 && mixes_positions(rw, scores, padding, node))))
                 return node;
             *table_slot_pointer(&reached, node) = rw;

@@ -16,14 +16,19 @@ static bool read_position(const Frame *frame, Dim index, Position *position)
         *position = (Position){.start = dim_sub(index, frame->position)};
         return !dim_has_kind(position->start, ATOM_INDEX) && !dim_has_kind(position->start, ATOM_NUMBER);
     }
-    *position = (Position){term->at.value};
-    if (!position->given)
+    if (!term->at.value)
         return false;
-    Dim count = type_count(&position->given->type), row_start = dim_sub(element_offset(&term->at), frame->position);
-    if (dim_equal(count, frame->length))
-        return dim_is(row_start, 0);
-    return dim_equal(count, dim_mul(frame->batch, frame->length)) &&
-           dim_equal(row_start, dim_mul(frame->row, frame->length));
+    /* Positions may be worked out for the whole mask, of which the new tokens take the end. */
+    Dim count = type_count(&term->at.value->type),
+        start = dim_sub(dim_without_bounds(element_offset(&term->at)), frame->position);
+    Dim row_length = count;
+    if (dim_atom(frame->row) && dim_mentions(start, dim_atom(frame->row)) &&
+        (!dim_split_linear(start, dim_atom(frame->row), &row_length, &start) ||
+         !dim_equal(dim_mul(frame->batch, row_length), count)))
+        return false;
+    *position = (Position){term->at.value, start, row_length};
+    return !dim_has_kind(start, ATOM_INDEX) && !dim_has_kind(start, ATOM_NUMBER) && dim_at_least(start, dim_of(0)) &&
+           dim_at_least(row_length, dim_add(start, frame->length));
 }
 
 /* Our tables are computed in float32, so the graph's angles must have been too. */
@@ -181,7 +186,8 @@ static bool columns_match(Table *cache, const Factor *a, const Factor *b, double
 
 static bool same_position(const Factor *a, const Factor *b)
 {
-    return a->position.given == b->position.given && dim_equal(a->position.start, b->position.start);
+    return a->position.given == b->position.given && dim_equal(a->position.start, b->position.start) &&
+           dim_equal(a->position.row_length, b->position.row_length);
 }
 
 bool factors_match(const Frame *frame, Table *cache, const Factor *a, const Factor *b, double sign)

@@ -4,6 +4,7 @@
 /* What one channel is multiplied by in a rotation, as a function of the token. */
 
 #include "optimizer/analysis/columns.h"
+#include "optimizer/rotary/positions.h"
 #include "optimizer/rotary/rotary.h"
 
 typedef enum {
@@ -13,11 +14,6 @@ typedef enum {
     FACTOR_TABLE,    /* a constant's element at position * stride + column */
     FACTOR_COMPUTED, /* anything else, such as frequencies that follow the sequence's length */
 } FactorKind;
-
-typedef struct {
-    Value *given; /* NULL if each row counts up from `start` */
-    Dim start;
-} Position;
 
 typedef struct {
     FactorKind kind;

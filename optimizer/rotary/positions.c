@@ -5,50 +5,38 @@
 
 #include <inttypes.h>
 
-typedef struct {
-    const Value *given;
-    Dim start, batch, length;
-    int64_t rows;
-} Key;
-
-static Positions *create(Rewrite *rw, Value *given, Dim batch, Dim length, int64_t rows)
+static Value *build_positions(Builder *build, const Position *position, Dim batch, Dim length)
 {
-    Builder *build = rw->build;
-    Dim given_rows = dim_equal(type_count(&given->type), length) ? dim_of(1) : batch;
-    given = build_reshape(build, build_cast(build, given, DTYPE_INT64), DIMS(given_rows, length));
-    Positions *positions = NEW(rw->scratch, Positions);
-    positions->given = build_expand(build, given, DIMS(batch, length));
-    positions->rows = rows;
-    Node *placeholder = build_begin(build, DOMAIN_ONNX, "Identity", VALUES(positions->given));
+    Dim end = dim_add(position->start, length);
+    if (!position->given)
+        return build_expand(build, build_range(build, position->start, end), DIMS(batch, length));
+    Dim given_rows = dim_equal(type_count(&position->given->type), position->row_length) ? dim_of(1) : batch;
+    Value *ids =
+        build_reshape(build, build_cast(build, position->given, DTYPE_INT64), DIMS(given_rows, position->row_length));
+    if (!dim_equal(position->row_length, length)) {
+        Value *starts = build_shape(build, DIMS(position->start)), *ends = build_shape(build, DIMS(end));
+        ids = BUILD(build, "Slice", ids, starts, ends, build_ints(build, INTS(1)));
+    }
+    return build_expand(build, ids, DIMS(batch, length));
+}
+
+Positions *positions_of(Rewrite *rw, const Position *position, Dim batch, Dim length, int64_t rows)
+{
+    const struct {
+        Position position;
+        Dim batch, length;
+        int64_t rows;
+    } key = {*position, batch, length, rows};
+    Positions **known = (Positions **)table_slot(&rw->positions, &key, sizeof key);
+    if (*known && !value_is_removed((*known)->ids))
+        return *known;
+    Value *given = build_positions(rw->build, position, batch, length);
+    Node *placeholder = build_begin(rw->build, DOMAIN_ONNX, "Identity", VALUES(given));
     /* It keeps the placeholders of two tables from being merged. */
     node_set_int(placeholder, "rows", rows);
-    positions->ids = build_end(build, placeholder, 1);
-    *table_slot_pointer(&rw->positions, positions->ids) = positions;
-    return positions;
-}
-
-static bool is_alive(const Positions *positions)
-{
-    return positions && !value_is_removed(positions->ids);
-}
-
-Positions *positions_given(Rewrite *rw, Value *given, Dim batch, Dim length, int64_t rows)
-{
-    void **known = table_slot(&rw->positions, &(Key){given, dim_of(0), batch, length, rows}, sizeof(Key));
-    if (!is_alive(*known))
-        *known = create(rw, given, batch, length, rows);
-    return *known;
-}
-
-Positions *positions_counting(Rewrite *rw, Dim start, Dim batch, Dim length, int64_t rows)
-{
-    void **known = table_slot(&rw->positions, &(Key){NULL, start, batch, length, rows}, sizeof(Key));
-    if (!is_alive(*known)) {
-        Positions *positions = create(rw, build_range(rw->build, start, dim_add(start, length)), batch, length, rows);
-        positions->counts_up = true;
-        positions->start = start;
-        *known = positions;
-    }
+    Positions positions = {build_end(rw->build, placeholder, 1), rows, !position->given, position->start};
+    *known = arena_copy(rw->scratch, &positions, sizeof positions);
+    *table_slot_pointer(&rw->positions, positions.ids) = *known;
     return *known;
 }
 

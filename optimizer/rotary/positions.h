@@ -9,9 +9,14 @@
 
 #include "optimizer/rewrite.h"
 
+/* Token s has the position start + s or, if `given` is set, the one at start + s of its row there. */
 typedef struct {
-    Value *ids;   /* the placeholder: int64 [batch, length] */
-    Value *given; /* what it stands for */
+    Value *given; /* a row for each of the batch, or one for all */
+    Dim start, row_length;
+} Position;
+
+typedef struct {
+    Value *ids; /* the placeholder: int64 [batch, length] */
     int64_t rows;
     bool counts_up; /* every row is start, start + 1, and so on */
     Dim start;
@@ -19,9 +24,8 @@ typedef struct {
     bool has_block;
 } Positions;
 
-/* Equal arguments give the same Positions. `given` has batch * length elements, or one row for all. */
-Positions *positions_given(Rewrite *rw, Value *given, Dim batch, Dim length, int64_t rows);
-Positions *positions_counting(Rewrite *rw, Dim start, Dim batch, Dim length, int64_t rows);
+/* Equal arguments give the same Positions. */
+Positions *positions_of(Rewrite *rw, const Position *position, Dim batch, Dim length, int64_t rows);
 /* Those for which this is the placeholder, or NULL. */
 Positions *positions_behind(const Rewrite *rw, const Value *ids);
 

@@ -2,7 +2,6 @@
 
 #include "graph/recipe.h"
 #include "optimizer/rotary/factor.h"
-#include "optimizer/rotary/positions.h"
 
 static Value *build_floats(Rewrite *rw, const Factor *factors, int64_t pairs, bool of_scales)
 {
@@ -44,15 +43,12 @@ static Value *build_stored(Rewrite *rw, const Factor *factors, int64_t pairs, in
 static void build_fixed_tables(Rewrite *rw, const Frame *frame, const Factor *cosines, const Factor *sines,
                                Rotary *rotary)
 {
-    const Position *position = &cosines->position;
     int64_t pairs = rotary->pairs;
     int64_t rows = cosines->table ? tensor_count(cosines->table) / cosines->stride : rw->options->max_positions;
     Value *(*build_table)(Rewrite *, const Factor *, int64_t, int64_t) = cosines->table ? build_stored : build_waves;
     rotary->cos = build_scaled(rw, build_table(rw, cosines, pairs, rows), cosines, pairs);
     rotary->sin = build_scaled(rw, build_table(rw, sines, pairs, rows), sines, pairs);
-    rotary->positions = position->given
-                            ? positions_given(rw, position->given, frame->batch, frame->length, rows)->ids
-                            : positions_counting(rw, position->start, frame->batch, frame->length, rows)->ids;
+    rotary->positions = positions_of(rw, &cosines->position, frame->batch, frame->length, rows)->ids;
 }
 
 static bool locate_factors(const Frame *frame, const Factor *factors, int64_t pairs, Columns *columns)
