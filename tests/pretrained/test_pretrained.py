@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from feeds import Step, make_feed
 from models.catalogue import CATALOGUE, EXPORTERS, export_path
-from programs import call_fuse, count_operators, run_bundled, run_session, run_stock, stock_session
+from programs import call_fuse, call_run, count_operators, run_bundled, run_session, run_stock, stock_session
 
 MINILM = CATALOGUE["all-MiniLM-L6-v2"]
 SMOLLM = CATALOGUE["SmolLM2-135M-Instruct"]
@@ -46,12 +46,12 @@ def embeddings(outputs, feed):
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
-def greedy_tokens(run, model):
-    prompt = Tokenizer.from_pretrained(SMOLLM.repository).encode(PROMPT).ids
+def stock_greedy_tokens(model, prompt):
+    session = stock_session(model)
     feed = make_feed(model, Step(new=len(prompt), batch=1)) | {"input_ids": np.array([prompt])}
     tokens = []
     while len(tokens) < NEW_TOKENS:
-        outputs = run(feed)
+        outputs = run_session(session, feed)
         tokens.append(int(outputs.pop("logits")[0, -1].argmax()))
         length = len(prompt) + len(tokens)
         feed = {name.replace("present", "past_key_values"): cache for name, cache in outputs.items()} | {
@@ -85,6 +85,7 @@ def test_minilm_embeds_a_ragged_batch_without_padding(exported, flags, least_cos
 def test_smollm_gives_the_same_greedy_tokens(exported, exporter, result):
     original = exported(SMOLLM, exporter=exporter)
     call_fuse(original, result)
-    session = stock_session(original)
-    expected = greedy_tokens(lambda feed: run_session(session, feed), original)
-    assert greedy_tokens(lambda feed: run_bundled(result, feed), original) == expected
+    prompt = Tokenizer.from_pretrained(SMOLLM.repository).encode(PROMPT).ids
+    flags = ("--prompt", ",".join(map(str, prompt)), "--max-new-tokens", NEW_TOKENS, "--device", "cpu")
+    tokens = [int(token) for token in call_run("generate", result, *flags).stdout.split()]
+    assert tokens == stock_greedy_tokens(original, prompt)
