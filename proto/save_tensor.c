@@ -29,6 +29,20 @@ static void encode_elements(Encoder *encoder, const Tensor *tensor)
     encode_fields(encoder, &flag.base);
 }
 
+static void encode_attribute_strings(Encoder *encoder, const Extras *attribute, uint32_t number)
+{
+    Wire *wire = &attribute->source->wire;
+    if (number == ATTR_STRINGS) {
+        FOR_EACH_NUMBERED (text, wire, attribute->message, number)
+            encode_bytes(encoder, TENSOR_STRING_DATA, text.payload.bytes, text.payload.size);
+        return;
+    }
+    /* A single field is empty if it is absent, and the last counts if it is repeated. */
+    Field text;
+    wire_count(wire, attribute->message, number, &text);
+    encode_bytes(encoder, TENSOR_STRING_DATA, text.payload.bytes, text.payload.size);
+}
+
 void encode_tensor_fields(Encoder *encoder, const char *name, const Tensor *tensor)
 {
     Onnx__TensorProto header = ONNX__TENSOR_PROTO__INIT;
@@ -44,12 +58,10 @@ void encode_tensor_fields(Encoder *encoder, const char *name, const Tensor *tens
         encode_elements(encoder, tensor);
     else if (kept && kept->bytes)
         encode_elements(encoder, kept->bytes);
-    if (kept && kept->strings_field) {
-        FOR_EACH_NUMBERED (text, &kept->extras.source->wire, kept->extras.message, kept->strings_field)
-            encode_bytes(encoder, TENSOR_STRING_DATA, text.payload.bytes, text.payload.size);
-    } else if (kept) {
+    if (kept && kept->strings_field)
+        encode_attribute_strings(encoder, &kept->extras, kept->strings_field);
+    else if (kept)
         encode_extras(encoder, &kept->extras);
-    }
 }
 
 void encode_tensor(Encoder *encoder, uint32_t number, const char *name, const Tensor *tensor)

@@ -8,6 +8,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from programs import DEMO_ENCODER, run_stock
 from small_models import FEED, WEIGHT, declare, field, make_model, point_outside, product_model, rewrite
 
+GRAPH, NODE, ATTRIBUTE, STRING = 7, 1, 5, 4
 UNKNOWN_FIELD = field(1000, b"from a later version")
 NOTED_TYPES = (
     onnx.ModelProto,
@@ -124,6 +125,17 @@ def test_each_form_of_constant(tmp_path, attribute, value):
     node = helper.make_node("Constant", [], ["y"], **{attribute: value})
     rewrite(make_model([node], [], [declare("y", np.shape(value), element_type)]), tmp_path)
     assert run_stock(tmp_path / "out.onnx", {})["y"].tolist() == value
+
+
+@pytest.mark.parametrize(("fields", "text"), [(b"", b""), (field(STRING, b"first") + field(STRING, b"last"), b"last")])
+def test_a_string_constant_whose_field_is_absent_or_repeated(tmp_path, fields, text):
+    attribute = AttributeProto(name="value_string", type=AttributeProto.STRING).SerializeToString() + fields
+    node = helper.make_node("Constant", [], ["y"]).SerializeToString() + field(ATTRIBUTE, attribute)
+    model = make_model([], [], [declare("y", [], TensorProto.STRING)])
+    graph = model.graph.SerializeToString() + field(NODE, node)
+    model.ClearField("graph")
+    result = rewrite(model.SerializeToString() + field(GRAPH, graph), tmp_path)
+    assert result.graph.initializer[0].string_data == [text]
 
 
 def test_external_data_comes_along_from_every_place(tmp_path):

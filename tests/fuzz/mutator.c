@@ -139,13 +139,14 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
     static Site sites[MAX_SITES];
     Mutator mutator = {arena_create(), {data, size}, sites, .seed = seed};
     find_sites(&mutator, (Span){data, size}, fuzzed_message, NO_PARENT, 0);
-    Span result = {NULL, SIZE_MAX};
+    Span result = {0};
     if (mutator.count && random_below(&mutator, ONE_BLIND_MUTATION_IN)) {
         const Site *site = &sites[random_below(&mutator, (size_t)mutator.count)];
         result = replace(&mutator, site, mutate_site(&mutator, site));
     }
-    if (result.size <= max_size)
+    bool fits = result.bytes && result.size <= max_size;
+    if (fits)
         memcpy(data, result.bytes, result.size);
     arena_destroy(mutator.arena);
-    return result.size <= max_size ? result.size : LLVMFuzzerMutate(data, size, max_size);
+    return fits ? result.size : LLVMFuzzerMutate(data, size, max_size);
 }
