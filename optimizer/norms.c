@@ -157,7 +157,7 @@ static bool fuse_norm_of(Rewrite *rw, Value *x, const Node *reduction)
         return false;
     bool fused = false;
     Neighbours results = {0};
-    add_readers(&results, reduction->outputs[0], may_lead_to_norm);
+    add_neighbour(&results, reduction->outputs[0]);
     for (int i = 0; i < results.count; i++) {
         Affine affine;
         if (can_replace(&norm, results.values[i], &affine)) {
@@ -170,14 +170,14 @@ static bool fuse_norm_of(Rewrite *rw, Value *x, const Node *reduction)
     return fused;
 }
 
-/* What is squared is x less its mean, or x itself. */
-static bool fuse_norm(Rewrite *rw, const Node *reduction, Value *squared)
+/* What is squared may be x less its mean. */
+static bool fuse_centred_norm(Rewrite *rw, const Node *reduction, Value *squared)
 {
     const Node *centring = squared->producer;
     for (int i = 0; i < 2 && (node_is(centring, "Sub") || node_is(centring, "Add")); i++)
         if (fuse_norm_of(rw, before_float_casts(centring->inputs[i]), reduction))
             return true;
-    return fuse_norm_of(rw, squared, reduction);
+    return false;
 }
 
 static const char *why_not_fused(const Node *reduction)
@@ -199,8 +199,12 @@ Status fuse_norms(Rewrite *rw)
     if (rw->options->target == TARGET_ONNX && model_opset(rw->model, DOMAIN_ONNX) < RMS_NORM_OPSET)
         return OK;
     FOR_EACH_NODE (node, rw->graph) {
+        if (is_rms_norm(node))
+            fuse_centred_norm(rw, node, before_float_casts(node->inputs[0]));
         Value *squared = is_summation(node) ? squared_value(node) : NULL;
-        if (squared && !fuse_norm(rw, node, squared) && node_is(node, "ReduceMean"))
+        if (!squared || fuse_centred_norm(rw, node, squared) || fuse_norm_of(rw, squared, node))
+            continue;
+        if (node_is(node, "ReduceMean"))
             decline(rw, NULL, PASS_NORMS, node, "", "%s", why_not_fused(node));
     }
     return rw->build->status;

@@ -21,12 +21,15 @@ typedef struct {
     Formula scale, bias;
 } Affine;
 
+#define DEFAULT_NORM_EPSILON 1e-5F
+
+bool is_rms_norm(const Node *node);
 /* True for the reductions that a mean or a variance can be spelled with. */
 bool is_summation(const Node *node);
-/* The first axis that a reduction covers, if it covers the last ones; otherwise -1. */
+/* The first axis that a reduction or an RMS norm covers, if it covers the last ones; otherwise -1. */
 int first_reduced_axis(const Node *reduction);
 
-/* False unless the reduction sums some power of x or of x less its mean, over axes of a fixed size. */
+/* False unless the reduction or RMS norm sums some power of x or of x less its mean, over axes of a fixed size. */
 bool norm_start(Norm *norm, Value *x, const Node *reduction);
 /* True if the value is scale * norm(x) + bias. */
 bool norm_read(Norm *norm, Value *value, Affine *affine);

@@ -12,6 +12,12 @@
 /* Under a root, VARIANCE stands for SQUARE - MEAN^2, and SPREAD for that or SQUARE, plus epsilon. */
 enum { X, MEAN, SQUARE, VARIANCE, SPREAD };
 
+bool is_rms_norm(const Node *node)
+{
+    return (node_is(node, "RMSNormalization") || node_is(node, "SimplifiedLayerNormalization")) && node->op &&
+           node_output(node, 0);
+}
+
 bool is_summation(const Node *node)
 {
     return (node_is(node, "ReduceMean") || node_is(node, "ReduceSum") || node_is(node, "ReduceSumSquare") ||
@@ -22,6 +28,10 @@ bool is_summation(const Node *node)
 int first_reduced_axis(const Node *reduction)
 {
     const int rank = reduction->inputs[0]->type.rank;
+    if (is_rms_norm(reduction)) {
+        const int64_t axis = node_int(reduction, "axis", -1);
+        return axis < -rank || axis >= rank ? -1 : (int)(axis < 0 ? axis + rank : axis);
+    }
     const Value *input = node_input(reduction, 1);
     if (rank < 1 || (input && !input->type.constant))
         return -1;
@@ -78,10 +88,27 @@ static bool read_summation(Norm *norm, const Node *node, Formula *formula)
         return false;
     Formula summand;
     formula_read_operand(&norm->reader, node->inputs[0], &summand);
-    const bool squares = node_is(node, "ReduceSumSquare") || node_is(node, "ReduceL2");
+    const bool squares = node_is(node, "ReduceSumSquare") || node_is(node, "ReduceL2") || is_rms_norm(node);
+    const bool averages = node_is(node, "ReduceMean") || is_rms_norm(node);
     return (!squares || formula_raise(&norm->reader, &summand, 2)) &&
-           sum_terms(&summand, node_is(node, "ReduceMean") ? 1 : (double)norm->width, formula) &&
+           sum_terms(&summand, averages ? 1 : (double)norm->width, formula) &&
            (!node_is(node, "ReduceL2") || formula_raise(&norm->reader, formula, 0.5));
+}
+
+/* An exporter may fuse the second half of a layer norm, and leave the centring spelled out. */
+static bool read_rms_norm(Norm *norm, const Node *node, Formula *formula)
+{
+    const Term epsilon = {.coefficient = node_float(node, "epsilon", DEFAULT_NORM_EPSILON)};
+    if (!read_summation(norm, node, formula) || !formula_add_term(formula, &epsilon) ||
+        !formula_raise(&norm->reader, formula, -0.5))
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        Formula factor;
+        formula_read_operand(&norm->reader, node->inputs[i], &factor);
+        if (!formula_multiply(formula, &factor))
+            return false;
+    }
+    return true;
 }
 
 /* Reads a formula as weight * (variance + epsilon), or the same with the mean square. */
@@ -121,6 +148,8 @@ static bool recognise(FormulaReader *reader, Value *value, Formula *formula)
         return true;
     }
     const Node *node = value->producer;
+    if (is_rms_norm(node) && value->output_index == 0 && node->input_count == 2)
+        return read_rms_norm(norm, node, formula);
     if (!node || !node->op || !is_per_group(norm, value))
         return false;
     /* A reduction may drop its axes if they are put back at once. */

@@ -1,19 +1,13 @@
 /* norm(x + skip + bias) becomes one SkipLayerNormalization, which also hands on the sum if others read it. */
 
+#include "optimizer/norms.h"
 #include "optimizer/passes.h"
 
 enum { NORM_SCALE = 1, NORM_BIAS = 2, SUM_OUTPUT = 3 };
 
-#define DEFAULT_EPSILON 1e-5F
-
 typedef struct {
     Value *x, *skip, *bias;
 } ResidualSum;
-
-static bool is_rms_norm(const Node *node)
-{
-    return node_is(node, "RMSNormalization") || node_is(node, "SimplifiedLayerNormalization");
-}
 
 /* A weight with one element for each channel of `like`. It has no producer, so it cannot depend on the sum. */
 static bool is_channel_weight(const Value *value, const Value *like)
@@ -86,7 +80,7 @@ static void fuse_sum(Rewrite *rw, Node *norm, const ResidualSum *match)
                                    VALUES(match->x, match->skip, scale, match->bias))
                      : build_begin(rw->build, DOMAIN_MICROSOFT, "SkipLayerNormalization",
                                    VALUES(match->x, match->skip, scale, node_input(norm, NORM_BIAS), match->bias));
-    node_set_float(node, "epsilon", node_float(norm, "epsilon", DEFAULT_EPSILON));
+    node_set_float(node, "epsilon", node_float(norm, "epsilon", DEFAULT_NORM_EPSILON));
     if (hands_on_sum)
         take_over(sum, node_add_output(node, SUM_OUTPUT, ""));
     take_over(norm->outputs[0], build_end(rw->build, node, 1));

@@ -230,7 +230,8 @@ class Attention:
         (q, _), (k, unrotated), (v, _) = [self.place(part, role) for part, role in projected]
         if meaning.presents:
             k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
-        if w.opset >= 23 and w.pick("attention", "operator", "spelled out") == "operator":
+        # Where a query sees no key, ONNX Runtime's Attention departs from the schema, and so cannot be the judge.
+        if w.opset >= 23 and not w.twist and w.pick("attention", "operator", "spelled out") == "operator":
             return self.merge_heads(self.standard_operator(q, k, v), self.inputs.token_sizes(x))
         weights = self.weigh(q, self.repeat_heads(k, meaning.head_size))
         for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):

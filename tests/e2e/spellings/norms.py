@@ -77,6 +77,8 @@ def layer_norm(w, x, width):
         return w.op("LayerNormalization", x, w.weight(width, mean=1), w.weight(width), epsilon=epsilon)
     centre = mean(w, x, width)
     centred = w.sub(x, w.mul(centre, 0.5) if w.twisted("half the mean") else centre)
+    if w.opset >= 23 and w.chance(0.3):
+        return w.op("RMSNormalization", centred, w.weight(width, mean=1), epsilon=epsilon)
     if w.twisted("variance about zero"):
         variance = mean_square(w, x, width)
     elif w.pick("variance", "centred", "centred", "difference of squares") == "centred":

@@ -57,6 +57,15 @@ START_TEST(a_layer_norm_takes_in_every_scale_and_shift_and_raises_the_opset)
 }
 END_TEST
 
+START_TEST(an_rms_norm_of_a_centred_value_is_a_layer_norm)
+{
+    model_set_opset(m.model, DOMAIN_ONNX, 23);
+    fuse(fuse_norms, weighted("Add", weighted("RMSNormalization", BUILD(m.build, "Sub", x, mean(x, -1)))));
+    ck_assert_uint_eq(graph_count_nodes(m.graph), 1);
+    ck_assert_str_eq(m.graph->first->op_type, "LayerNormalization");
+}
+END_TEST
+
 START_TEST(two_norms_may_share_their_statistics)
 {
     Value *shared = layer_norm(x);
@@ -151,6 +160,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_layer_norm_takes_in_every_scale_and_shift_and_raises_the_opset);
+    tcase_add_test(tests, an_rms_norm_of_a_centred_value_is_a_layer_norm);
     tcase_add_test(tests, two_norms_may_share_their_statistics);
     tcase_add_test(tests, a_half_precision_norm_loses_its_casts);
     tcase_add_test(tests, a_scale_that_the_caller_passes_is_taken_in_but_not_one_for_each_token);
