@@ -15,6 +15,7 @@ typedef struct {
     int band_count;                 /* banded: values[i] from the diagonal column - row = starts[i] on */
     int64_t starts[MAX_BANDS];
     double values[MAX_BANDS];
+    bool repeats[MAX_RANK];
 } Pattern;
 
 static int64_t last_size(const Tensor *tensor, int from_the_end)
@@ -116,17 +117,43 @@ static const Term *term_of_pattern(Tracer *tracer, const Pattern *pattern, const
     return term;
 }
 
+static bool repeats_along(const Tensor *tensor, int axis)
+{
+    int64_t stride = shape_count(tensor->rank - axis - 1, tensor->dims + axis + 1);
+    for (int64_t offset = stride; offset < tensor_count(tensor); offset++)
+        if (offset / stride % tensor->dims[axis] &&
+            tensor_double(tensor, offset) != tensor_double(tensor, offset - stride))
+            return false;
+    return true;
+}
+
+static const Pattern *pattern_of(Tracer *tracer, const Tensor *tensor)
+{
+    void **known = table_slot_pointer(tracer->patterns, tensor);
+    if (!*known) {
+        Pattern pattern = find_pattern(tensor);
+        for (int axis = 0; axis < tensor->rank && pattern.kind == PATTERN_NONE && dtype_is_number(tensor->dtype);
+             axis++)
+            pattern.repeats[axis] = tensor->dims[axis] > 1 && tensor_count(tensor) && repeats_along(tensor, axis);
+        *known = arena_copy(tracer->patterns->arena, &pattern, sizeof pattern);
+    }
+    return *known;
+}
+
+void ignore_repeats(Tracer *tracer, Element *element)
+{
+    const Tensor *tensor = element->value->type.constant;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (!dim_is_constant(element->index[axis]) && pattern_of(tracer, tensor)->repeats[axis])
+            element->index[axis] = dim_of(0);
+}
+
 const Term *term_of_constant(Tracer *tracer, const Element *element)
 {
     const Tensor *tensor = element->value->type.constant;
     Dim offset = tensor_count(tensor) == 1 ? dim_of(0) : element_offset(element);
     if (dim_is_constant(offset) && dim_within(offset, dim_of(tensor_count(tensor))) && dtype_is_number(tensor->dtype))
         return term_number(tracer, tensor->dtype, tensor_double(tensor, offset.constant));
-    void **known = table_slot_pointer(tracer->patterns, tensor);
-    if (!*known) {
-        Pattern pattern = find_pattern(tensor);
-        *known = arena_copy(tracer->patterns->arena, &pattern, sizeof pattern);
-    }
-    const Pattern *pattern = *known;
+    const Pattern *pattern = pattern_of(tracer, tensor);
     return pattern->kind == PATTERN_NONE ? NULL : term_of_pattern(tracer, pattern, element);
 }

@@ -78,6 +78,8 @@ const Term *term_nonnegative(Tracer *tracer, Dim integer);
 /* Works out what can be worked out at once. NULL if an operand is, or the term grows too large. */
 const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b);
 const Term *term_select(Tracer *tracer, const Term *condition, const Term *chosen, const Term *otherwise);
+/* Sets the index to 0 along each axis on which a constant only repeats itself, as after a folded Expand. */
+void ignore_repeats(Tracer *tracer, Element *element);
 /* A formula for an element of a constant that is uniform, counts up, or is banded; otherwise NULL. */
 const Term *term_of_constant(Tracer *tracer, const Element *element);
 

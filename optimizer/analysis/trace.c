@@ -214,6 +214,8 @@ const Term *trace(Tracer *tracer, Element element)
     while (!found && may_descend && step_back(tracer, &element))
         found = known_element(tracer, &element);
 
+    if (element.value->type.constant)
+        ignore_repeats(tracer, &element);
     size_t key_size = offsetof(Element, index) + (size_t)element.value->type.rank * sizeof(Dim);
     void **known = table_slot(&tracer->terms, &element, key_size);
     if (!*known) {

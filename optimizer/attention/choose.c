@@ -10,7 +10,9 @@ enum { GROUP_QUERY_HEAD_MULTIPLE = 8 };
 static bool padded_queries_matter(Rewrite *rw, MixerSearch *mixers, const Core *core, const Mask *mask)
 {
     if (!mask->causal || dim_is(core->scores.queries.length, 1))
-        return mask->padded_queries_differ && !mask->causal;
+        return mask->padded_queries_differ && !(mask->causal && mask->padding.is_declared);
+    if (mask->padding.source && !mask->padding.is_declared)
+        return true;
     if (mask->padding.source && !mixers->is_done) {
         mixers->found = find_position_mixer(rw, core->output, &core->scores, &mask->padding);
         mixers->is_done = true;

@@ -30,8 +30,9 @@ static const Tensor *constant_input(const Node *node, int input)
 }
 
 /* True if the constant has one number for each output, and lines up with the last axes of `sum`. */
-static bool read_bias(Arena *arena, const Tensor *bias, const Value *sum, Projection *projection)
+static bool read_bias(Arena *arena, const Value *addend, const Value *sum, Projection *projection)
 {
+    const Tensor *bias = addend->type.constant;
     if (!bias || projection->parts[PART_BIAS] || tensor_count(bias) != projection->width || bias->rank > sum->type.rank)
         return false;
     int64_t covered = 1;
@@ -41,6 +42,7 @@ static bool read_bias(Arena *arena, const Tensor *bias, const Value *sum, Projec
             return false;
     }
     projection->parts[PART_BIAS] = tensor_reshaped(arena, bias, 1, &projection->width);
+    projection->names[PART_BIAS] = addend->name;
     return true;
 }
 
@@ -51,9 +53,10 @@ static bool read_float_product(Arena *arena, const Node *node, Projection *proje
         node_int(node, "transA", 0) || node_int(node, "transBatchA", 0) || node_int(node, "transBatchB", 0))
         return false;
     projection->parts[PART_WEIGHT] = node_int(node, "transB", 0) ? tensor_transposed(arena, weight) : weight;
+    projection->names[PART_WEIGHT] = node->inputs[1]->name;
     projection->width = projection->parts[PART_WEIGHT]->dims[1];
-    return !node_input(node, 2) || (node_float(node, "beta", 1) == 1 &&
-                                    read_bias(arena, constant_input(node, 2), node->outputs[0], projection));
+    return !node_input(node, 2) ||
+           (node_float(node, "beta", 1) == 1 && read_bias(arena, node->inputs[2], node->outputs[0], projection));
 }
 
 static bool read_quantised_product(Arena *arena, const Node *node, Projection *projection)
@@ -66,12 +69,12 @@ static bool read_quantised_product(Arena *arena, const Node *node, Projection *p
             continue;
         if (!tensor || width < 1 || tensor_count(tensor) % width || !dtype_size(tensor->dtype))
             return false;
+        projection->names[input - BITS_WEIGHT] = node->inputs[input]->name;
         projection->parts[input - BITS_WEIGHT] =
             tensor_reshaped(arena, tensor, INTS(width, tensor_count(tensor) / width));
     }
     return !node_input(node, BITS_GROUPS) &&
-           (!node_input(node, BITS_BIAS) ||
-            read_bias(arena, constant_input(node, BITS_BIAS), node->outputs[0], projection));
+           (!node_input(node, BITS_BIAS) || read_bias(arena, node->inputs[BITS_BIAS], node->outputs[0], projection));
 }
 
 static bool read_product(Arena *arena, Value *value, Projection *projection)
@@ -96,7 +99,7 @@ bool projection_ending_at(Rewrite *rw, Value *result, Projection *projection)
     for (int bias = 0; sum && bias < 2 && !found; bias++)
         found = constant_input(sum, bias) && read_product(arena, sum->inputs[!bias], projection) &&
                 dim_equal(type_count(&result->type), type_count(&sum->inputs[!bias]->type)) &&
-                read_bias(arena, constant_input(sum, bias), result, projection);
+                read_bias(arena, sum->inputs[bias], result, projection);
     projection->result = result;
     return found;
 }
@@ -123,7 +126,7 @@ static int output_axis(const Projection *projection, ProjectionPart part)
     return part == PART_WEIGHT && !projection->quantised;
 }
 
-static Value *build_part(Rewrite *rw, const Projection *projection, ProjectionPart part)
+Value *build_part(Rewrite *rw, const Projection *projection, ProjectionPart part)
 {
     const Tensor *tensor = projection->parts[part];
     if (!tensor)
@@ -134,7 +137,7 @@ static Value *build_part(Rewrite *rw, const Projection *projection, ProjectionPa
         shape.dims[0] = tensor_count(tensor) / shape_count(shape.rank - 1, shape.dims + 1);
         tensor = tensor_reshaped(rw->model->arena, tensor, shape.rank, shape.dims);
     }
-    return build_constant(rw->build, tensor);
+    return graph_add_constant(rw->graph, projection->names[part], tensor);
 }
 
 static Value *build_projection(Rewrite *rw, const Projection *projection)
@@ -202,6 +205,15 @@ static const Tensor *join_part(Arena *arena, const Projection *members, int coun
     return any ? tensor_concatenated(arena, tensors, count, output_axis(members, part)) : NULL;
 }
 
+static const char *join_names(Arena *arena, const Projection *members, int count, ProjectionPart part)
+{
+    const char *names = "";
+    for (int i = 0; i < count; i++)
+        if (members[i].parts[part])
+            names = arena_printf(arena, "%s%s%s", names, names[0] ? "+" : "", members[i].names[part]);
+    return names;
+}
+
 static void join(Rewrite *rw, const Projection *members, int count, Value **const operands[OPERANDS])
 {
     Projection joined = members[0];
@@ -209,8 +221,10 @@ static void join(Rewrite *rw, const Projection *members, int count, Value **cons
     joined.width = 0;
     for (int i = 0; i < count; i++)
         joined.width += widths[i] = members[i].width;
-    for (ProjectionPart part = 0; part < PART_COUNT; part++)
+    for (ProjectionPart part = 0; part < PART_COUNT; part++) {
         joined.parts[part] = join_part(rw->model->arena, members, count, part);
+        joined.names[part] = join_names(rw->model->arena, members, count, part);
+    }
     const Node *split = build_split(rw->build, build_projection(rw, &joined), count, widths);
     for (int i = 0; i < count; i++) {
         Value *old = members[i].result;

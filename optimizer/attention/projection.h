@@ -15,6 +15,7 @@ typedef struct {
     int64_t width;
     bool quantised;
     const Tensor *parts[PART_COUNT]; /* NULL for one that is absent */
+    const char *names[PART_COUNT];   /* of the tensors that each is made of, so that an error can name them */
 } Projection;
 
 bool projection_ending_at(Rewrite *rw, Value *result, Projection *projection);
@@ -28,6 +29,9 @@ void join_projections(Rewrite *rw, BlockReport *block, Value **const operands[3]
 
 /* The same projection with these outputs, in this order: [..., count]. */
 Value *build_reordered(Rewrite *rw, const Projection *projection, const int64_t *columns, int64_t count);
+
+/* NULL for a part that is absent. */
+Value *build_part(Rewrite *rw, const Projection *projection, ProjectionPart part);
 
 /* Splits the last axis. Returns the node. */
 Node *build_split(Builder *build, Value *value, int count, const int64_t *sizes);

@@ -139,6 +139,7 @@ static void note_threshold(Cases *cases, Dim integer)
 static void survey(Cases *cases, const Term *term, Padding test)
 {
     if (flag_of(cases, term)) {
+        cases->reads_query |= flag_of(cases, term) == OF_QUERY;
         note_flag(cases, term->at.value, test);
         return;
     }

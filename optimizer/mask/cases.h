@@ -18,6 +18,7 @@ typedef struct {
     const Scores *scores;
     const Flow *flow;
     Padding flag;      /* all but its polarity */
+    bool reads_query;  /* the flag at the query's own slot */
     bool has_conflict; /* between several sources: then none counts */
     /* Band i holds the distances, key minus the query's slot, from starts[i] up to starts[i + 1]. */
     int band_count;

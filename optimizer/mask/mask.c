@@ -107,6 +107,18 @@ static bool describe(Grid *grid, const Term *term, double factor, int query_pass
     return structure_is_all(grid, mask);
 }
 
+/* Padding is hidden from padding too. Otherwise the flag marks two kinds of real tokens, such as two segments. */
+static bool hides_padding_from_itself(Grid *grid, const Term *term, double factor, int real_if)
+{
+    if (!grid->cases.reads_query)
+        return true;
+    fill_grid(grid, term, factor, !real_if);
+    for (int band = 0; band < grid->cases.band_count; band++)
+        if (grid->cases.starts[band] != 0 && !is_hidden(grid, !real_if, band))
+            return false;
+    return true;
+}
+
 static Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena)
 {
     Tracer tracer = tracer_create(arena, rw->model->dims, &rw->patterns);
@@ -126,7 +138,8 @@ static Mask analyse_whole(const Analysis *analysis, Addend addend)
         return mask;
     for (int real_if = 0; real_if < 2 && analysis->self_attention; real_if++) {
         bool is_all = describe(&grid, term, addend.factor, real_if, &for_real_queries);
-        if (!for_real_queries.padding.source || for_real_queries.padding.real_if != real_if)
+        if (!for_real_queries.padding.source || for_real_queries.padding.real_if != real_if ||
+            !hides_padding_from_itself(&grid, term, addend.factor, real_if))
             continue;
         if (is_all)
             return for_real_queries;
@@ -231,6 +244,7 @@ static const Mask *analyse_once(const Analysis *analysis, Addend addend)
     void **known = table_slot(cache, &key, sizeof key);
     if (!*known) {
         Mask mask = analyse_addend(analysis, addend);
+        mask.padding.is_declared = mask.padding.source && is_made_of_mask_inputs(analysis->rw, mask.padding.source);
         *known = arena_copy(cache->arena, &mask, sizeof mask);
     }
     return *known;

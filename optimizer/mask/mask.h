@@ -34,6 +34,7 @@ typedef struct {
     TestKind test;
     double constant;
     bool real_if;
+    bool is_declared; /* by the caller, in an input for that purpose. Otherwise the hidden tokens' own values count */
     bool assumes_binary; /* the graph does arithmetic on it, which was followed for 0 and 1 alone */
 } Padding;
 

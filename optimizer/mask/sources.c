@@ -26,6 +26,36 @@ Sources sources_of(Rewrite *rw, Value *root)
     return sources;
 }
 
+static bool is_looked_up(const Value *value, int steps)
+{
+    for (const Use *use = value->uses; use; use = use->next) {
+        const Node *reader = use->node;
+        if (node_is(reader, "Gather") && use->index == 1)
+            return true;
+        if (steps && use->index == 0 && (is_layout(reader) || node_is(reader, "Cast")) && node_output(reader, 0) &&
+            is_looked_up(reader->outputs[0], steps - 1))
+            return true;
+    }
+    return false;
+}
+
+bool is_made_of_mask_inputs(Rewrite *rw, Value *root)
+{
+    enum { MAX_STEPS = 4 };
+    Sources sources = sources_of(rw, root);
+    bool has_input = false;
+    for (size_t i = 0; i < sources.count; i++) {
+        const Value *value = sources.items[i];
+        if (!value->is_input)
+            continue;
+        if (is_looked_up(value, MAX_STEPS) ||
+            (value != root && dtype_is_float(value->type.dtype) && value->type.rank > 2))
+            return false;
+        has_input = true;
+    }
+    return has_input;
+}
+
 bool reads_mask_by_query(Rewrite *rw, Value *root)
 {
     Sources sources = sources_of(rw, root);

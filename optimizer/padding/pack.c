@@ -160,11 +160,11 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
     Value *bias = block->has_bias ? build_bias_by_rank(packer, old->inputs[ATTENTION_BIAS]) : NULL;
     Projection projection;
     if (find_own_projection(rw, old, &projection)) {
-        const Tensor *weight = projection.parts[PART_WEIGHT], *shift = projection.parts[PART_BIAS];
+        const Tensor *weight = projection.parts[PART_WEIGHT];
         Value *input = build_reshape(build, projection.input, DIMS(packer->count, dim_of(weight->dims[0])));
-        Value *weights = build_constant(build, weight);
-        Value *shifts = build_constant(
-            build, shift ? shift : tensor_create(rw->model->arena, weight->dtype, 1, &projection.width, NULL));
+        Value *weights = build_part(rw, &projection, PART_WEIGHT), *shifts = build_part(rw, &projection, PART_BIAS);
+        if (!shifts)
+            shifts = build_constant(build, tensor_create(rw->model->arena, weight->dtype, 1, &projection.width, NULL));
         block->node = build_begin(build, DOMAIN_MICROSOFT, "PackedAttention",
                                   VALUES(input, weights, shifts, packer->told_order, packer->cumulative, bias));
         int64_t third = projection.width / 3;

@@ -146,6 +146,9 @@ static void report_outcome(Region *region, const Member *member, const Node *nee
         block->report->outcomes[PASS_PADDING] = OUTCOME_DONE;
     else if (!needed_by)
         decline(rw, block->report, PASS_PADDING, block->node, "Use float16.", "the packed operators have no bfloat16");
+    else if (!region->padding.is_declared)
+        decline(rw, block->report, PASS_PADDING, block->node, "Export the model with an attention mask as an input.",
+                "no input marks the hidden tokens as padding, so their own results may count");
     else if (needed_by == rw->graph->sink)
         decline(rw, block->report, PASS_PADDING, rw->graph->owner, "", "the padded positions leave the subgraph");
     else

@@ -92,11 +92,12 @@ bool ignores_padding(const Region *region, const Use *use, const Tokens *tokens)
     const Node *node = use->node;
     if (node->graph != region->rw->graph)
         return false;
-    if (only_moves_to_outputs(use, MAX_MOVES) || (node->op && node->op->traits & OP_READS_SHAPE))
+    bool is_declared = region->padding.is_declared;
+    if ((is_declared && only_moves_to_outputs(use, MAX_MOVES)) || (node->op && node->op->traits & OP_READS_SHAPE))
         return true;
     if (table_get_pointer(&region->blocks, node))
         return (use->index == 1 || use->index == 2) && tokens->type.rank == 3 && !tokens->length_first;
-    if (use->index != 0 || !node->op || !picks_one_position(region, node, tokens))
+    if (!is_declared || use->index != 0 || !node->op || !picks_one_position(region, node, tokens))
         return node->op && weighs_by_mask(region, use, tokens);
     report_assumption(region->rw,
                       "What is picked from a padded position, as by a pooler under left padding, is unspecified. "

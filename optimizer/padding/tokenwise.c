@@ -127,8 +127,8 @@ static bool works_within_tokens(const Node *node, int token_axes, Member *member
 bool read_member(const Region *region, const Node *node, bool length_first, Member *member)
 {
     *member = (Member){.token_inputs = 1, .length_first = length_first};
-    if (!node->op || node->op->traits & OP_RANDOM || !node_input(node, 0) || !node_output(node, 0) ||
-        node->input_count > MAX_MEMBER_INPUTS)
+    if (!node->op || node->op->traits & OP_RANDOM || !node->input_count || !node->inputs[0] || !node->output_count ||
+        !node->outputs[0] || node->input_count > MAX_MEMBER_INPUTS)
         return false;
     bool results_length_first = length_first != swaps_token_axes(node);
     for (int i = 0; i < node->output_count; i++)

@@ -73,12 +73,13 @@ static bool read_table(const Frame *frame, Factor *factor)
     Element element = factor->term->at;
     const Tensor *table = element.value->type.constant;
     int axis = 0;
-    while (axis < table->rank && table->dims[axis] == 1)
+    while (axis < table->rank && dim_is(element.index[axis], 0))
         axis++;
     if (axis == table->rank || !read_position(frame, element.index[axis], &factor->position))
         return false;
     element.index[axis] = dim_of(0);
     factor->table = table;
+    factor->rows = table->dims[axis];
     factor->stride = shape_count(table->rank - axis - 1, table->dims + axis + 1);
     if (!frame_evaluate(frame, element_offset(&element), -1, factor->channel, &factor->column) || factor->column < 0 ||
         factor->column >= factor->stride)
@@ -173,10 +174,9 @@ static bool columns_match(Table *cache, const Factor *a, const Factor *b, double
     void **known = table_slot(cache, &key, sizeof key);
     if (*known)
         return true;
-    int64_t rows = tensor_count(a->table) / a->stride;
-    if (rows != tensor_count(b->table) / b->stride)
+    if (a->rows != b->rows)
         return false;
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; row < a->rows; row++)
         if (key.first_scale * tensor_double(a->table, row * a->stride + a->column) !=
             key.second_scale * tensor_double(b->table, row * b->stride + b->column))
             return false;
@@ -208,10 +208,10 @@ bool factors_share_tables(const Factor *cosines, const Factor *sines, int64_t pa
     for (int64_t i = 0; i < 2 * pairs; i++) {
         const Factor *first = i < pairs ? cosines : sines, *factor = &first[i % pairs];
         if (factor->kind == FACTOR_COMPUTED || factor->kind == FACTOR_CONSTANT || factor->kind != first->kind ||
-            factor->table != first->table || !same_position(factor, cosines))
+            factor->table != first->table || factor->stride != first->stride || !same_position(factor, cosines))
             return false;
     }
     if (!cosines->table || !sines->table)
         return !cosines->table && !sines->table;
-    return tensor_count(cosines->table) / cosines->stride == tensor_count(sines->table) / sines->stride;
+    return cosines->rows == sines->rows;
 }

@@ -23,7 +23,7 @@ typedef struct {
     Position position;
     double frequency;
     const Tensor *table;
-    int64_t stride, column;
+    int64_t rows, stride, column;
 } Factor;
 
 /* Multiplies a factor by a term. False if both vary. */

@@ -36,15 +36,18 @@ static Value *build_stored(Rewrite *rw, const Factor *factors, int64_t pairs, in
     int64_t *columns = NEW_ARRAY(rw->scratch, int64_t, (size_t)pairs);
     for (int64_t i = 0; i < pairs; i++)
         columns[i] = factors[i].column;
-    const Tensor *matrix = tensor_reshaped(arena, factors->table, INTS(rows, factors->stride));
-    return build_constant(rw->build, tensor_gathered(arena, matrix, 1, columns, pairs));
+    /* The table may be stored once for each row of a fixed batch. */
+    const Tensor *matrix =
+        tensor_reshaped(arena, factors->table, INTS(tensor_count(factors->table) / factors->stride, factors->stride));
+    return build_slice(rw->build, build_constant(rw->build, tensor_gathered(arena, matrix, 1, columns, pairs)), 0, 0,
+                       rows);
 }
 
 static void build_fixed_tables(Rewrite *rw, const Frame *frame, const Factor *cosines, const Factor *sines,
                                Rotary *rotary)
 {
     int64_t pairs = rotary->pairs;
-    int64_t rows = cosines->table ? tensor_count(cosines->table) / cosines->stride : rw->options->max_positions;
+    int64_t rows = cosines->table ? cosines->rows : rw->options->max_positions;
     Value *(*build_table)(Rewrite *, const Factor *, int64_t, int64_t) = cosines->table ? build_stored : build_waves;
     rotary->cos = build_scaled(rw, build_table(rw, cosines, pairs, rows), cosines, pairs);
     rotary->sin = build_scaled(rw, build_table(rw, sines, pairs, rows), sines, pairs);

@@ -138,14 +138,23 @@ def test_arithmetic_on_a_mask_is_guarded(tmp_path):
     assert "onnx_fuse_requires_mask_of_zeros_and_ones" in stop_message(fuse(model)[0], feed, tmp_path)
 
 
-def test_padding_told_by_a_token_id(tmp_path):
-    body = "is_pad = Equal(input_ids, one) spread = Unsqueeze(is_pad, axes12) bias = Where(spread, lowest, nothing)"
+BY_QUERY = "spread = Unsqueeze(attention_mask, axes12) by_query = Transpose<perm=[0, 1, 3, 2]>(spread) "
+MASKS_THAT_ARE_NO_PADDING = {
+    "one token id": "is_one = Equal(input_ids, one) hidden = Unsqueeze(is_one, axes12)",
+    "two segments": BY_QUERY + "same = Equal(spread, by_query) hidden = Not(same)",
+    "a prefix that does not see the rest": BY_QUERY + "hidden = Less(spread, by_query)",
+}
+
+
+@pytest.mark.parametrize("mask", MASKS_THAT_ARE_NO_PADDING)
+def test_tokens_that_are_hidden_but_real_keep_their_values(mask, tmp_path):
+    body = MASKS_THAT_ARE_NO_PADDING[mask] + " bias = Where(hidden, lowest, nothing)"
     model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body + project(0) + attend(0, "k0", "v0"))
     result, _ = fuse(model)
-    assert count_operators(result)["PackedAttention"] == 1
-    feed = make_feed(model, Step("left"))
+    assert count_operators(result)["MultiHeadAttention"] == 1
+    feed = make_feed(model, Step("gaps"))
     feed["input_ids"][feed["attention_mask"] == 0] = 1
-    assert_same_on_real_tokens(run_bundled(result, feed), run_stock(model, feed), feed, TOLERANCE)
+    np.testing.assert_allclose(run_bundled(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
 
 
 def sliced_mask_decoder(folder):
