@@ -148,12 +148,33 @@ void ignore_repeats(Tracer *tracer, Element *element)
             element->index[axis] = dim_of(0);
 }
 
+/* A grid of coordinates, as GatherND takes, counts up once the coordinate on its last axis is chosen. */
+static const Tensor *coordinate_of(Tracer *tracer, const Tensor *grid, Dim coordinate)
+{
+    if (!dtype_is_integer(grid->dtype) || !dim_is_constant(coordinate) ||
+        !dim_within(coordinate, dim_of(last_size(grid, 1))))
+        return grid;
+    const int64_t key[] = {(int64_t)(intptr_t)grid, coordinate.constant};
+    void **known = table_slot(tracer->patterns, key, sizeof key);
+    if (!*known)
+        *known = (void *)tensor_gathered(tracer->patterns->arena, grid, grid->rank - 1, &coordinate.constant, 1);
+    return *known;
+}
+
 const Term *term_of_constant(Tracer *tracer, const Element *element)
 {
     const Tensor *tensor = element->value->type.constant;
     Dim offset = tensor_count(tensor) == 1 ? dim_of(0) : element_offset(element);
     if (dim_is_constant(offset) && dim_within(offset, dim_of(tensor_count(tensor))) && dtype_is_number(tensor->dtype))
         return term_number(tracer, tensor->dtype, tensor_double(tensor, offset.constant));
+    if (!tensor->rank)
+        return NULL;
+    Element at = *element;
     const Pattern *pattern = pattern_of(tracer, tensor);
-    return pattern->kind == PATTERN_NONE ? NULL : term_of_pattern(tracer, pattern, element);
+    if (pattern->kind == PATTERN_NONE) {
+        const Tensor *coordinate = coordinate_of(tracer, tensor, at.index[tensor->rank - 1]);
+        pattern = pattern_of(tracer, coordinate);
+        at.index[tensor->rank - 1] = dim_of(0);
+    }
+    return pattern->kind == PATTERN_NONE ? NULL : term_of_pattern(tracer, pattern, &at);
 }

@@ -117,6 +117,8 @@ const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a
     if (dtype == DTYPE_BOOL && b && (kind == TERM_MIN || kind == TERM_MAX) &&
         (a->kind == TERM_NUMBER || b->kind == TERM_NUMBER))
         return a->kind == TERM_NUMBER ? apply_to_known_truth(kind, a, b) : apply_to_known_truth(kind, b, a);
+    if (kind == TERM_EQUAL && a == b && !dtype_is_float(a->dtype))
+        return term_number(tracer, DTYPE_BOOL, 1);
     if (kind == TERM_NOT && a->kind == TERM_NUMBER)
         return term_number(tracer, DTYPE_BOOL, a->number == 0);
     return keep(tracer, (Term){kind, dtype, .operands = {a, b}});

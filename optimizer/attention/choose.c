@@ -35,7 +35,8 @@ static bool fills_absorb_scores(const Addends *addends)
 static void set_mask(Rewrite *rw, MixerSearch *mixers, const Mask *mask, Block *block)
 {
     const Core *core = &block->core;
-    bool may_have_dead_rows = core->zeroes_dead_rows && addends_may_be_infinite(rw, &mask->residual);
+    bool may_have_dead_rows = core->zeroes_dead_rows && (mask->own_key_in_doubt || !mask->causal) &&
+                              addends_may_be_infinite(rw, &mask->residual);
     if (may_have_dead_rows || mask->may_hide_own_key || padded_queries_matter(rw, mixers, core, mask)) {
         block->mask = (Mask){.residual = core->addends, .is_verbatim = !core->has_floor};
         block->zeroes_dead_rows = core->zeroes_dead_rows && addends_may_be_infinite(rw, &core->addends);

@@ -6,7 +6,7 @@
 
 typedef enum { OF_NO_TOKEN, OF_KEY, OF_QUERY } Token;
 
-static Dim own_slot(const Scores *scores)
+Dim own_slot(const Scores *scores)
 {
     return dim_add(scores->queries.position, dim_sub(scores->key_count, scores->queries.length));
 }

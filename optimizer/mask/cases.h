@@ -31,6 +31,8 @@ typedef struct {
     int query_passes; /* the same at the query's own slot: 0, 1 or QUERY_UNKNOWN */
 } Case;
 
+Dim own_slot(const Scores *scores);
+
 Cases cases_of(const Scores *scores, const Flow *flow, const Term *term);
 /* False if no query and key are that far apart, given the sizes. */
 bool band_occurs(const Cases *cases, int band);

@@ -127,26 +127,55 @@ static Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena)
     return tracer;
 }
 
+/* True if the mask describes the term in full. */
+static bool describe_padded(const Analysis *analysis, Grid *grid, const Term *term, double factor, Mask *mask)
+{
+    if (describe(grid, term, factor, QUERY_UNKNOWN, mask))
+        return true;
+    for (int real_if = 0; real_if < 2 && analysis->self_attention; real_if++) {
+        Mask for_real_queries;
+        bool is_all = describe(grid, term, factor, real_if, &for_real_queries);
+        if (!for_real_queries.padding.source || for_real_queries.padding.real_if != real_if ||
+            !hides_padding_from_itself(grid, term, factor, real_if))
+            continue;
+        if (is_all || !mask->padding.source)
+            *mask = for_real_queries;
+        if (is_all)
+            return true;
+    }
+    return false;
+}
+
+/* True if each real query surely sees its own key, and so at least one. */
+static bool shows_own_key(const Analysis *analysis, Tracer *tracer, Addend addend, const Padding *padding)
+{
+    const Scores *scores = analysis->scores;
+    for (int axis = 0; axis < addend.at.value->type.rank; axis++)
+        addend.at.index[axis] = dim_substitute(addend.at.index[axis], dim_atom(scores->key), own_slot(scores));
+    const Term *term = trace(tracer, addend.at);
+    Cases cases = cases_of(scores, analysis->rw->flow, term);
+    cases.flag = *padding;
+    Interval value = evaluate_case(&cases, term, (Case){padding->real_if, 0, padding->real_if});
+    return analysis->self_attention && fmin(value.low * addend.factor, value.high * addend.factor) > MASKED_SCORE;
+}
+
 static Mask analyse_whole(const Analysis *analysis, Addend addend)
 {
     Rewrite *rw = analysis->rw;
     Tracer tracer = key_tracer(rw, analysis->scores, rw->scratch);
     const Term *term = trace(&tracer, addend.at);
     Grid grid = {cases_of(analysis->scores, rw->flow, term)};
-    Mask mask, for_real_queries;
-    if (describe(&grid, term, addend.factor, QUERY_UNKNOWN, &mask))
-        return mask;
-    for (int real_if = 0; real_if < 2 && analysis->self_attention; real_if++) {
-        bool is_all = describe(&grid, term, addend.factor, real_if, &for_real_queries);
-        if (!for_real_queries.padding.source || for_real_queries.padding.real_if != real_if ||
-            !hides_padding_from_itself(&grid, term, addend.factor, real_if))
-            continue;
-        if (is_all)
-            return for_real_queries;
-        if (!mask.padding.source)
-            mask = for_real_queries;
+    Mask mask;
+    bool is_all = describe_padded(analysis, &grid, term, addend.factor, &mask);
+    /* A flag that marks no padding gets no guard, so nothing may rest on its being 0 or 1. */
+    if (!mask.padding.source && grid.cases.flag.source) {
+        grid.cases.flag = (Padding){0};
+        is_all = describe(&grid, term, addend.factor, QUERY_UNKNOWN, &mask);
     }
-    mask.may_hide_own_key |= reads_mask_by_query(rw, addend.at.value);
+    if (is_all)
+        return mask;
+    mask.own_key_in_doubt = !shows_own_key(analysis, &tracer, addend, &mask.padding);
+    mask.may_hide_own_key |= mask.own_key_in_doubt && reads_mask_by_query(rw, addend.at.value);
     VECTOR_PUSH(rw->scratch, mask.residual, addend);
     return mask;
 }
@@ -166,6 +195,7 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
     mask->padded_queries_differ |= part->padded_queries_differ;
     mask->is_weak |= part->is_weak;
     mask->may_hide_own_key |= part->may_hide_own_key;
+    mask->own_key_in_doubt |= part->own_key_in_doubt;
     for (size_t i = 0; i < part->residual.count; i++)
         VECTOR_PUSH(arena, mask->residual, part->residual.items[i]);
     return true;
@@ -254,9 +284,12 @@ Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, boo
 {
     const Analysis analysis = {rw, scores, self_attention};
     Mask mask = {.causal = dim_is(scores->queries.length, 1)};
-    for (size_t i = 0; i < addends->count; i++)
-        if (!merge(rw->scratch, &mask, analyse_once(&analysis, addends->items[i])))
-            VECTOR_PUSH(rw->scratch, mask.residual, addends->items[i]);
+    for (size_t i = 0; i < addends->count; i++) {
+        if (merge(rw->scratch, &mask, analyse_once(&analysis, addends->items[i])))
+            continue;
+        VECTOR_PUSH(rw->scratch, mask.residual, addends->items[i]);
+        mask.may_hide_own_key = true;
+    }
     /* Operators know a window only as part of causality. */
     if (mask.window && !mask.causal) {
         mask.window = 0;

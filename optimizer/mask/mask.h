@@ -44,7 +44,8 @@ typedef struct {
     int64_t window;             /* keys that a query sees, its own included; 0 for all */
     Addends residual;           /* still to be added */
     bool padded_queries_differ; /* the description holds for real queries only */
-    bool may_hide_own_key;      /* so that even a real query may see no key */
+    bool own_key_in_doubt;      /* the residual is not proved to leave a real query its own key */
+    bool may_hide_own_key;      /* and there is reason to think that it does not */
     bool is_verbatim;           /* all is residual, and rows that see no key must come out as they did */
     bool is_weak;               /* some key is hidden by a score that a large product could outweigh */
 } Mask;

@@ -157,6 +157,19 @@ def test_tokens_that_are_hidden_but_real_keep_their_values(mask, tmp_path):
     np.testing.assert_allclose(run_bundled(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
 
 
+def test_causal_segments_stay_a_bias_of_group_query_attention(tmp_path):
+    body = """shape = Shape(input_ids) new = Gather(shape, one) steps = Range(zero, new, one)
+        rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows) """
+    body += BY_QUERY + "same = Equal(spread, by_query) visible = And(seen, same)" + project(0)
+    body += " context0 = Attention(q0, k0, v0, visible)" + merge(0)
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", body, opset=23)
+    result, _ = fuse(model)
+    assert count_operators(result)["GroupQueryAttention"] == 1
+    feed = make_feed(model, Step())
+    feed["attention_mask"] = feed["input_ids"] % 3
+    np.testing.assert_allclose(run_stock(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
+
+
 def sliced_mask_decoder(folder):
     """A causal square joined to zeros for the past, which each layer cuts to the length of its own cache."""
     body = """
