@@ -3,7 +3,7 @@
 CPU_LOOPS := $(BUILD)/obj/runtime/cpu/simd_
 $(CPU_LOOPS)%.o: PROJECT_CFLAGS += -ffp-contract=fast
 
-ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
 $(CPU_LOOPS)avx2.o: PROJECT_CFLAGS += -mavx2 -mfma -mf16c
 $(CPU_LOOPS)avx512.o: PROJECT_CFLAGS += -mavx512f -mfma -mf16c
 endif

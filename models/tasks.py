@@ -105,28 +105,21 @@ def key_value_heads(config: Any) -> tuple[int, int]:
     return getattr(config, "num_key_value_heads", None) or heads, size
 
 
-def decoder_task(model: Any, *, cache: bool = True, positions: bool = True, last_logits: bool = False) -> Task:
-    past_length = PAST_TOKENS if cache else 0
-    layers = model.config.num_hidden_layers if cache else 0
+def decoder_task(model: Any, *, last_logits: bool = False) -> Task:
+    layers = model.config.num_hidden_layers
     past_names = cache_names("past_key_values", layers)
-    inputs = {
-        "input_ids": token_ids(),
-        "attention_mask": padding_mask(past_length + NEW_TOKENS, TOTAL_AXES if cache else TOKEN_AXES),
-    }
-    if positions and "position_ids" in inspect.signature(model.forward).parameters:
-        inputs["position_ids"] = Input(past_length + torch.arange(NEW_TOKENS).repeat(BATCH, 1), TOKEN_AXES)
-    plain_names = list(inputs)
+    inputs = {"input_ids": token_ids(), "attention_mask": padding_mask(PAST_TOKENS + NEW_TOKENS, TOTAL_AXES)}
+    if "position_ids" in inspect.signature(model.forward).parameters:
+        inputs["position_ids"] = Input(PAST_TOKENS + torch.arange(NEW_TOKENS).repeat(BATCH, 1), TOKEN_AXES)
     inputs |= cache_inputs(model, past_names, *key_value_heads(model.config), PAST_TOKENS, PAST_AXES)
     outputs = {"logits": BATCH_AXIS if last_logits else TOKEN_AXES}
     outputs |= dict.fromkeys(cache_names("present", layers), PRESENT_AXES)
     options = {"logits_to_keep": 1} if last_logits else {}
 
     def call(tensors: Tensors) -> list[Tensor]:
-        past = make_cache([tensors[name] for name in past_names]) if cache else None
-        result = model(
-            **{name: tensors[name] for name in plain_names}, past_key_values=past, use_cache=cache, **options
-        )
-        return [result.logits, *(cache_tensors(result.past_key_values) if cache else [])]
+        past = make_cache([tensors.pop(name) for name in past_names])
+        result = model(**tensors, past_key_values=past, use_cache=True, **options)
+        return [result.logits, *cache_tensors(result.past_key_values)]
 
     return Task(model, inputs, outputs, call)
 
