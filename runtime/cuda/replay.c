@@ -116,7 +116,7 @@ static Status measure(TimedWork *timed, float *microseconds, Error *err)
     const Context *context = timed->work.context;
     for (size_t i = 0; i <= timed->work.count; i++)
         TRY(check_cuda(cudaEventCreate(&timed->events[i]), "create an event", err));
-    cudaGraphExec_t graph;
+    cudaGraphExec_t graph = NULL;
     TRY(capture_graph(context, issue_between_events, timed, &graph, err));
     cudaError_t result = cudaGraphLaunch(graph, context->kernels.stream);
     if (result == cudaSuccess)

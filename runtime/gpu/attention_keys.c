@@ -85,6 +85,8 @@ static bool take_as_ranges(const Call *call, const AttentionDescription *d, cons
     if (d->packed || !view_data(terms) || terms->dims[HEAD] > 1 || terms->dims[QUERY] > 1 ||
         terms->dims[KEY] < d->key_limit || terms->strides[KEY] > 1 || (is_mask && !(d->mask_value <= hiding_term)))
         return false;
+    if (d->keys_after != 0 && d->keys_before != UNBOUNDED)
+        return false;
     const KeyMemo *memo = read_padding(call, terms, is_mask);
     for (size_t row = 0; row < memo->ranges.count; row++)
         if (!memo->is_padding || (memo->ranges.items[row].end == 0 && d->keys_after != 0))

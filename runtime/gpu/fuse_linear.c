@@ -92,7 +92,7 @@ static void swallow(Node *linear, Node *reader)
 static void absorb_bias(Node *linear)
 {
     Node *add = reader_of(linear);
-    if (!node_is(add, "Add") || node_input(linear, LINEAR_BIAS))
+    if (!add || !node_is(add, "Add") || node_input(linear, LINEAR_BIAS))
         return;
     Value *bias = other_input(add, linear->outputs[0]);
     if (is_vector_for(linear, bias, columns_of(linear))) {
@@ -145,7 +145,7 @@ static bool is_bare(const Node *linear)
 static void absorb_up_projection(Node *gate)
 {
     Node *product = reader_of(gate);
-    if (!node_is(product, "Mul") || is_bare(gate) || !other_input(product, gate->outputs[0]))
+    if (!product || !node_is(product, "Mul") || is_bare(gate) || !other_input(product, gate->outputs[0]))
         return;
     Node *up = other_input(product, gate->outputs[0])->producer;
     if (!is_linear(up) || !is_bare(up) || reader_of(up) != product ||
@@ -184,6 +184,8 @@ static Status split_skip_norm(Node *linear, Node *skip, Error *err)
 static Status absorb_residual(Node *linear, Error *err)
 {
     Node *reader = reader_of(linear);
+    if (!reader)
+        return OK;
     bool is_skip = node_is_microsoft(reader, "SkipSimplifiedLayerNormalization") && !node_input(reader, SKIP_BIAS) &&
                    !has_readers(node_output(reader, 1)) && !has_readers(node_output(reader, 2)) &&
                    reader->inputs[SKIP_SCALE] != linear->outputs[0];
@@ -216,7 +218,7 @@ static void absorb_norm(Node *linear)
 
 /* These steps remove other nodes than the current one, which FOR_EACH_NODE does not allow. */
 #define FOR_EACH_LINEAR(node, graph)                                                                                   \
-    for (Node *node = (graph)->first; node; (node) = (node)->next)                                                     \
+    for (Node *(node) = (graph)->first; node; (node) = (node)->next)                                                     \
         if (is_linear(node) && (node)->inputs[LINEAR_INPUT])
 
 Status fuse_linears(Gpu *gpu, Graph *graph, Error *err)

@@ -1,5 +1,6 @@
 /* Operators that pick or place slices by index, and others that only move elements. */
 
+#include "ops/walk.h"
 #include "runtime/gpu/lower.h"
 
 #include <inttypes.h>
@@ -45,8 +46,7 @@ static bool has_whole_bytes(const Call *call)
 static Status run_gather(const Call *call)
 {
     const View *data = call->in[0], *indices = call->in[1];
-    int axis = (int)node_int(call->node, "axis", 0);
-    axis += axis < 0 ? data->rank : 0;
+    int axis = call_axis(call, 0);
     GatherProgram program = {.outer = shape_count(axis, data->dims),
                              .count = view_count(indices),
                              .limit = data->dims[axis],
@@ -101,6 +101,23 @@ static Status run_scatter_nd(const Call *call)
     TRY(gpu_copy(call->backend, call->in[0], call->out[0], call->err));
     program.scatter = true;
     return program.count > 0 ? launch_gather(call, program, call->in[2], &flat) : OK;
+}
+
+static Status run_gather_elements(const Call *call)
+{
+    const View *data = call->in[0], *indices = call->in[1];
+    int axis = call_axis(call, 0);
+    TRY(check_indices(indices, data->dims[axis], call->err));
+    GatherProgram program = {.outer = 1, .count = view_count(indices), .limit = view_count(data), .slice = 1};
+    int64_t *places = NEW_ARRAY(call->scratch, int64_t, program.count), position[MAX_RANK] = {0};
+    for (int64_t i = 0; i < program.count; i++, next_index(indices->rank, indices->dims, position)) {
+        int64_t index = load_integer(indices->dtype, view_data(indices), i);
+        index += index < 0 ? data->dims[axis] : 0;
+        for (int other = 0; other < data->rank; other++)
+            places[i] = places[i] * data->dims[other] + (other == axis ? index : position[other]);
+    }
+    View flat = gpu_host_view(call, DTYPE_INT64, 1, &program.count, places);
+    return launch_gather(call, program, data, &flat);
 }
 
 /* Gathers by the inverse of token_offset, so that one pass also writes the padding's zeros. */
@@ -183,6 +200,9 @@ static Status run_tile(const Call *call)
 
 const Lowering gather_lowerings[] = {
     {DOMAIN_ONNX, "Gather", {"gather", .accepts = has_whole_bytes, .run = run_gather}},
+    {DOMAIN_ONNX,
+     "GatherElements",
+     {"gather", 0, INPUT_BIT(1), .accepts = has_whole_bytes, .run = run_gather_elements}},
     {DOMAIN_ONNX, "GatherND", {"gather", 0, INPUT_BIT(1), .accepts = accepts_tuples, .run = run_gather_nd}},
     {DOMAIN_ONNX,
      "ScatterND",

@@ -33,10 +33,16 @@ bool is_gpu_float(DType dtype)
 
 bool has_one_float_type(const Call *call)
 {
-    for (int i = 0; i < call->node->input_count; i++)
+    for (int i = 1; i < call->node->input_count; i++)
         if (call->in[i] && call->in[i]->dtype != call->in[0]->dtype)
             return false;
     return is_gpu_float(call->in[0]->dtype);
+}
+
+int call_axis(const Call *call, int fallback)
+{
+    int axis = (int)node_int(call->node, "axis", fallback);
+    return axis < 0 ? axis + call->in[0]->rank : axis;
 }
 
 const Type *const *call_types(const Call *call)

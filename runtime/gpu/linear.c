@@ -57,7 +57,7 @@ static Status pack_part(const Call *call, const View *part, bool transposed, con
 static Status pack(const Call *call, int first, int second, bool transposed, View *packed)
 {
     Gpu *gpu = call->backend;
-    const View *parts[] = {call_input(call, first), call_input(call, second)};
+    const View *parts[] = {call->in[first], call_input(call, second)};
     *packed = *parts[0];
     if (!parts[1] && !transposed)
         return OK;
@@ -90,7 +90,7 @@ static Status prepare_linear(const Call *call)
                      .activation = (MapOperation)node_int(call->node, "activation", MAP_IDENTITY),
                      .epsilon = node_float(call->node, "epsilon", 0)};
     TRY(pack(call, LINEAR_WEIGHT, LINEAR_UP_WEIGHT, !node_int(call->node, "by_columns", 0), &linear.weight));
-    if (call_input(call, LINEAR_BIAS))
+    if (node_input(call->node, LINEAR_BIAS))
         TRY(pack(call, LINEAR_BIAS, LINEAR_UP_BIAS, false, &linear.bias));
     linear.columns = linear.weight.dims[0] / (linear.gated ? 2 : 1);
     linear.depth = linear.weight.dims[1];

@@ -36,6 +36,8 @@ ElementType element_type(DType dtype);
 bool is_gpu_float(DType dtype);
 /* An `accepts`: every input is of the first one's type, which is such a float. */
 bool has_one_float_type(const Call *call);
+/* The attribute "axis" of the first input, counted from the front. */
+int call_axis(const Call *call, int fallback);
 /* The inputs as the operator's `infer` saw them. */
 const Type *const *call_types(const Call *call);
 

@@ -29,15 +29,9 @@ Status gpu_norm(Gpu *gpu, const Norm *norm, Error *err)
     return OK;
 }
 
-static int first_normalised_axis(const Call *call)
-{
-    int axis = (int)node_int(call->node, "axis", -1);
-    return axis < 0 ? axis + call->in[0]->rank : axis;
-}
-
 static int64_t width_of(const Call *call)
 {
-    int axis = first_normalised_axis(call);
+    int axis = call_axis(call, -1);
     return shape_count(call->in[0]->rank - axis, call->in[0]->dims + axis);
 }
 
@@ -56,7 +50,7 @@ static bool fits_kernel(const Call *call)
 /* The scale and shift may vary along the normalised axes only. */
 static bool accepts_plain(const Call *call)
 {
-    int normalised = call->in[0]->rank - first_normalised_axis(call);
+    int normalised = call->in[0]->rank - call_axis(call, -1);
     for (int i = 1; i < call->node->input_count; i++) {
         const View *factor = call->in[i];
         if (factor && factor->rank > normalised && shape_count(factor->rank - normalised, factor->dims) != 1)
@@ -80,7 +74,7 @@ static Status spread(const Call *call, int input, int first, const View **spread
 
 static Status run_plain(const Call *call)
 {
-    int axis = first_normalised_axis(call);
+    int axis = call_axis(call, -1);
     Norm norm = {.width = width_of(call),
                  .output = call->out[0],
                  .epsilon = node_float(call->node, "epsilon", PLAIN_NORM_EPSILON),

@@ -23,8 +23,7 @@ static Status run_softmax(const Call *call)
 {
     int rank = call->in[0]->rank;
     bool one_axis = call->opset >= FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS;
-    int axis = (int)node_int(call->node, "axis", one_axis ? -1 : 1);
-    axis += axis < 0 ? rank : 0;
+    int axis = call_axis(call, one_axis ? -1 : 1);
     Reduction reduction = node_is(call->node, "Softmax") ? REDUCE_SOFTMAX : REDUCE_LOG_SOFTMAX;
     return launch_reduce(call, reduction, axis, one_axis ? axis + 1 : rank);
 }

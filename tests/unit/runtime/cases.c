@@ -86,6 +86,7 @@ const OperatorCase operator_cases[] = {
     {"gather", "w constant float 11x24; i input int64 2x3 0,10,-1,4; y Gather w i"},
     {"gather", "x input float 3x7x5; i input int32 4 6,0,-7; y Gather x i axis=1"},
     {"gather", XY "i input int64 3x2 2,4,0,-1; z GatherND x i"},
+    {"gather", XY "i input int64 2x7x3 4,0,-2,1; z GatherElements x i axis=1"},
     {"map gather", XY "i input int64 2x2 2,4,0,1; u input float 2x16; z ScatterND x i u"},
     {"gather", "x input float 3x8; o input int32 2x3 1,2,5,0,3,4; y ms.RestorePadding x o"},
 
