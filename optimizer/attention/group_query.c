@@ -71,6 +71,14 @@ static void guard_first_prompt(Rewrite *rw, const Scores *scores, Value *positio
           "In a first prompt, all rows count their positions up from one start.");
 }
 
+/* How far each slot lies beyond its position, where positions count up. A fixed-shape export cuts its table so. */
+static Dim table_shift(const Rewrite *rw, const Block *block)
+{
+    const Positions *positions = positions_behind(rw, block->operands.query.rotary.positions);
+    return positions && positions->counts_up ? dim_sub(first_slot(&block->core.scores), dim_resolve(positions->start))
+                                             : dim_of(0);
+}
+
 static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)
 {
     const Operand *query = &block->operands.query, *key = &block->operands.key;
@@ -87,15 +95,23 @@ static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)
         report_note(rw, "Rotary stays a node of its own: its angles are no fixed function of the position.");
         return false;
     }
-    const Positions *positions = positions_behind(rw, query->rotary.positions);
-    const Scores *scores = &block->core.scores;
-    /* The operator wants a row for every slot, which a table that the exporter cut to the new tokens lacks. */
-    if ((positions && positions->counts_up && !dim_equal(positions->start, first_slot(scores))) ||
-        dim_at_least(scores->key_count, dim_add(value_dim(query->rotary.cos, 0), dim_of(1)))) {
-        report_note(rw, "Rotary stays a node of its own: its table does not start at the cache's first slot.");
+    /* The operator wants a row of the table for every slot. */
+    Dim shift = table_shift(rw, block);
+    if (!dim_is_constant(shift) || dim_at_least(block->core.scores.key_count,
+                                                dim_add(dim_add(value_dim(query->rotary.cos, 0), shift), dim_of(1)))) {
+        report_note(rw, "Rotary stays a node of its own: its table lacks a row for some slots of the cache.");
         return false;
     }
     return by_guards || rw->options->target == TARGET_BUNDLED;
+}
+
+static Value *build_table(Rewrite *rw, const Block *block, Value *table)
+{
+    Builder *build = rw->build;
+    int64_t shift = table_shift(rw, block).constant;
+    if (shift > 0)
+        table = BUILD(build, "Pad", table, build_ints(build, INTS(shift, 0, 0, 0)));
+    return build_cast(build, build_slice(build, table, 0, shift < 0 ? -shift : 0, INT64_MAX), block->dtype);
 }
 
 /* NULL where each token's slot is its position, as the operator assumes without them. */
@@ -104,9 +120,9 @@ static Value *position_input(Rewrite *rw, const Block *block, bool by_guards)
     const Scores *scores = &block->core.scores;
     Value *ids = block->operands.query.rotary.positions, *real = build_block_padding(rw, block);
     const Positions *positions = positions_behind(rw, ids);
-    if (positions && positions->counts_up && dim_equal(positions->start, first_slot(scores))) {
+    if (positions && positions->counts_up) {
         report_assumption(rw, "Sequences have at most %lld tokens. Otherwise the run stops.",
-                          (long long)positions->rows);
+                          (long long)dim_add(dim_of(positions->rows), table_shift(rw, block)).constant);
         return NULL;
     }
     if (by_guards) {
@@ -151,8 +167,8 @@ Node *lower_to_group_query(Rewrite *rw, const Block *block)
     Value *total = build_cast(build, build_size(build, scores->key_count), DTYPE_INT32);
     Value *last_slot = BUILD(build, "Sub", total, build_scalar(build, DTYPE_INT32, 1));
     Value *last_slots = build_expand(build, last_slot, DIMS(scores->queries.batch));
-    Value *cos = rotates ? build_cast(build, rotary->cos, block->dtype) : NULL;
-    Value *sin = rotates ? build_cast(build, rotary->sin, block->dtype) : NULL;
+    Value *cos = rotates ? build_table(rw, block, rotary->cos) : NULL;
+    Value *sin = rotates ? build_table(rw, block, rotary->sin) : NULL;
     Value *positions = rotates ? position_input(rw, block, by_guards) : NULL;
     Node *node = build_begin(
         build, DOMAIN_MICROSOFT, "GroupQueryAttention",

@@ -293,6 +293,21 @@ def test_exported_partial_rotary_goes_into_the_attention(tmp_path):
     assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
 
 
+@pytest.mark.parametrize("target", ["bundled", "ort-cuda"])
+def test_fixed_shapes_with_a_table_for_the_new_tokens_alone(target, tmp_path):
+    model, feed = onnx.load(DEMO_DECODER), make_feed(DEMO_DECODER, Step(new=3, past=5, batch=1))
+    for value in model.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=True):
+            dim.dim_value = size
+    model.graph.input.remove(next(value for value in model.graph.input if value.name == "position_ids"))
+    model.graph.initializer.append(numpy_helper.from_array(feed.pop("position_ids"), "position_ids"))
+    onnx.save(model, tmp_path / "model.onnx")
+    result, _ = fuse(tmp_path / "model.onnx", "--target", target)
+    assert "RotaryEmbedding" not in count_operators(result)
+    for run in (run_stock, run_bundled):
+        assert_same_on_real_tokens(run(result, feed), run_stock(tmp_path / "model.onnx", feed), feed, TOLERANCE)
+
+
 def test_mask_of_another_length_stops_the_run(fused, tmp_path):
     feed = make_feed(DEMO_DECODER, Step(new=1, past=4))
     feed["attention_mask"] = np.ones((3, 7), np.int64)
