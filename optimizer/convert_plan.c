@@ -71,7 +71,7 @@ static Operands look_at_operands(const Conversion *conversion, const Node *node)
     for (int i = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];
         operands.unknown_type |= input && (input->type.dtype == DTYPE_UNKNOWN || input->type.dtype == DTYPE_FLOAT64);
-        if (!is_float(input))
+        if (!input || !is_float(input))
             continue;
         const ValuePlan *plan = plan_of(conversion, input);
         double number;
