@@ -66,9 +66,19 @@ static bool is_quantisation(const Node *node)
            node_is_microsoft(node, "DequantizeLinear") || node_is_microsoft(node, "QuantizeLinear");
 }
 
+/* Once folded, frequencies that are broadcast over a fixed batch would seem to differ from row to row. */
+static bool broadcasts_floats(const Node *node)
+{
+    const Value *source = node_is(node, "Expand") ? node->inputs[0] : NULL;
+    return source && dtype_is_float(source->type.dtype) && source->type.constant &&
+           tensor_count(source->type.constant) > 1 && node->outputs[0]->type.rank != RANK_UNKNOWN &&
+           !dim_is(type_count(&node->outputs[0]->type), tensor_count(source->type.constant));
+}
+
 static bool is_foldable(const Node *node)
 {
-    if (!node->op->eval || node->op->traits & OP_RANDOM || is_quantisation(node) || node_subgraph(node, 0))
+    if (!node->op->eval || node->op->traits & OP_RANDOM || is_quantisation(node) || node_subgraph(node, 0) ||
+        broadcasts_floats(node))
         return false;
     for (int i = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];

@@ -138,6 +138,13 @@ START_TEST(huge_results_and_quantised_weights_are_not_folded)
 }
 END_TEST
 
+START_TEST(a_broadcast_of_floats_stays_visible)
+{
+    simplify_keeping(build_expand(m.build, add_weight(&m, INTS(1, 4)), DIMS(dim_of(3), dim_of(4))));
+    ck_assert_uint_eq(count_operator(m.graph, "Expand"), 1);
+}
+END_TEST
+
 START_TEST(a_guard_survives)
 {
     Value *zero = build_ints(m.build, INTS(0));
@@ -210,6 +217,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, weights_fold_into_recipes);
     tcase_add_test(tests, a_tied_weight_is_not_stored_twice);
     tcase_add_test(tests, huge_results_and_quantised_weights_are_not_folded);
+    tcase_add_test(tests, a_broadcast_of_floats_stays_visible);
     tcase_add_test(tests, a_guard_survives);
     tcase_add_test(tests, a_branch_that_sizes_decide_is_inlined);
     tcase_add_test(tests, an_if_has_the_sizes_that_its_branches_agree_on);
