@@ -44,7 +44,8 @@ def test_functions_that_expand_without_end(tmp_path, callees):
 
 
 def test_a_huge_constant_stays_unfolded_and_is_never_filled(tmp_path):
-    assert "memory" in run_refusal(one_node("ConstantOfShape", [2**20, 2**20], inputs=()), tmp_path)
+    message = run_refusal(one_node("ConstantOfShape", [2**20, 2**20], inputs=()), tmp_path)
+    assert "culprit" in message and "memory" in message
     call_fuse(tmp_path / "in.onnx", tmp_path / "out.onnx")
     assert count_operators(tmp_path / "out.onnx") == {"ConstantOfShape": 1}
 
