@@ -31,9 +31,10 @@ static Status sort_and_sweep(Rewrite *rw)
 
 static Status run_pass(Rewrite *rw, Status (*pass)(Rewrite *rw))
 {
+    uint32_t nodes_made = rw->model->node_count;
     TRY(pass(rw));
     TRY(rw->build->status);
-    return tidy_graph(rw->graph, rw->err);
+    return rw->model->node_count == nodes_made ? OK : tidy_graph(rw->graph, rw->err);
 }
 
 static bool packs_encoders(const FuseOptions *options)
@@ -65,7 +66,7 @@ static Status fuse_graph(Rewrite *rw)
         TRY(run_pass(rw, fuse_activations));
     }
     TRY(run_pass(rw, respell_einsums));
-    rw->flow = flow_create(rw->scratch, rw->graph); /* an outer product is now known as one */
+    flow_refresh(rw->flow, rw->graph); /* an outer product is now known as one */
     TRY(run_pass(rw, respell_attention));
     list_blocks(rw);
     if (!skip[PASS_ROTARY])
@@ -105,12 +106,13 @@ static Status optimize_graph(Rewrite *outer, Graph *graph)
     Status simplified = simplify_graph(graph, rw.err);
     if (simplified != OK && !(simplified == BAD_MODEL && graph->owner))
         return simplified;
-    rw.flow = flow_create(scratch, graph);
+    flow_refresh(rw.flow, graph);
     guards_note_inferred(&rw);
     if (simplified == OK)
         TRY(fuse_graph(&rw));
     TRY(run_pass(&rw, guards_finish));
     arena_destroy(scratch);
+    flow_refresh(rw.flow, graph);
     if (simplified == OK)
         TRY(optimize_subgraphs(&rw));
     outer->opset = rw.opset;
@@ -144,8 +146,11 @@ static Status rewrite_model(Rewrite *rw)
     TRY(optimize_graph(rw, rw->graph));
     rw->changed |= report->norms || report->activations || report->residual_sums;
     TRY(tidy_graph(rw->graph, rw->err));
-    if (rw->options->dtype)
-        TRY(run_pass(rw, convert_dtype));
+    if (rw->options->dtype) {
+        TRY(convert_dtype(rw));
+        TRY(rw->build->status);
+        TRY(tidy_graph(rw->graph, rw->err));
+    }
     return upgrade_opset(rw->model, rw->opset, rw->err);
 }
 
@@ -155,6 +160,7 @@ Status optimize(Model *model, const FuseOptions *options, Report *report, bool *
     int64_t opset = options->target == TARGET_ONNX ? STANDARD_ATTENTION_OPSET : BUILDER_OPSET;
     Rewrite rw = {model, model->graph, options, report, &builder, arena_create_child(model->arena), opset, err};
     *report = (Report){*options, .oldest_onnxruntime = "1.22"};
+    rw.flow = flow_create(rw.scratch);
     census_before(&rw);
     note_newer_formats(&rw);
     TRY(rewrite_model(&rw));

@@ -20,8 +20,8 @@ typedef struct {
     int64_t opset;  /* the default domain's opset that the result needs; a pass may raise it */
     Error *err;
     bool changed; /* by more than simplification, in any graph so far */
-    /* The rest is about `graph` alone. */
     const Flow *flow;
+    /* The rest is about `graph` alone. */
     Guards *guards;
     Table blocks;    /* from a Softmax or Attention node to its BlockReport */
     Table patterns;  /* what tracers found in constants */

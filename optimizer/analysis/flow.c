@@ -87,22 +87,24 @@ bool is_activation(const Flow *flow, const Value *value)
     return role_of(flow, value) == ROLE_ACTIVATION;
 }
 
-/* In the graphs' order, so that no question recurses far. */
-static void fill(const Flow *flow, const Graph *graph)
+/* In the graph's order, so that no question recurses far. */
+void flow_refresh(const Flow *flow, const Graph *graph)
 {
-    if (graph->owner)
-        fill(flow, graph->owner->graph);
-    FOR_EACH_NODE (node, graph)
-        for (int i = 0; i < node->output_count; i++)
-            if (node->outputs[i])
-                role_of(flow, node->outputs[i]);
+    FOR_EACH_NODE (node, graph) {
+        for (int i = 0; i < node->output_count; i++) {
+            const Value *value = node->outputs[i];
+            if (value && value->id < flow->roles->count)
+                flow->roles->items[value->id] = 0;
+            if (value)
+                role_of(flow, value);
+        }
+    }
 }
 
-Flow *flow_create(Arena *arena, const Graph *graph)
+Flow *flow_create(Arena *arena)
 {
     Flow *flow = NEW(arena, Flow);
     flow->arena = arena;
     flow->roles = arena_alloc(arena, 1, sizeof *flow->roles);
-    fill(flow, graph);
     return flow;
 }

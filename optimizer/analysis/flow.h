@@ -10,7 +10,10 @@
 
 typedef struct Flow Flow;
 
-Flow *flow_create(Arena *arena, const Graph *graph);
+/* One serves a whole model. */
+Flow *flow_create(Arena *arena);
+/* Works out the roles in a sorted and inferred graph anew. Those of the graphs around it must be known. */
+void flow_refresh(const Flow *flow, const Graph *graph);
 
 typedef enum {
     ROLE_SIDE_DATA = 1,

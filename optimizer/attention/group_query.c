@@ -5,6 +5,7 @@
 
 #include "optimizer/attention/lower.h"
 #include "optimizer/guards.h"
+#include "optimizer/mask/sources.h"
 #include "optimizer/rotary/positions.h"
 
 enum { ROTARY_HEAD_MULTIPLE = 16, ROTARY_PAIRS_MULTIPLE = 8, OUTPUTS = 3 };
@@ -79,6 +80,18 @@ static Dim table_shift(const Rewrite *rw, const Block *block)
                                              : dim_of(0);
 }
 
+/* Then its "positions" only number the tokens of the batch. */
+static bool has_row_for_each_token(Rewrite *rw, const Rotary *rotary)
+{
+    if (positions_behind(rw, rotary->positions))
+        return false;
+    Sources sources = sources_of(rw, rotary->positions);
+    for (size_t i = 0; i < sources.count; i++)
+        if (sources.items[i]->is_input)
+            return false;
+    return true;
+}
+
 static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)
 {
     const Operand *query = &block->operands.query, *key = &block->operands.key;
@@ -91,7 +104,7 @@ static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)
         report_note(rw, "Rotary stays a node of its own: GroupQueryAttention turns only multiples of 16 channels.");
         return false;
     }
-    if (!dim_is_constant(value_dim(query->rotary.cos, 0))) {
+    if (!dim_is_constant(value_dim(query->rotary.cos, 0)) || has_row_for_each_token(rw, &query->rotary)) {
         report_note(rw, "Rotary stays a node of its own: its angles are no fixed function of the position.");
         return false;
     }
