@@ -218,7 +218,7 @@ static void absorb_norm(Node *linear)
 
 /* These steps remove other nodes than the current one, which FOR_EACH_NODE does not allow. */
 #define FOR_EACH_LINEAR(node, graph)                                                                                   \
-    for (Node *(node) = (graph)->first; node; (node) = (node)->next)                                                     \
+    for (Node * (node) = (graph)->first; node; (node) = (node)->next)                                                  \
         if (is_linear(node) && (node)->inputs[LINEAR_INPUT])
 
 Status fuse_linears(Gpu *gpu, Graph *graph, Error *err)

@@ -225,6 +225,7 @@ def test_sampling_follows_its_seed(decoder):
     ],
 )
 def test_an_exception_in_the_callback_ends_the_generation(decoder, act, raised):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     seen = []
     with pytest.raises(raised):
         decoder.generate([[5]], on_token=lambda _, token: (seen.append(token), act(decoder)))
