@@ -2,6 +2,8 @@
 
 PEERS ?= ../shared/peers/gpu_peers.py
 COMPUTE_SANITIZER ?= compute-sanitizer
+# Only our own kernels are checked, not cuDNN's.
+SANITIZE_ATTENTION = $(COMPUTE_SANITIZER) --error-exitcode 1 --kernel-name kns=attention
 
 ATTENTION_OBJECTS := $(patsubst %.cu,$(BUILD)/obj/%.o,$(sort $(wildcard kernels/attention/*.cu)))
 ATTENTION_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard tests/gpu/attention/*.c)))
@@ -30,8 +32,8 @@ $(ATTENTION_BENCH): $(BUILD)/obj/bench/attention.o $(ATTENTION_OBJECTS)
 test-gpu: test-gpu-attention
 test-gpu-attention: $(ATTENTION_TEST)
 	$<
-	CK_FORK=no ATTENTION_CASES=30 $(COMPUTE_SANITIZER) --error-exitcode 1 --tool memcheck $<
-	CK_FORK=no ATTENTION_CASES=7 $(COMPUTE_SANITIZER) --error-exitcode 1 --tool racecheck $<
+	CK_FORK=no ATTENTION_CASES=30 $(SANITIZE_ATTENTION) --tool memcheck $<
+	CK_FORK=no ATTENTION_CASES=7 $(SANITIZE_ATTENTION) --tool racecheck $<
 
 bench-gpu: bench-gpu-attention
 bench-gpu-attention: $(ATTENTION_BENCH)

@@ -139,8 +139,7 @@ template <class T, class S, bool PLAIN> class Consumer
                 attend(job, shared.query_tile(slot), S::TAKES_TURNS && tokens > S::ROWS - WARPGROUP_ROWS);
             else
                 skip(job);
-            __syncwarp();
-            slot.release();
+            slot.empty().arrive_if(true); /* every thread has read from this slot */
         }
     }
 
@@ -292,7 +291,7 @@ __global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_co
         params.queries.prefetch();
         params.keys.prefetch();
         params.values.prefetch();
-        Ring(shared.query_barriers).initialize(S::CONSUMERS * WARPGROUP_WARPS);
+        Ring(shared.query_barriers).initialize(S::CONSUMERS * WARPGROUP);
         Ring(shared.block_barriers).initialize(S::CONSUMERS * WARPGROUP_WARPS);
         fence_shared_writes();
     }

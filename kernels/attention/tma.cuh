@@ -83,11 +83,11 @@ template <int SLOTS> struct Ring {
         return before;
     }
 
-    __device__ void initialize(int consumer_warps)
+    __device__ void initialize(int releases)
     {
         for (int i = 0; i < SLOTS; i++, advance()) {
             full().initialize(1);
-            empty().initialize(consumer_warps);
+            empty().initialize(releases);
         }
     }
 
@@ -103,7 +103,7 @@ template <int SLOTS> struct Ring {
         return advance();
     }
 
-    /* For a whole warp. */
+    /* Counts once for the whole warp. */
     __device__ void release() const
     {
         empty().arrive_if(lane() == 0);

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DEFAULT_CASES = 100, SLOW_SHARE = 4, MAX_REPORTS = 8, POISON = 0xff, TIMEOUT_SECONDS = 600 };
+enum { DEFAULT_CASES = 100, SLOW_SHARE = 8, MAX_REPORTS = 8, POISON = 0xff, TIMEOUT_SECONDS = 600 };
 enum { SM_80 = 80, ANY_SM = 1000 };
 
 typedef struct {
