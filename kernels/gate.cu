@@ -7,13 +7,12 @@ namespace kernels
 namespace
 {
 
-constexpr bool LAST_ROW_FIRST = true;
-
 template <class T> __global__ void __launch_bounds__(BLOCK) gate_kernel(GateArgs args)
 {
     let_successor_start();
     const unsigned packs = args.columns / VECTOR_LENGTH, blocks_per_row = divide_up<unsigned>(packs, BLOCK);
-    const int64_t row = LAST_ROW_FIRST ? args.rows - 1 - blockIdx.x / blocks_per_row : blockIdx.x / blocks_per_row;
+    /* The last rows were written last, and are the likeliest to be in L2 still. */
+    const int64_t row = args.rows - 1 - blockIdx.x / blocks_per_row;
     const unsigned index = blockIdx.x % blocks_per_row * BLOCK + threadIdx.x;
     wait_for_predecessor();
     if (index >= packs)

@@ -12,7 +12,6 @@ constexpr int MOST_WORDS = 4; /* of a row in each thread */
 constexpr int WARP_ROWS = 4;  /* rows in a block, if a warp takes each */
 constexpr int FEW_ROWS = 512; /* too few to fill the chip, so that each is spread over as many threads as can be */
 constexpr int MOST_SCALARS = NORM_MAX_WIDTH / MAX_THREADS;
-constexpr bool LAST_ROW_FIRST = true;
 
 struct NormParams {
     NormArgs args;
@@ -110,7 +109,8 @@ template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_T
     row.lanes = params.lanes;
     row.lane = params.lanes == WARP ? threadIdx.x % WARP : threadIdx.x;
     const int turn = params.lanes == WARP ? blockIdx.x * WARP_ROWS + threadIdx.x / WARP : blockIdx.x;
-    const int index = LAST_ROW_FIRST ? args.rows - 1 - turn : turn;
+    /* The last rows were written last, and are the likeliest to be in L2 still. */
+    const int index = args.rows - 1 - turn;
     wait_for_predecessor();
     if (turn >= args.rows)
         return;
