@@ -109,7 +109,7 @@ static void absorb_spelled_silu(Node *linear)
         return;
     Node *first = x->uses->node, *second = x->uses->next->node;
     Node *sigmoid = node_is(first, "Sigmoid") ? first : second, *product = sigmoid == first ? second : first;
-    if (!node_is(sigmoid, "Sigmoid") || !node_is(product, "Mul") || reader_of(sigmoid) != product)
+    if (!product || !node_is(sigmoid, "Sigmoid") || !node_is(product, "Mul") || reader_of(sigmoid) != product)
         return;
     node_set_int(linear, "activation", MAP_SILU);
     swallow(linear, product);
