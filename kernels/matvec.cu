@@ -1,6 +1,6 @@
 /*
  * A few rows times a weight, at the speed of memory. Each block takes a range of columns, cut into pieces that its
- * warps stream in turn. A block fills only a quarter of a multiprocessor and two run on each, so the next kernel's
+ * warps stream in turn. A block fills only a third of a multiprocessor and two run on each, so the next kernel's
  * blocks start beside them and have their first pieces in flight before this one ends: memory never idles between.
  */
 
@@ -17,7 +17,8 @@ namespace
 
 constexpr int WARPS = BLOCK / WARP;
 constexpr int BLOCKS_PER_MULTIPROCESSOR = 2;
-constexpr int LOADS = 8; /* words that each lane has in flight */
+constexpr int RESIDENT_BLOCKS = 3; /* with 4, registers spill and the kernel takes half as long again */
+constexpr int LOADS = 8;           /* words that each lane has in flight */
 constexpr int PIECE_WORDS = WARP * LOADS;
 constexpr int PREFETCHED_PIECES = 1;   /* more for each warp, into L2 */
 constexpr int MAX_PARTIAL_SUMS = 1920; /* in a block; with the input, within 48 KiB */
@@ -216,7 +217,8 @@ __device__ float finish_item(const MatvecArgs &args, const Share &share, const f
 }
 
 template <class T, int ROWS>
-__global__ void __launch_bounds__(BLOCK, (ROWS == 1 ? 2 : 1) * BLOCKS_PER_MULTIPROCESSOR) matvec_kernel(MatvecArgs args)
+__global__ void __launch_bounds__(BLOCK, ROWS == 1 ? RESIDENT_BLOCKS : BLOCKS_PER_MULTIPROCESSOR)
+    matvec_kernel(MatvecArgs args)
 {
     extern __shared__ uint4 shared[];
     const Share share(args, words_per_line<T>(args));

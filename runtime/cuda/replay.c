@@ -7,9 +7,9 @@
 
 enum { KEPT_LISTS = 64, SHORTEST_CAPTURED = 3, MICROSECONDS_PER_MILLISECOND = 1000 };
 /* Timing the products' algorithms costs some dozen runs, so a list must first show that it is here to stay. */
-enum { TUNING_STREAK = 3, TUNING_RUNS = 100 };
+enum { TUNING_STREAK = 5, TUNING_RUNS = 1000 };
 /* A run may come as a short list and a long one. The long one tunes first, since it has more layers' weights to try. */
-enum { LISTS_IN_RUN = 2, LONG_LIST = 40 };
+enum { LONG_LIST = 40 };
 
 typedef struct {
     Launch *launches;
@@ -23,6 +23,7 @@ typedef struct {
 struct Replays {
     Replay lists[KEPT_LISTS];
     uint64_t submissions;
+    const Replay *last_short, *last_long;
 };
 
 typedef struct {
@@ -206,7 +207,9 @@ Status submit_launches(void *state, const Launch *launches, size_t count, float 
     if (!replay)
         return issue_all(&work, err);
 
-    replay->streak = replays->submissions - replay->last_use < LISTS_IN_RUN ? replay->streak + 1 : 1;
+    const Replay **last = count < LONG_LIST ? &replays->last_short : &replays->last_long;
+    replay->streak = *last == replay ? replay->streak + 1 : 1;
+    *last = replay;
     replay->last_use = ++replays->submissions;
     replay->runs++;
     unsigned delay = count < LONG_LIST;

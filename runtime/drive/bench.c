@@ -9,7 +9,7 @@
 
 enum { DEFAULT_LENGTH = 128, SHORTEST_DEFAULT_LENGTH = 8, LARGEST_SIZE = INT32_MAX, PREFILL_CHUNK = 512 };
 /* A GPU session has uploaded, tuned and captured by the last of the warm-up runs. */
-enum { WARM_UP_RUNS = 6, STREAM_RUNS = 200, FEWEST_RUNS = 3, MOST_RUNS = 1000 };
+enum { WARM_UP_RUNS = 9, STREAM_RUNS = 200, FEWEST_RUNS = 3, MOST_RUNS = 1000 };
 
 /* For each of the two passes, when the caller leaves the number of runs open. */
 static const double pass_seconds = 0.5;

@@ -8,8 +8,8 @@
 
 const char suite_name[] = "GPU operators";
 
-/* The first is issued launch by launch, the second captured, the third tuned, and the others replayed. */
-enum { RUNS = 5 };
+/* The first is issued launch by launch, the second captured, the sixth tuned, and the others replayed. */
+enum { RUNS = 8 };
 
 static const struct {
     DType dtype;
