@@ -7,20 +7,23 @@ SANITIZE_ATTENTION = $(COMPUTE_SANITIZER) --error-exitcode 1 --kernel-name kns=a
 
 ATTENTION_OBJECTS := $(patsubst %.cu,$(BUILD)/obj/%.o,$(sort $(wildcard kernels/attention/*.cu)))
 ATTENTION_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard tests/gpu/attention/*.c)))
+WAITING_KERNELS := flash_sm90 flash_decode
 ATTENTION_TEST := $(BUILD)/tests/gpu/test_attention
 ATTENTION_BENCH := $(BUILD)/bench/attention
 
 attention_objects = $(1:%=$(BUILD)/obj/kernels/attention/%.o)
 $(call attention_objects,dispatch): CUDA_ARCHITECTURES = $(PTX_80)
-$(call attention_objects,flash_sm80 flash_decode cudnn): CUDA_ARCHITECTURES = $(SM_80) $(SM_90A) $(PTX_80)
+$(call attention_objects,flash_sm80 flash_decode flash_decode-bounded cudnn): CUDA_ARCHITECTURES = $(SM_80) $(SM_90A) $(PTX_80)
 $(call attention_objects,flash_sm90 flash_sm90-bounded): CUDA_ARCHITECTURES = $(SM_90A)
 $(ATTENTION_TEST_OBJECTS) $(BUILD)/obj/bench/attention.o: PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)
 
-$(call attention_objects,flash_sm90-bounded): kernels/attention/flash_sm90.cu
+# The tests link these builds, in which no wait on a barrier lasts for ever.
+$(call attention_objects,%-bounded): kernels/attention/%.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(PROJECT_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_ARCHITECTURES) -DATTENTION_MAX_WAITS=10000000 -MMD -MP -c $< -o $@
 
-$(ATTENTION_TEST): $(ATTENTION_TEST_OBJECTS) $(ATTENTION_OBJECTS:%/flash_sm90.o=%/flash_sm90-bounded.o)
+$(ATTENTION_TEST): $(ATTENTION_TEST_OBJECTS) $(call attention_objects,$(WAITING_KERNELS:=-bounded)) \
+                   $(filter-out $(call attention_objects,$(WAITING_KERNELS)),$(ATTENTION_OBJECTS))
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CHECK_LIBS) $(CUDA_LIBS) -o $@
 

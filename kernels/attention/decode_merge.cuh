@@ -2,10 +2,9 @@
 #ifndef KERNELS_ATTENTION_DECODE_MERGE_CUH
 #define KERNELS_ATTENTION_DECODE_MERGE_CUH
 
+#include "kernels/attention/barrier.cuh"
 #include "kernels/attention/decode_task.cuh"
 #include "kernels/attention/softmax.cuh"
-
-#include <cooperative_groups.h>
 
 namespace attention::decode
 {
@@ -21,6 +20,7 @@ template <class PartialAt> __device__ Piece merge(int count, int column, Partial
 {
     constexpr int AT_ONCE = 8;
     Piece total = {{0, 0, 0, 0}, -FLT_MAX, 0};
+#pragma unroll 1
     for (int first = 0; first < count; first += AT_ONCE) {
         Piece pieces[AT_ONCE];
         float reference = total.reference;
@@ -49,88 +49,139 @@ template <class PartialAt> __device__ Piece merge(int count, int column, Partial
 }
 
 template <class T>
-__device__ void write_piece(const AttentionArgs &args, const Task &task, int index, int column, const Piece &piece)
+__device__ void write_piece(const Params &params, const Task &task, int index, int column, const Piece &piece)
 {
-    if (column * FLOATS >= args.value_size)
+    if (column * FLOATS >= params.args.value_size)
         return;
-    const Query query = grouped_query(args, task.kv_head, task.first_query + index);
+    const Query query = query_of(params, task, index);
     const float inverse = inverse_or_zero(piece.sum);
     const float4 &sums = piece.weighted;
-    reinterpret_cast<uint2 *>(token_at<T>(args.output, task.row, query.token, query.head))[column] = {
+    reinterpret_cast<uint2 *>(token_at<T>(params.args.output, task.row, query.token, query.head))[column] = {
         pack<T>(sums.x * inverse, sums.y * inverse), pack<T>(sums.z * inverse, sums.w * inverse)};
 }
 
-/* Calls `visit(index, column)` for each piece of the task's queries, dealt out to `threads` threads. */
-template <int WIDTH, class Visit> __device__ void for_each_piece(const Task &task, int thread, int threads, Visit visit)
+/* Calls `visit(query, column)` for each piece of that many queries, dealt out to the block's threads. */
+template <int WIDTH, class Visit> __device__ void for_each_piece(int queries, Visit visit)
 {
-    constexpr int COLUMNS = WIDTH / FLOATS;
-    for (int item = thread; item < task.query_count * COLUMNS; item += threads)
+    constexpr unsigned COLUMNS = WIDTH / FLOATS;
+#pragma unroll 1
+    for (unsigned item = threadIdx.x; item < queries * COLUMNS; item += blockDim.x)
         visit(item / COLUMNS, item % COLUMNS);
 }
 
-template <class T, int WIDTH> __device__ void merge_cluster(const Params &params, const Task &task, Partial<WIDTH> *own)
+/* Calls `visit(index, column, piece)` with the merged results of the block's warps. */
+template <int WIDTH, class Visit>
+__device__ void merge_warps(const Plan &plan, const Task &task, Layout<WIDTH> layout, Visit visit)
 {
+    for_each_piece<WIDTH>(task.query_count, [&](int index, int column) {
+        visit(index, column, merge(plan.warps, column, [&](int warp) { return layout.warp_partials(warp) + index; }));
+    });
+}
+
 #if __CUDA_ARCH__ >= 900
-    const auto cluster = cooperative_groups::this_cluster();
+
+/* In a cluster, split s merges the queries s, s + splits and so on. Sending them to it needs no memory fence, as
+ * reading them after a cluster barrier would. */
+__device__ inline int queries_to_merge(const Params &params, const Task &task)
+{
+    return params.by_splits.divide(task.query_count - task.split + params.plan.splits - 1);
+}
+
+template <int WIDTH> __device__ void open_inbox(const Params &params, const Task &task, Layout<WIDTH> layout)
+{
+    if (threadIdx.x == 0) {
+        const Barrier barrier = {shared_address(&layout.inbox(params.plan.warps).barrier)};
+        barrier.initialize(1);
+        barrier.arrive_expecting(queries_to_merge(params, task) * params.plan.splits * Partial<WIDTH>::USED_BYTES);
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    __syncwarp();
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+__device__ inline uint32_t address_in_split(const void *own, int split)
+{
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(split));
+    return address;
+}
+
+template <int WIDTH>
+__device__ void send_piece(const Params &params, Inbox<WIDTH> &inbox, int sender, int index, int column,
+                           const Piece &piece)
+{
+    const int first = params.by_splits.divide(index) * params.plan.splits, receiver = index - first;
+    const Partial<WIDTH> &partial = inbox.partials[first + sender];
+    const uint32_t barrier = address_in_split(&inbox.barrier, receiver);
+    const float4 &sums = piece.weighted;
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                     address_in_split(&partial.weighted[column], receiver)),
+                 "f"(sums.x), "f"(sums.y), "f"(sums.z), "f"(sums.w), "r"(barrier)
+                 : "memory");
+    if (column == 0)
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(
+                         address_in_split(&partial.reference, receiver)),
+                     "f"(piece.reference), "f"(piece.sum), "r"(barrier)
+                     : "memory");
+}
+
+template <class T, int WIDTH>
+__device__ void merge_in_cluster(const Params &params, const Task &task, Layout<WIDTH> layout)
+{
     const int splits = params.plan.splits;
-    cluster.sync();
-    for_each_piece<WIDTH>(task, (threadIdx.x / WARP * splits + task.split) * WARP + lane(), splits * blockDim.x,
-                          [&](int index, int column) {
-                              const auto partial_at = [&](int split) {
-                                  return cluster.map_shared_rank(own + index, split);
-                              };
-                              write_piece<T>(params.args, task, index, column, merge(splits, column, partial_at));
-                          });
-    /* No block may leave while another reads its memory. */
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    Inbox<WIDTH> &inbox = layout.inbox(params.plan.warps);
+    asm volatile("barrier.cluster.wait;" ::: "memory"); /* every inbox is open */
+    merge_warps(params.plan, task, layout, [&](int index, int column, const Piece &piece) {
+        send_piece(params, inbox, task.split, index, column, piece);
+    });
+    for_each_piece<WIDTH>(queries_to_merge(params, task), [&](int number, int column) {
+        Barrier{shared_address(&inbox.barrier)}.wait(0);
+        const auto partial_at = [&](int split) { return &inbox.partials[number * splits + split]; };
+        write_piece<T>(params, task, number * splits + task.split, column, merge(splits, column, partial_at));
+    });
+}
+
 #endif
+
+/* Counts the block in, after its writes. The counter is zero again when the last has arrived. */
+__device__ inline bool arrives_last(int *counter, int blocks)
+{
+    int earlier = -1;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(earlier)
+                     : "l"(counter), "r"(blocks - 1)
+                     : "memory");
+    return __syncthreads_or(earlier == blocks - 1);
 }
 
 /* The last split to arrive merges them all. */
 template <class T, int WIDTH>
-__device__ void merge_workspace(const Params &params, const Task &task, const Partial<WIDTH> *team_partials)
+__device__ void merge_in_workspace(const Params &params, const Task &task, Layout<WIDTH> layout)
 {
-    const int splits = params.plan.splits;
-    bool last = false;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        int arrived;
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(arrived)
-                     : "l"(params.counters + task.team), "r"(splits - 1)
-                     : "memory");
-        last = arrived == splits - 1;
-    }
-    if (!__syncthreads_or(last))
-        return;
-    for_each_piece<WIDTH>(task, threadIdx.x, blockDim.x, [&](int index, int column) {
-        const auto partial_at = [&](int split) { return team_partials + split * MMA_ROWS + index; };
-        write_piece<T>(params.args, task, index, column, merge(splits, column, partial_at));
-    });
-}
-
-template <class T, int WIDTH>
-__device__ void merge_results(const Params &params, const Task &task, Layout<WIDTH> layout)
-{
-    const Plan &plan = params.plan;
-    auto *team_partials = static_cast<Partial<WIDTH> *>(params.args.workspace) + task.team * plan.splits * MMA_ROWS;
-    Partial<WIDTH> *own = plan.clustered ? layout.block_partials() : team_partials + task.split * MMA_ROWS;
-    for_each_piece<WIDTH>(task, threadIdx.x, blockDim.x, [&](int index, int column) {
-        const Piece piece = merge(plan.warps, column, [&](int warp) { return layout.warp_partials(warp) + index; });
-        if (plan.splits == 1) {
-            write_piece<T>(params.args, task, index, column, piece);
+    const int splits = params.plan.splits, team = blockIdx.z * gridDim.y + blockIdx.y;
+    const auto partial_of = [&](int split, int index) {
+        return static_cast<Partial<WIDTH> *>(params.args.workspace) + (team * splits + split) * MMA_ROWS + index;
+    };
+    merge_warps(params.plan, task, layout, [&](int index, int column, const Piece &piece) {
+        if (splits == 1) {
+            write_piece<T>(params, task, index, column, piece);
             return;
         }
-        own[index].weighted[column] = piece.weighted;
+        Partial<WIDTH> &partial = *partial_of(task.split, index);
+        partial.weighted[column] = piece.weighted;
         if (column == 0) {
-            own[index].reference = piece.reference;
-            own[index].sum = piece.sum;
+            partial.reference = piece.reference;
+            partial.sum = piece.sum;
         }
     });
-    if (plan.clustered)
-        merge_cluster<T>(params, task, own);
-    else if (plan.splits > 1)
-        merge_workspace<T>(params, task, team_partials);
+    if (splits == 1 || !arrives_last(params.counters + team, splits))
+        return;
+    for_each_piece<WIDTH>(task.query_count, [&](int index, int column) {
+        const auto partial_at = [&](int split) { return partial_of(split, index); };
+        write_piece<T>(params, task, index, column, merge(splits, column, partial_at));
+    });
 }
 
 } // namespace attention::decode

@@ -1,4 +1,5 @@
-/* How the decode kernel divides its work and its shared memory. */
+/* How the decode kernel divides its work and its shared memory. A launch is so short that every instruction before the
+ * first load shows in its time, so nothing here divides. */
 #ifndef KERNELS_ATTENTION_DECODE_TASK_CUH
 #define KERNELS_ATTENTION_DECODE_TASK_CUH
 
@@ -11,9 +12,24 @@ constexpr int KEYS = 16; /* that a warp takes at a time; also the most new token
 constexpr int STAGES = 3;
 constexpr int FLOATS = 4; /* that a thread merges at a time */
 
+/* Exact while the dividend times the divisor stays below 2^24 and the quotient below 2^8. */
+struct SmallDivisor {
+    static constexpr int SHIFT = 24;
+    unsigned inverse;
+
+    explicit SmallDivisor(int divisor) : inverse((1u << SHIFT) / divisor + 1)
+    {
+    }
+
+    __device__ int divide(int dividend) const
+    {
+        return dividend * inverse >> SHIFT;
+    }
+};
+
+/* The grid is (splits, key heads x fragments, rows). A team is the splits of one fragment. */
 struct Plan {
-    int fragments; /* for each key head */
-    int teams;     /* a team is the splits of one fragment */
+    int fragment_bits; /* a key head's queries make up to 2^fragment_bits fragments */
     int splits, warps;
     bool clustered; /* the splits merge through each other's shared memory rather than the workspace */
 };
@@ -21,23 +37,40 @@ struct Plan {
 struct Params {
     AttentionArgs args;
     Plan plan;
+    int group;
+    SmallDivisor by_group, by_splits;
     int *counters;
     bool appends;
 };
 
 /* One query's attention over some of its keys, not yet divided by the sum of the weights. */
 template <int WIDTH> struct Partial {
+    static constexpr int USED_BYTES = (WIDTH + 2) * sizeof(float);
     float4 weighted[WIDTH / FLOATS];
     float reference, sum;
 };
 
-/* Shared memory holds the queries, the new keys and values, and then each warp's stages. Partial results reuse it. */
+/* Where a block of a cluster receives every split's results for the queries that it merges. */
+template <int WIDTH> struct Inbox {
+    static constexpr int MAX_SPLITS = 8;
+    uint64_t barrier;
+    Partial<WIDTH> partials[MMA_ROWS + MAX_SPLITS];
+};
+
+enum CommonTile { QUERIES, NEW_KEYS, NEW_VALUES, COMMON_TILES };
+
+/* Shared memory holds the common tiles, each warp's stages, which its results then reuse, and in a cluster the inbox.
+ */
 template <int WIDTH> struct Layout {
     using Block = Tile<KEYS, WIDTH>;
-    static constexpr int COMMON_BYTES = 3 * Block::BYTES;
+    static constexpr int COMMON_BYTES = COMMON_TILES * Block::BYTES;
     static constexpr int WARP_BYTES = STAGES * 2 * Block::BYTES;
-    static_assert(MMA_ROWS * sizeof(Partial<WIDTH>) <= COMMON_BYTES);
     char *shared;
+
+    static int bytes(int warps, bool clustered)
+    {
+        return COMMON_BYTES + warps * WARP_BYTES + (clustered ? sizeof(Inbox<WIDTH>) : 0);
+    }
 
     __device__ Block common(int index) const
     {
@@ -49,45 +82,46 @@ template <int WIDTH> struct Layout {
         return {shared_address(shared) + COMMON_BYTES + warp * WARP_BYTES + (2 * stage + values) * Block::BYTES};
     }
 
-    __device__ Partial<WIDTH> *block_partials() const
-    {
-        return reinterpret_cast<Partial<WIDTH> *>(shared);
-    }
-
     __device__ Partial<WIDTH> *warp_partials(int warp) const
     {
         return reinterpret_cast<Partial<WIDTH> *>(shared + COMMON_BYTES + warp * WARP_BYTES);
     }
-};
 
-enum CommonTile { QUERIES, NEW_KEYS, NEW_VALUES, COMMON_TILES };
+    __device__ Inbox<WIDTH> &inbox(int warps) const
+    {
+        return *reinterpret_cast<Inbox<WIDTH> *>(warp_partials(warps));
+    }
+};
 
 /* What one block does. */
 struct Task {
-    int team, split, kv_head;
-    int first_query, query_count; /* numbered as by grouped_query() */
+    int split, kv_head;
+    int first_query, query_count; /* numbered token by token, then head by head within the group */
     Row row;
     Span tokens;
-    Row stored;   /* the row without the keys that this launch appends */
-    Span to_read; /* the stored keys that the queries see */
+    Span to_read; /* the keys that the queries see, without those that this launch appends */
 };
 
 __device__ inline Task find_task(const Params &params)
 {
-    const AttentionArgs &args = params.args;
     Task task;
-    task.team = blockIdx.x / params.plan.splits;
-    task.split = blockIdx.x % params.plan.splits;
-    const int head_of_batch = task.team / params.plan.fragments, group = group_size(args);
-    task.kv_head = head_of_batch % args.kv_heads;
-    task.first_query = task.team % params.plan.fragments * MMA_ROWS;
-    task.row = task.stored = load_row(args, head_of_batch / args.kv_heads);
-    task.query_count = min(task.row.queries * group - task.first_query, MMA_ROWS);
-    task.tokens = {task.first_query / group, divide_up(task.first_query + task.query_count, group)};
+    task.row = load_row(params.args, blockIdx.z);
+    task.split = blockIdx.x;
+    task.kv_head = blockIdx.y >> params.plan.fragment_bits;
+    task.first_query = (blockIdx.y - (task.kv_head << params.plan.fragment_bits)) * MMA_ROWS;
+    task.query_count = min(task.row.queries * params.group - task.first_query, MMA_ROWS);
+    task.tokens = {params.by_group.divide(task.first_query),
+                   params.by_group.divide(task.first_query + task.query_count - 1) + 1};
+    task.to_read = keys_seen_by_any(params.args, task.row, task.tokens);
     if (params.appends)
-        task.stored.keys.end = min(task.row.keys.end, task.row.past);
-    task.to_read = keys_seen_by_any(args, task.stored, task.tokens);
+        task.to_read.end = min(task.to_read.end, task.row.past);
     return task;
+}
+
+__device__ inline Query query_of(const Params &params, const Task &task, int index)
+{
+    const int number = task.first_query + index, token = params.by_group.divide(number);
+    return {token, (task.kv_head - token) * params.group + number};
 }
 
 } // namespace attention::decode

@@ -30,6 +30,13 @@ __device__ int patch_key(int index)
     return threadIdx.x % LANES + index * LANES;
 }
 
+/* The queries that share a key head, numbered token by token, so that one tile serves the whole group. */
+__device__ Query grouped_query(const AttentionArgs &args, int kv_head, int number)
+{
+    const int group = group_size(args);
+    return {number / group, kv_head * group + number % group};
+}
+
 /* `row_at` gives each row's first channel, or NULL for a row of zeros. */
 template <class RowAt> __device__ void load_tile(FloatTile &tile, int first_channel, int channels, RowAt row_at)
 {

@@ -6,13 +6,11 @@ namespace attention
 namespace
 {
 
-template <int WIDTH> struct Tuned;
-template <> struct Tuned<64> : sm80::Shape<64, 4, 2, 64, 2> {
-};
-template <> struct Tuned<128> : sm80::Shape<128, 4, 2, 64, 2> {
-};
-template <> struct Tuned<256> : sm80::Shape<256, 4, 1, 64, 2> {
-};
+template <class T, int WIDTH, bool PLAIN> cudaError_t run_tuned(const Call &call)
+{
+    constexpr int WARPS = 4, FRAGMENTS = WIDTH > 128 ? 1 : 2, KEYS = WIDTH == 64 && PLAIN ? 128 : 64, BLOCKS_PER_SM = 2;
+    return sm80::run<T, sm80::Shape<WIDTH, WARPS, FRAGMENTS, KEYS, BLOCKS_PER_SM>, PLAIN>(call);
+}
 
 } // namespace
 
@@ -20,8 +18,8 @@ cudaError_t run_flash_sm80(const Call &call)
 {
     return with_half_type_and_width(call.args, [&](auto element, auto width) {
         using T = decltype(element);
-        using S = Tuned<decltype(width)::value>;
-        return has_plain_scores(call.args) ? sm80::run<T, S, true>(call) : sm80::run<T, S, false>(call);
+        constexpr int WIDTH = decltype(width)::value;
+        return has_plain_scores(call.args) ? run_tuned<T, WIDTH, true>(call) : run_tuned<T, WIDTH, false>(call);
     });
 }
 

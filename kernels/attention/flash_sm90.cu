@@ -6,13 +6,18 @@ namespace attention
 namespace
 {
 
-template <int WIDTH> struct Tuned;
-template <> struct Tuned<64> : sm90::Shape<64, 2, 128, 3, 8, true, true> {
-};
-template <> struct Tuned<128> : sm90::Shape<128, 2, 128, 2, 5, false, true> {
-};
-template <> struct Tuned<256> : sm90::Shape<256, 2, 64, 1, 5, false, true> {
-};
+using sm90::Shape;
+
+/* Plain scores leave registers free, for a third consumer where softmax is the limit, or else for the queries. */
+template <class T, int WIDTH, bool PLAIN> cudaError_t run_tuned(const Call &call)
+{
+    using Narrow = Shape<64, 2, 128, 3, 8, true>;
+    if constexpr (WIDTH == 64 && PLAIN)
+        if (call.args.queries > Narrow::ROWS)
+            return sm90::run<T, Shape<64, 3, 128, 3, 8, false>, PLAIN>(call);
+    using Wide = std::conditional_t<WIDTH == 128, Shape<128, 2, 128, 2, 5, PLAIN>, Shape<256, 2, 64, 1, 5, false>>;
+    return sm90::run<T, std::conditional_t<WIDTH == 64, Narrow, Wide>, PLAIN>(call);
+}
 
 /* Whether a RaggedMap reaches every token of the tensor, and the one after. */
 bool is_mappable(const HeadTensor &tensor, int batch, int tokens, int heads)
@@ -39,8 +44,8 @@ cudaError_t run_flash_sm90(const Call &call)
 {
     return with_half_type_and_width(call.args, [&](auto element, auto width) {
         using T = decltype(element);
-        using S = Tuned<decltype(width)::value>;
-        return has_plain_scores(call.args) ? sm90::run<T, S, true>(call) : sm90::run<T, S, false>(call);
+        constexpr int WIDTH = decltype(width)::value;
+        return has_plain_scores(call.args) ? run_tuned<T, WIDTH, true>(call) : run_tuned<T, WIDTH, false>(call);
     });
 }
 

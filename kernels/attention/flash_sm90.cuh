@@ -12,14 +12,10 @@
 namespace attention::sm90
 {
 
-/* With TAKES_TURNS the consumers start their products in rotation, so that one's softmax falls under another's. */
-template <int WIDTH_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_,
-          bool TAKES_TURNS_>
-struct Shape {
+template <int WIDTH_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_> struct Shape {
     static constexpr int WIDTH = WIDTH_, CONSUMERS = CONSUMERS_, KEYS = KEYS_;
     static constexpr int QUERY_SLOTS = QUERY_SLOTS_, KEY_SLOTS = KEY_SLOTS_;
     static constexpr bool HOLDS_QUERIES = HOLDS_QUERIES_; /* in registers */
-    static constexpr bool TAKES_TURNS = TAKES_TURNS_;
     static constexpr int ROWS = CONSUMERS * WARPGROUP_ROWS;
     static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
     static constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 56 : 32;
@@ -127,7 +123,7 @@ template <class T, class S, bool PLAIN> class Consumer
     __device__ void run()
     {
         Ring<S::QUERY_SLOTS> query_ring(shared.query_barriers);
-        if (S::TAKES_TURNS && group() == S::CONSUMERS - 1)
+        if (group() == S::CONSUMERS - 1)
             pass_turn();
         while (true) {
             const auto slot = query_ring.next_full();
@@ -136,7 +132,7 @@ template <class T, class S, bool PLAIN> class Consumer
             if (tokens == 0)
                 return;
             if (group() * WARPGROUP_ROWS < tokens)
-                attend(job, shared.query_tile(slot), S::TAKES_TURNS && tokens > S::ROWS - WARPGROUP_ROWS);
+                attend(job, shared.query_tile(slot), tokens > S::ROWS - WARPGROUP_ROWS);
             else
                 skip(job);
             slot.empty().arrive_if(true); /* every thread has read from this slot */
@@ -163,6 +159,7 @@ template <class T, class S, bool PLAIN> class Consumer
         return warp / WARPGROUP_WARPS;
     }
 
+    /* The consumers start their products in rotation, so that one's softmax falls under another's products. */
     __device__ void wait_for_turn() const
     {
         asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + group()), "n"(2 * WARPGROUP) : "memory");

@@ -16,11 +16,14 @@ namespace attention
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
+constexpr int MAX_GRID_SIDE = 65535;
+
 struct Grid {
     int64_t blocks;
     int threads;
     size_t shared_bytes = 0;
     int cluster = 1;
+    unsigned height = 1, depth = 1; /* each at most MAX_GRID_SIDE */
 };
 
 template <class Params>
@@ -53,7 +56,7 @@ cudaError_t launch(void (*kernel)(Params), const Grid &grid, cudaStream_t stream
         attributes[count++].val.clusterDim = {unsigned(grid.cluster), 1, 1};
     }
     const cudaLaunchConfig_t config = {
-        dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes, stream, attributes, count};
+        dim3(grid.blocks, grid.height, grid.depth), dim3(grid.threads), grid.shared_bytes, stream, attributes, count};
     return cudaLaunchKernelEx(&config, kernel, params);
 }
 

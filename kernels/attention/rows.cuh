@@ -115,13 +115,6 @@ struct Query {
     int token, head;
 };
 
-/* The queries that share a key head, numbered token by token, so that one tile serves the whole group. */
-__device__ inline Query grouped_query(const AttentionArgs &args, int kv_head, int number)
-{
-    const int group = group_size(args);
-    return {number / group, kv_head * group + number % group};
-}
-
 template <class T> __device__ const T *bias_row(const AttentionArgs &args, const Row &row, Query query)
 {
     const AttentionBias &bias = args.bias;

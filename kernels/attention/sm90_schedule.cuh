@@ -50,7 +50,10 @@ template <int ROWS> class Schedule
     const TileOrder &order;
     int *counter;
     int index = blockIdx.x;
-    /* For packed rows, each lane holds one row of a window that only moves forward. */
+    /* Packed rows are walked once for each class of length, the longest first, so that short tiles even out the end.
+     * Each lane holds one row of a window that only moves forward. */
+    static constexpr int MAX_CLASSES = 4;
+    int length_class = min(order.tiles_per_head, MAX_CLASSES) - 1;
     int window = -WARP;
     Span lane_tokens = {0, 0};
     int lane_end = 0; /* tiles up to and including this lane's row */
@@ -79,8 +82,13 @@ template <int ROWS> class Schedule
     __device__ void move_window(int tiles_before)
     {
         window += WARP;
+        if (window >= args.batch) {
+            window = 0;
+            length_class--;
+        }
         lane_tokens = window + int(lane()) < args.batch ? packed_tokens(args, window + lane()) : Span{0, 0};
-        lane_end = tiles_of(lane_tokens) * args.heads;
+        const int tiles = tiles_of(lane_tokens);
+        lane_end = min(tiles, MAX_CLASSES) - 1 == length_class ? tiles * args.heads : 0;
 #pragma unroll
         for (unsigned distance = 1; distance < WARP; distance *= 2) {
             const int earlier = __shfl_up_sync(ALL_LANES, lane_end, distance);
@@ -93,7 +101,7 @@ template <int ROWS> class Schedule
     __device__ bool place_packed(TilePlace &place, Span &tokens)
     {
         for (int end; index >= (end = __shfl_sync(ALL_LANES, lane_end, WARP - 1)); move_window(end))
-            if (window + WARP >= args.batch)
+            if (window + WARP >= args.batch && length_class == 0)
                 return run_out(end);
         const int owner = __popc(__ballot_sync(ALL_LANES, lane_end <= index));
         tokens = {__shfl_sync(ALL_LANES, lane_tokens.begin, owner), __shfl_sync(ALL_LANES, lane_tokens.end, owner)};

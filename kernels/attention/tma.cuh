@@ -2,52 +2,11 @@
 #ifndef KERNELS_ATTENTION_TMA_CUH
 #define KERNELS_ATTENTION_TMA_CUH
 
+#include "kernels/attention/barrier.cuh"
 #include "kernels/attention/tiles.cuh"
 
 namespace attention::sm90
 {
-
-struct Barrier {
-    uint32_t address;
-
-    __device__ void initialize(int arrivals) const
-    {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-    }
-
-    /* Not a branch, after which the assembler would doubt that the warp's lanes agree on the rings' positions. */
-    __device__ void arrive_if(bool arrives) const
-    {
-        asm volatile("{ .reg .pred arrives; setp.ne.b32 arrives, %1, 0;\n"
-                     "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
-                     "r"(int(arrives))
-                     : "memory");
-    }
-
-    __device__ void arrive_expecting(int bytes) const
-    {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-    }
-
-    /* The tests bound every wait, so that a fault ends the kernel with an error rather than hang the GPU. */
-    __device__ void wait(uint32_t parity) const
-    {
-#ifdef ATTENTION_MAX_WAITS
-        asm volatile("{ .reg .pred passed, patient; .reg .u32 waits; mov.u32 waits, 0;\n"
-                     "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1; @passed bra DONE;\n"
-                     "add.u32 waits, waits, 1; setp.lt.u32 patient, waits, %2; @patient bra AGAIN;\n"
-                     "trap; DONE: }" ::"r"(address),
-                     "r"(parity), "n"(ATTENTION_MAX_WAITS)
-                     : "memory");
-#else
-        asm volatile(
-            "{ .reg .pred passed;\n"
-            "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1; @!passed bra AGAIN; }" ::"r"(address),
-            "r"(parity)
-            : "memory");
-#endif
-    }
-};
 
 template <int SLOTS> struct RingBarriers {
     uint64_t full[SLOTS], empty[SLOTS];
