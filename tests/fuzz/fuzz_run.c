@@ -8,14 +8,26 @@
 
 #include <string.h>
 
-enum { FREE_SIZE = 2, MOST_ELEMENTS = 1 << 14, MOST_TRIPS = 16 };
+enum { FREE_SIZE = 2, MOST_ELEMENTS = 1 << 14, MOST_TRIPS = 16, MOST_PADDING = 256 };
 
 const ProtobufCMessageDescriptor *const fuzzed_message = &onnx__model_proto__descriptor;
 
-/* A Loop that never ends is a valid model. */
+static bool is_padded_hugely(const Node *node)
+{
+    size_t count;
+    const int64_t *pads = node_ints(node, "pads", &count);
+    for (size_t i = 0; i < count; i++)
+        if (pads[i] > MOST_PADDING)
+            return true;
+    return false;
+}
+
+/* A Loop that never ends is a valid model, and so is a Conv that works through its padding for minutes. */
 static bool surely_ends(const Graph *graph)
 {
     FOR_EACH_NODE (node, graph) {
+        if (is_padded_hugely(node))
+            return false;
         double trips;
         if (node_is(node, "Loop") && !(value_scalar(node_input(node, 0), &trips) && trips <= MOST_TRIPS))
             return false;
