@@ -4,8 +4,6 @@
 
 #include "kernels/attention/attention.h"
 
-#include <cudaTypedefs.h>
-
 namespace attention
 {
 struct Cudnn;
@@ -16,8 +14,7 @@ struct AttentionContext {
     int multiprocessors;
     int shared_bytes; /* the most that one block may have */
     int l2_bytes;
-    int *counters; /* on the device; every kernel finds them zero and leaves them so */
-    PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map;
+    int *counters;           /* on the device; every kernel finds them zero and leaves them so */
     attention::Cudnn *cudnn; /* NULL until that kernel is first asked about */
 };
 

@@ -128,16 +128,6 @@ cudaError_t describe_device(AttentionContext &context)
     return error;
 }
 
-cudaError_t find_tensor_map_encoder(AttentionContext &context)
-{
-    constexpr unsigned CUDA_12 = 12000;
-    void *function = nullptr;
-    const cudaError_t error =
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, CUDA_12, cudaEnableDefault, nullptr);
-    context.encode_tensor_map = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-    return error;
-}
-
 } // namespace
 } // namespace attention
 
@@ -150,8 +140,6 @@ cudaError_t attention_open(AttentionContext **opened)
     if (!context)
         return cudaErrorMemoryAllocation;
     cudaError_t error = describe_device(*context);
-    if (error == cudaSuccess && context->capability == HOPPER)
-        error = find_tensor_map_encoder(*context);
     if (error == cudaSuccess)
         error = cudaMalloc(&context->counters, COUNTERS * sizeof(int));
     /* On this thread's own stream, which disturbs no capture on another thread. */

@@ -34,8 +34,7 @@ bool flash_sm90_takes(const AttentionContext &context, const AttentionArgs &args
 {
     const int queries = args.starts ? args.packed_tokens : args.queries;
     const int keys = args.starts && !has_cache(args) ? args.packed_tokens : most_keys(args);
-    return context.capability == HOPPER && context.encode_tensor_map &&
-           is_mappable(args.query, args.batch, queries, args.heads) &&
+    return context.capability == HOPPER && is_mappable(args.query, args.batch, queries, args.heads) &&
            is_mappable(attended_keys(args), args.batch, keys, args.kv_heads) &&
            is_mappable(attended_values(args), args.batch, keys, args.kv_heads);
 }

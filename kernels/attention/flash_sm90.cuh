@@ -78,6 +78,7 @@ template <class S> struct Loader {
         const int value_end = slot_offset(args, attended_values(args), job.row, job.keys.end, kv_head) / CHUNK;
         int tokens = job.keys.end - last_block<S>(job.keys);
         load_block(params.keys, key_end, tokens);
+#pragma unroll 1
         for (; tokens < job.keys.size(); tokens += S::KEYS) {
             load_block(params.keys, key_end, tokens + S::KEYS);
             load_block(params.values, value_end, tokens);
@@ -124,15 +125,16 @@ template <class T, class S, bool PLAIN> class Consumer
     {
         Ring<S::QUERY_SLOTS> query_ring(shared.query_barriers);
         if (group() == S::CONSUMERS - 1)
-            pass_turn();
+            pass_turn_to(0);
         while (true) {
             const auto slot = query_ring.next_full();
             const Job &job = shared.jobs[slot.slot];
             const int tokens = agreed(job.tokens.size());
             if (tokens == 0)
                 return;
-            if (group() * WARPGROUP_ROWS < tokens)
-                attend(job, shared.query_tile(slot), tokens > S::ROWS - WARPGROUP_ROWS);
+            busy_groups = divide_up<unsigned>(tokens, WARPGROUP_ROWS);
+            if (group() < busy_groups)
+                attend(job, shared.query_tile(slot));
             else
                 skip(job);
             slot.empty().arrive_if(true); /* every thread has read from this slot */
@@ -147,6 +149,7 @@ template <class T, class S, bool PLAIN> class Consumer
     Shared<S> &shared;
     const int warp;
     Slot block_ring;
+    int busy_groups; /* those with queries in the present job */
 
     /* Tells the compiler that all lanes hold the same value. */
     __device__ static int agreed(int value)
@@ -159,16 +162,33 @@ template <class T, class S, bool PLAIN> class Consumer
         return warp / WARPGROUP_WARPS;
     }
 
-    /* The consumers start their products in rotation, so that one's softmax falls under another's products. */
+    /* The busy consumers take their exponentials in rotation. Left alone they bunch up, and slow each other at the
+     * one unit for those while the tensor cores idle. */
     __device__ void wait_for_turn() const
     {
-        asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + group()), "n"(2 * WARPGROUP) : "memory");
+        if (busy_groups > 1)
+            asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + group()), "n"(2 * WARPGROUP) : "memory");
     }
 
-    __device__ void pass_turn() const
+    __device__ void pass_turn_to(int next) const
     {
-        const int next = group() + 1 < S::CONSUMERS ? group() + 1 : 0;
         asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN_BARRIER + next), "n"(2 * WARPGROUP) : "memory");
+    }
+
+    /* `sum` is never negative. Asking stops the assembler from passing the turn before it is computed. */
+    __device__ void pass_turn(float sum = 0) const
+    {
+        if (busy_groups > 1)
+            pass_turn_to((group() + 1 < busy_groups ? group() + 1 : 0) + (sum < 0));
+    }
+
+    __device__ void forgo_turns(int count) const
+    {
+#pragma unroll 1
+        for (; count > 0; count--) {
+            wait_for_turn();
+            pass_turn();
+        }
     }
 
     /* A warpgroup without queries still has to hand every block back. */
@@ -188,7 +208,7 @@ template <class T, class S, bool PLAIN> class Consumer
         }
     }
 
-    __device__ void attend(const Job &job, QueryTile tile, bool in_turns)
+    __device__ void attend(const Job &job, QueryTile tile)
     {
         const Query first = {agreed(job.tokens.begin) + warp * MMA_ROWS, job.head};
         const Span keys = {agreed(job.keys.begin), agreed(job.keys.end)};
@@ -196,7 +216,7 @@ template <class T, class S, bool PLAIN> class Consumer
         if (keys.size() > 0) {
             if (args.rotary.cos)
                 rotate(job, tile, first.token);
-            accumulate(output, job.row, tile, first, keys, in_turns);
+            accumulate(output, job.row, tile, first, keys);
         }
         store_fragment<T>(tile, warp * MMA_ROWS, output);
         fence_shared_writes();
@@ -204,8 +224,7 @@ template <class T, class S, bool PLAIN> class Consumer
         write_output<T>(args, row, first, tile, warp * MMA_ROWS);
     }
 
-    __device__ void accumulate(Accumulator<S::WIDTH> &output, const Row &row, QueryTile tile, Query first, Span keys,
-                               bool in_turns)
+    __device__ void accumulate(Accumulator<S::WIDTH> &output, const Row &row, QueryTile tile, Query first, Span keys)
     {
         Operand<S::WIDTH> held;
         if constexpr (S::HOLDS_QUERIES) {
@@ -229,12 +248,27 @@ template <class T, class S, bool PLAIN> class Consumer
             finish_scores<T, PLAIN>(scores, args, row, common, first_key,
                                     [&](int half) { return lane_query(row, first, half); });
             const bool moved = softmax.follow(scores, scale);
-            softmax.weigh(scores, scale);
+            /* The last quarter covers the time that the turn takes to pass. */
+            constexpr int EARLY = std::extent_v<std::remove_reference_t<decltype(scores)>> * 3 / 4;
+            wait_for_turn();
+            softmax.weigh<0, EARLY>(scores, scale);
+            pass_turn(softmax.sum[0] + softmax.sum[1]);
+            softmax.weigh<EARLY>(scores, scale);
             return moved;
         };
 
-        int first_key = last_block<S>(keys);
+        const int last_token = first.token + (WARPGROUP_WARPS - warp % WARPGROUP_WARPS) * MMA_ROWS - 1;
+        const int own_end = agreed(visible_keys(args, row, last_token).end);
+        int first_key = last_block<S>(keys), skipped = 0;
         Slot slot = block_ring.next_full();
+        /* Blocks that only the later warpgroups see. */
+#pragma unroll 1
+        for (; first_key >= own_end && first_key > keys.begin; first_key -= S::KEYS, skipped++) {
+            slot.release();
+            slot = block_ring.next_full();
+            block_ring.next_full().release();
+        }
+        forgo_turns(skipped);
         const auto weigh_last_block = [&](auto &scores) {
             start_scores(scores, slot);
             wait_for_products<0>(scores);
@@ -244,20 +278,15 @@ template <class T, class S, bool PLAIN> class Consumer
         };
         Accumulator<S::KEYS> scores;
         Accumulator<PANEL> few_scores;
-        const int last_token = first.token + (WARPGROUP_WARPS - warp % WARPGROUP_WARPS) * MMA_ROWS - 1;
-        if (S::KEYS > PANEL && agreed(visible_keys(args, row, last_token).end) <= first_key + PANEL)
+        if (S::KEYS > PANEL && own_end <= first_key + PANEL)
             weigh_last_block(few_scores);
         else
             weigh_last_block(scores);
         slot = block_ring.next_full();
         while ((first_key -= S::KEYS) >= keys.begin) {
-            if (in_turns)
-                wait_for_turn();
             start_scores(scores, slot);
             const Slot value_slot = block_ring.next_full();
             start_weighted_sum<T>(output, weights, shared.block_tile(value_slot));
-            if (in_turns)
-                pass_turn();
             wait_for_products<1>(scores);
             slot.release();
             const bool moved = weigh(scores, first_key);
@@ -285,9 +314,9 @@ __global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_co
     const int warp = warp_index();
     let_successor_start();
     if (threadIdx.x == 0) {
-        params.queries.prefetch();
-        params.keys.prefetch();
-        params.values.prefetch();
+        prefetch_map(params.queries.map);
+        prefetch_map(params.keys.map);
+        prefetch_map(params.values.map);
         Ring(shared.query_barriers).initialize(S::CONSUMERS * WARPGROUP);
         Ring(shared.block_barriers).initialize(S::CONSUMERS * WARPGROUP_WARPS);
         fence_shared_writes();
@@ -309,9 +338,9 @@ template <class T, class S, bool PLAIN> cudaError_t run(const Call &call)
     const AttentionContext &context = *call.context;
     const AttentionArgs &args = call.args;
     Params params = {{}, {}, {}, args, TileOrder(call, S::ROWS), context.counters};
-    if (!params.queries.encode(context, args.query, args.head_size, S::ROWS) ||
-        !params.keys.encode(context, attended_keys(args), args.head_size, S::KEYS) ||
-        !params.values.encode(context, attended_values(args), args.value_size, S::KEYS))
+    if (!params.queries.encode(args.query, args.head_size, S::ROWS) ||
+        !params.keys.encode(attended_keys(args), args.head_size, S::KEYS) ||
+        !params.values.encode(attended_values(args), args.value_size, S::KEYS))
         return cudaErrorInvalidValue;
     const Grid grid = {std::min<int64_t>(params.order.count(), context.multiprocessors), S::THREADS, sizeof(Shared<S>)};
     return launch(flash_attention<T, S, PLAIN>, grid, call, params);

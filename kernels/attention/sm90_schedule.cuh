@@ -3,7 +3,7 @@
 #define KERNELS_ATTENTION_SM90_SCHEDULE_CUH
 
 #include "kernels/attention/tile_order.cuh"
-#include "kernels/attention/tiles.cuh"
+#include "kernels/attention/wgmma.cuh"
 
 namespace attention::sm90
 {
@@ -32,7 +32,10 @@ template <int ROWS> class Schedule
             return false;
         job.row = load_row(args, place.row, tokens);
         job.head = place.head;
-        job.tokens = {place.tile * ROWS, min((place.tile + 1) * ROWS, job.row.queries)};
+        /* Idle warpgroups go to the first tile, which a causal mask makes the shortest. */
+        const int idle =
+            unsigned(divide_up(job.row.queries, ROWS) * ROWS - job.row.queries) / WARPGROUP_ROWS * WARPGROUP_ROWS;
+        job.tokens = {max(place.tile * ROWS - idle, 0), min((place.tile + 1) * ROWS - idle, job.row.queries)};
         job.keys = keys_seen_by_any(args, job.row, job.tokens);
         return true;
     }

@@ -134,11 +134,11 @@ struct RunningSoftmax {
         return moved;
     }
 
-    /* Replaces scores by their weights. */
-    template <int GROUPS> __device__ void weigh(float (&scores)[GROUPS][4], float scale)
+    /* Replaces scores by their weights, in the groups from FROM up to TO. */
+    template <int FROM = 0, int TO = INT_MAX, int GROUPS> __device__ void weigh(float (&scores)[GROUPS][4], float scale)
     {
 #pragma unroll
-        for (int group = 0; group < GROUPS; group++)
+        for (int group = FROM; group < min(GROUPS, TO); group++)
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 scores[group][i] = fast_exp2(fmaf(scores[group][i], scale, -reference[i / 2]));

@@ -5,6 +5,9 @@
 #include "kernels/attention/barrier.cuh"
 #include "kernels/attention/tiles.cuh"
 
+#include <cudaTypedefs.h>
+#include <iterator>
+
 namespace attention::sm90
 {
 
@@ -75,6 +78,29 @@ __device__ inline void fence_shared_writes()
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/* Maps a tensor of 16-bit elements, to be copied into swizzled tiles. Strides are in bytes, from the second axis on. */
+template <int RANK>
+bool encode_map(CUtensorMap &map, const void *data, const cuuint64_t (&sizes)[RANK],
+                const cuuint64_t (&strides)[RANK - 1], int tile_rows)
+{
+    static const auto encode = [] {
+        constexpr unsigned CUDA_12 = 12000;
+        void *function = nullptr;
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, CUDA_12, cudaEnableDefault, nullptr);
+        return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+    }();
+    const cuuint32_t box[] = {PANEL, cuuint32_t(tile_rows), 1, 1}, steps[] = {1, 1, 1, 1};
+    static_assert(RANK <= std::size(steps));
+    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<void *>(data), sizes, strides, box,
+                            steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+__device__ inline void prefetch_map(const CUtensorMap &map)
+{
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 /* The copy engine fills what lies past a dimension's end with zeros, but a tensor map fixes that end on the host, and
  * ours differs by row and lives on the device. So a map has 2^30 tokens, and a copy of n tokens asks for the last n.
  * A third dimension, in steps of 16 bytes, moves them to the wanted place, and a fourth takes the 2^30 tokens away
@@ -85,22 +111,11 @@ struct RaggedMap {
     static constexpr int64_t MAX_ELEMENTS = int64_t(INT_MAX) * CHUNK;
     CUtensorMap map;
 
-    bool encode(const AttentionContext &context, const HeadTensor &tensor, int channels, int tile_rows)
+    bool encode(const HeadTensor &tensor, int channels, int tile_rows)
     {
-        constexpr int RANK = 4;
         const uint64_t token_bytes = tensor.token_stride * sizeof(uint16_t);
-        const cuuint64_t sizes[RANK] = {cuuint64_t(channels), TOKENS, INT_MAX, TOKENS + 1};
-        const cuuint64_t strides[RANK - 1] = {token_bytes, VECTOR_BYTES, WRAP_BYTES - token_bytes};
-        const cuuint32_t box[RANK] = {PANEL, cuuint32_t(tile_rows), 1, 1}, steps[RANK] = {1, 1, 1, 1};
-        return context.encode_tensor_map(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, tensor.data, sizes, strides, box,
-                                         steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
-    }
-
-    __device__ void prefetch() const
-    {
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+        return encode_map(map, tensor.data, {cuuint64_t(channels), TOKENS, INT_MAX, TOKENS + 1},
+                          {token_bytes, VECTOR_BYTES, WRAP_BYTES - token_bytes}, tile_rows);
     }
 
     /* Fills the tile from the `tokens` tokens that end at chunk `end` of the tensor, and completes the barrier. */

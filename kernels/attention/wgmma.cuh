@@ -35,10 +35,16 @@ struct Descriptor {
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 1), SUMS_4(i + 2), SUMS_4(i + 3)
 #define SUMS_N64 SUMS_16(0), SUMS_16(4)
 #define SUMS_N128 SUMS_N64, SUMS_16(8), SUMS_16(12)
+#define SUMS_N256 SUMS_N128, SUMS_16(16), SUMS_16(20), SUMS_16(24), SUMS_16(28)
 #define NAMES_N64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
                   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_N128 NAMES_N64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
                    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_N256 NAMES_N128 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define WGMMA_OF(TYPE, N, FACTORS, ...) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" NAMES_N##N "}, " FACTORS ";" \
                  : SUMS_N##N : __VA_ARGS__)
@@ -53,11 +59,13 @@ struct Descriptor {
 template <class T, int COLUMNS, bool ADDS>
 __device__ void start_product(float (*sums)[4], uint64_t left, uint64_t right)
 {
-    static_assert(COLUMNS == 64 || COLUMNS == 128);
+    static_assert(COLUMNS == 64 || COLUMNS == 128 || COLUMNS == 256);
     if constexpr (COLUMNS == 64)
         WGMMA(64, "%32, %33, %34, 1, 1, 0, 0", "l"(left), "l"(right), "n"(int(ADDS)));
-    else
+    else if constexpr (COLUMNS == 128)
         WGMMA(128, "%64, %65, %66, 1, 1, 0, 0", "l"(left), "l"(right), "n"(int(ADDS)));
+    else
+        WGMMA(256, "%128, %129, %130, 1, 1, 0, 0", "l"(left), "l"(right), "n"(int(ADDS)));
 }
 
 /* The same with the left factor in registers. The tile's rows are the depth if DEPTH_IN_ROWS, and otherwise columns. */
@@ -77,8 +85,10 @@ __device__ void start_product(float (*sums)[4], const uint32_t (&left)[4], uint6
 #undef SUMS_16
 #undef SUMS_N64
 #undef SUMS_N128
+#undef SUMS_N256
 #undef NAMES_N64
 #undef NAMES_N128
+#undef NAMES_N256
 #undef WGMMA_OF
 #undef WGMMA
 
@@ -107,10 +117,16 @@ __device__ inline void commit_products()
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Waits until no more than PENDING of the latest groups are unfinished, which must complete `sums`. */
-template <int PENDING, int GROUPS> __device__ void wait_for_products(float (&sums)[GROUPS][4])
+/* Waits until no more than PENDING of the latest groups are unfinished. */
+template <int PENDING> __device__ void wait_for_products()
 {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+/* The same, where that completes `sums`. */
+template <int PENDING, int GROUPS> __device__ void wait_for_products(float (&sums)[GROUPS][4])
+{
+    wait_for_products<PENDING>();
     pin(sums);
 }
 
@@ -122,13 +138,13 @@ template <class TileType> __device__ constexpr int depth_offset(int step)
 }
 
 /* Starts the dot products of the 64 queries from `first_row` with the first keys of the tile. */
-template <class T, int GROUPS, int ROWS, int KEYS, int WIDTH>
+template <class T, bool ADDS = false, int GROUPS, int ROWS, int KEYS, int WIDTH>
 __device__ void start_dots(float (&dots)[GROUPS][4], Tile<ROWS, WIDTH> queries, int first_row, Tile<KEYS, WIDTH> keys)
 {
     constexpr int COLUMNS = GROUPS * MMA_COLUMNS;
     const Descriptor left(queries.base + first_row * PANEL_ROW_BYTES, VECTOR_BYTES), right(keys.base, VECTOR_BYTES);
     begin_products();
-    start_product<T, COLUMNS, false>(dots, left.plus(0), right.plus(0));
+    start_product<T, COLUMNS, ADDS>(dots, left.plus(0), right.plus(0));
 #pragma unroll
     for (int step = 1; step < WIDTH / MMA_DEPTH; step++)
         start_product<T, COLUMNS, true>(dots, left.plus(depth_offset<Tile<ROWS, WIDTH>>(step)),
