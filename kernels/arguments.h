@@ -169,16 +169,20 @@ typedef struct {
     int64_t batch_stride;
 } Matrix;
 
-/* output[rows, columns] = activation(scale * left[rows, depth] right[depth, columns] + bias) + residual */
+/*
+ * output[rows, columns] = activation(scale * left[rows, depth] right[depth, columns] + bias) + residual
+ * A gated product has twice the columns in `right` and `bias`, and its activated first half multiplies the second.
+ */
 typedef struct {
     ElementType type;
     int64_t batch, rows, columns, depth;
     Matrix left, right;
     float scale;
     const void *bias;        /* [columns], or NULL */
-    MapOperation activation; /* MAP_IDENTITY; or with no residual, MAP_RELU or MAP_GELU_TANH */
+    MapOperation activation; /* MAP_IDENTITY; with no residual, MAP_RELU or MAP_GELU_TANH; any if gated */
     const void *residual;    /* like the output, or NULL */
     void *output;            /* dense */
+    void *halves;            /* NULL unless gated: room for both halves. Rows are then aligned whole vectors */
 } ProductArgs;
 
 enum { MATVEC_MAX_ROWS = 4, MATVEC_MAX_INPUT_BYTES = 40 << 10 };
@@ -200,15 +204,6 @@ typedef struct {
     const void *residual; /* like the output, or NULL */
     void *output;         /* [rows, columns] */
 } MatvecArgs;
-
-/* output[r, c] = activation(input[r, c]) * input[r, columns + c], with aligned rows of whole vectors. */
-typedef struct {
-    ElementType type;
-    MapOperation activation;
-    int32_t rows, columns;
-    const void *input;
-    void *output;
-} GateArgs;
 
 /* Chooses a token for each row, by the rule in runtime/options.h. */
 typedef struct {

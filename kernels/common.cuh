@@ -145,9 +145,12 @@ __device__ inline float sigmoid(float x)
     return __fdividef(1, 1 + __expf(-x));
 }
 
+/* GELU's tanh form takes the tanh of SLOPE (x + CUBIC x^3). */
+constexpr float GELU_SLOPE = 0.79788456F, GELU_CUBIC = 0.044715F;
+
 __device__ inline float activate(MapOperation activation, float x)
 {
-    constexpr float SQRT_HALF = 0.70710678F, SQRT_2_OVER_PI = 0.79788456F, CUBIC = 0.044715F;
+    constexpr float SQRT_HALF = 0.70710678F;
     switch (activation) {
     case MAP_RELU:
         return x < 0 ? 0 : x;
@@ -156,7 +159,7 @@ __device__ inline float activate(MapOperation activation, float x)
     case MAP_GELU:
         return 0.5F * x * (1 + erff(x * SQRT_HALF));
     case MAP_GELU_TANH:
-        return x * sigmoid(2 * SQRT_2_OVER_PI * (x + CUBIC * x * x * x));
+        return x * sigmoid(2 * GELU_SLOPE * (x + GELU_CUBIC * x * x * x));
     default:
         return x;
     }

@@ -7,7 +7,7 @@ namespace kernels
 namespace
 {
 
-template <class T> __global__ void __launch_bounds__(BLOCK) gate_kernel(GateArgs args)
+template <class T> __global__ void __launch_bounds__(BLOCK) gate_kernel(ProductArgs args)
 {
     let_successor_start();
     const unsigned packs = args.columns / VECTOR_LENGTH, blocks_per_row = divide_up<unsigned>(packs, BLOCK);
@@ -18,8 +18,8 @@ template <class T> __global__ void __launch_bounds__(BLOCK) gate_kernel(GateArgs
     if (index >= packs)
         return;
 
-    const Pack<T> gate = load_pack<T, VECTOR_LENGTH>(args.input, 2 * row * packs + index);
-    const Pack<T> up = load_pack<T, VECTOR_LENGTH>(args.input, (2 * row + 1) * packs + index);
+    const Pack<T> gate = load_pack<T, VECTOR_LENGTH>(args.halves, 2 * row * packs + index);
+    const Pack<T> up = load_pack<T, VECTOR_LENGTH>(args.halves, (2 * row + 1) * packs + index);
     float values[VECTOR_LENGTH];
     const auto fill = [&](MapOperation activation) {
 #pragma unroll
@@ -37,10 +37,10 @@ template <class T> __global__ void __launch_bounds__(BLOCK) gate_kernel(GateArgs
 } // namespace
 } // namespace kernels
 
-cudaError_t gate_run(const GateArgs *args, const KernelStream *stream)
+cudaError_t gate_run(const ProductArgs *args, const KernelStream *stream)
 {
     using namespace kernels;
-    const Grid grid = {int64_t(args->rows) * divide_up(args->columns / VECTOR_LENGTH, BLOCK), BLOCK};
+    const Grid grid = {args->rows * divide_up<int64_t>(args->columns / VECTOR_LENGTH, BLOCK), BLOCK};
     return with_float_type(args->type,
                            [&](auto element) { return launch(gate_kernel<decltype(element)>, grid, *stream, *args); });
 }

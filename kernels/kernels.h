@@ -22,8 +22,15 @@ cudaError_t gather_run(const GatherArgs *args, const KernelStream *stream);
 cudaError_t reduce_run(const ReduceArgs *args, const KernelStream *stream);
 cudaError_t norm_run(const NormArgs *args, const KernelStream *stream);
 cudaError_t matvec_run(const MatvecArgs *args, const KernelStream *stream);
-cudaError_t gate_run(const GateArgs *args, const KernelStream *stream);
 cudaError_t sample_run(const SampleArgs *args, const KernelStream *stream);
+
+/* Turns a gated product's halves into its output. */
+cudaError_t gate_run(const ProductArgs *args, const KernelStream *stream);
+
+/* Our own product, for many rows on Hopper. It runs only what it takes. */
+bool product_sm90_takes(const ProductArgs *args, const KernelStream *stream);
+bool product_sm90_likely_wins(const ProductArgs *args, const KernelStream *stream);
+cudaError_t product_sm90_run(const ProductArgs *args, const KernelStream *stream);
 
 #ifdef __cplusplus
 }

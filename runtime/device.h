@@ -23,7 +23,6 @@ typedef enum {
     LAUNCH_NORM,
     LAUNCH_PRODUCT,
     LAUNCH_MATVEC,
-    LAUNCH_GATE,
     LAUNCH_SAMPLE,
     LAUNCH_ROTARY,
     LAUNCH_ATTENTION,
@@ -41,7 +40,6 @@ typedef struct {
         NormArgs norm;
         ProductArgs product;
         MatvecArgs matvec;
-        GateArgs gate;
         SampleArgs sample;
         RotaryArgs rotary;
         AttentionArgs attention;
@@ -84,7 +82,7 @@ typedef struct {
 } Device;
 
 /* What the shared object exports. It refuses a caller of another version. */
-enum { DEVICE_REVISION = 1, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+enum { DEVICE_REVISION = 2, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
 typedef Status DeviceOpener(int version, int index, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
 

@@ -92,11 +92,9 @@ Status queue_stage(Queue *queue, const void *data, size_t bytes, void **address,
 const char *launch_kind_name(LaunchKind kind)
 {
     static const char *const names[] = {
-        [LAUNCH_MAP] = "map",          [LAUNCH_GATHER] = "gather",
-        [LAUNCH_REDUCE] = "reduce",    [LAUNCH_NORM] = "norm",
-        [LAUNCH_PRODUCT] = "cublaslt", [LAUNCH_MATVEC] = "matvec",
-        [LAUNCH_GATE] = "gate",        [LAUNCH_SAMPLE] = "sample",
-        [LAUNCH_ROTARY] = "rotary",    [LAUNCH_ATTENTION] = "attention",
+        [LAUNCH_MAP] = "map",       [LAUNCH_GATHER] = "gather",   [LAUNCH_REDUCE] = "reduce",
+        [LAUNCH_NORM] = "norm",     [LAUNCH_PRODUCT] = "product", [LAUNCH_MATVEC] = "matvec",
+        [LAUNCH_SAMPLE] = "sample", [LAUNCH_ROTARY] = "rotary",   [LAUNCH_ATTENTION] = "attention",
     };
     return names[kind];
 }

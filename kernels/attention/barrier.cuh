@@ -29,6 +29,17 @@ struct Barrier {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
     }
 
+    __device__ bool has_passed(uint32_t parity) const
+    {
+        uint32_t passed;
+        asm volatile("{ .reg .pred passed; mbarrier.test_wait.parity.shared::cta.b64 passed, [%1], %2;\n"
+                     "selp.u32 %0, 1, 0, passed; }"
+                     : "=r"(passed)
+                     : "r"(address), "r"(parity)
+                     : "memory");
+        return passed;
+    }
+
     /* The tests bound every wait, so that a fault ends the kernel with an error rather than hang the GPU. */
     __device__ void wait(uint32_t parity) const
     {

@@ -9,7 +9,7 @@ namespace attention::decode
 {
 
 constexpr int KEYS = 16; /* that a warp takes at a time; also the most new tokens */
-constexpr int STAGES = 3;
+constexpr int MAX_STAGES = 3;
 constexpr int FLOATS = 4; /* that a thread merges at a time */
 
 /* Exact while the dividend times the divisor stays below 2^24 and the quotient below 2^8. */
@@ -31,6 +31,7 @@ struct SmallDivisor {
 struct Plan {
     int fragment_bits; /* a key head's queries make up to 2^fragment_bits fragments */
     int splits, warps;
+    int stages;     /* MAX_STAGES or 1 */
     bool clustered; /* the splits merge through each other's shared memory rather than the workspace */
 };
 
@@ -64,12 +65,19 @@ enum CommonTile { QUERIES, NEW_KEYS, NEW_VALUES, COMMON_TILES };
 template <int WIDTH> struct Layout {
     using Block = Tile<KEYS, WIDTH>;
     static constexpr int COMMON_BYTES = COMMON_TILES * Block::BYTES;
-    static constexpr int WARP_BYTES = STAGES * 2 * Block::BYTES;
+    static constexpr int STAGE_BYTES = 2 * Block::BYTES, RESULT_BYTES = MMA_ROWS * sizeof(Partial<WIDTH>);
     char *shared;
+    int warp_bytes;
 
-    static int bytes(int warps, bool clustered)
+    __host__ __device__ Layout(char *shared, int stages)
+        : shared(shared), warp_bytes(stages > 1 ? stages * STAGE_BYTES : RESULT_BYTES)
     {
-        return COMMON_BYTES + warps * WARP_BYTES + (clustered ? sizeof(Inbox<WIDTH>) : 0);
+        static_assert(STAGE_BYTES <= RESULT_BYTES && RESULT_BYTES <= MAX_STAGES * STAGE_BYTES);
+    }
+
+    int bytes(int warps, bool clustered) const
+    {
+        return COMMON_BYTES + warps * warp_bytes + (clustered ? sizeof(Inbox<WIDTH>) : 0);
     }
 
     __device__ Block common(int index) const
@@ -79,12 +87,12 @@ template <int WIDTH> struct Layout {
 
     __device__ Block staged(int warp, int stage, bool values) const
     {
-        return {shared_address(shared) + COMMON_BYTES + warp * WARP_BYTES + (2 * stage + values) * Block::BYTES};
+        return {shared_address(shared) + COMMON_BYTES + warp * warp_bytes + (2 * stage + values) * Block::BYTES};
     }
 
     __device__ Partial<WIDTH> *warp_partials(int warp) const
     {
-        return reinterpret_cast<Partial<WIDTH> *>(shared + COMMON_BYTES + warp * WARP_BYTES);
+        return reinterpret_cast<Partial<WIDTH> *>(shared + COMMON_BYTES + warp * warp_bytes);
     }
 
     __device__ Inbox<WIDTH> &inbox(int warps) const

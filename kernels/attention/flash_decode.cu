@@ -33,7 +33,7 @@ template <class T, int WIDTH> __device__ void prefetch(const Params &params, int
     const bool values = lane() >= KEYS;
     const HeadTensor &tensor = values ? args.cache.value : args.cache.key;
 #pragma unroll 1
-    for (int turn = 0; turn < STAGES; turn++) {
+    for (int turn = 0; turn < MAX_STAGES; turn++) {
         const int slot = first_key_of(params.plan, task, warp, turn) + lane() % KEYS;
         const T *head = slot_at<T>(args, tensor, task.row, slot, task.kv_head);
 #pragma unroll
@@ -108,12 +108,12 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
     RunningSoftmax softmax;
     Accumulator<WIDTH> output[1];
 
-    __device__ void start_turn(int turn) const
+    __device__ void start_turn(int turn, int stage) const
     {
         const AttentionArgs &args = params.args;
         const int first = first_key_of(params.plan, task, warp, turn);
         const auto copy = [&](bool values, const HeadTensor &tensor, int channels) {
-            start_copy<WARP>(layout.staged(warp, turn % STAGES, values),
+            start_copy<WARP>(layout.staged(warp, stage, values),
                              slot_at<T>(args, tensor, task.row, first, task.kv_head), tensor.token_stride,
                              task.to_read.end - first, channels, lane());
         };
@@ -144,20 +144,25 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
     /* The new keys are turn -1, so that one copy of the code serves both kinds. */
     __device__ void attend_to_all(bool with_new_keys)
     {
-        for (int turn = with_new_keys ? -1 : 0;; turn++) {
+        const int stages = params.plan.stages;
+        for (int turn = with_new_keys ? -1 : 0, stage = 0;; turn++) {
             const bool stored = turn >= 0;
             const Span slots = stored ? Span{first_key_of(params.plan, task, warp, turn), task.to_read.end}
                                       : Span{task.row.past, task.row.keys.end};
             if (stored && slots.size() == 0)
                 break;
-            if (stored)
-                wait_for_copies<STAGES - 1>();
+            if (stored && stages == MAX_STAGES)
+                wait_for_copies<MAX_STAGES - 1>();
+            else if (stored)
+                wait_for_copies<0>();
             __syncwarp();
-            attend(slots, stored ? layout.staged(warp, turn % STAGES, false) : layout.common(NEW_KEYS),
-                   stored ? layout.staged(warp, turn % STAGES, true) : layout.common(NEW_VALUES));
+            attend(slots, stored ? layout.staged(warp, stage, false) : layout.common(NEW_KEYS),
+                   stored ? layout.staged(warp, stage, true) : layout.common(NEW_VALUES));
             __syncwarp();
-            if (stored)
-                start_turn(turn + STAGES);
+            if (stored) {
+                start_turn(turn + stages, stage);
+                stage = stage + 1 < stages ? stage + 1 : 0;
+            }
         }
     }
 
@@ -186,7 +191,7 @@ template <class T, int WIDTH, bool PLAIN>
 __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_constant__ Params params)
 {
     extern __shared__ __align__(PANEL_ROW_BYTES) char shared[];
-    const Layout<WIDTH> layout = {shared};
+    const Layout<WIDTH> layout(shared, params.plan.stages);
     const Plan &plan = params.plan;
     const int warp = warp_index();
     let_successor_start();
@@ -199,8 +204,8 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
 
     Worker<T, WIDTH, PLAIN> worker = {params, task, layout, warp, {}, {}};
 #pragma unroll 1
-    for (int turn = 0; turn < STAGES; turn++)
-        worker.start_turn(turn);
+    for (int turn = 0; turn < plan.stages; turn++)
+        worker.start_turn(turn, turn);
 #if __CUDA_ARCH__ >= 900
     if (plan.clustered)
         open_inbox(params, task, layout);
@@ -229,14 +234,16 @@ template <int WIDTH> Plan make_plan(const AttentionContext &context, const Atten
     /* Clusters do not pack the chip: each needs its multiprocessors side by side. */
     constexpr int CLUSTER_SHARE = 2;
     Plan plan = {};
+    plan.stages = MAX_STAGES;
+    const Layout<WIDTH> layout(nullptr, plan.stages);
     while (MMA_ROWS << plan.fragment_bits < args.queries * group_size(args))
         plan.fragment_bits++;
     const int64_t teams = team_count(args, plan);
     const int blocks_per_sm = teams > context.multiprocessors ? 2 : 1;
-    const int spare_bytes = context.shared_bytes / blocks_per_sm -
-                            Layout<WIDTH>::bytes(0, blocks_per_sm == 1 && context.capability == HOPPER);
+    const int spare_bytes =
+        context.shared_bytes / blocks_per_sm - layout.bytes(0, blocks_per_sm == 1 && context.capability == HOPPER);
     const int turns = std::max(divide_up(most_keys(args), KEYS), 1);
-    plan.warps = std::clamp(std::min(spare_bytes / Layout<WIDTH>::WARP_BYTES, turns), 1, MAX_WARPS);
+    plan.warps = std::clamp(std::min(spare_bytes / layout.warp_bytes, turns), 1, MAX_WARPS);
     plan.splits = std::clamp(int(std::min(context.multiprocessors, COUNTERS) / teams), 1, divide_up(turns, plan.warps));
     const int cluster = std::min(plan.splits, Inbox<WIDTH>::MAX_SPLITS);
     const bool fits = cluster <= 2 || teams * cluster <= context.multiprocessors / CLUSTER_SHARE;
@@ -244,6 +251,9 @@ template <int WIDTH> Plan make_plan(const AttentionContext &context, const Atten
                      (cluster == plan.splits || most_keys(args) <= CLUSTER_KEYS);
     if (plan.clustered)
         plan.splits = cluster;
+    /* With one stage a block fits beside those of the kernels around it, which pays while L2 holds its few turns. */
+    if (plan.clustered && args.overlap_launch && has_cache(args) && turns <= MAX_STAGES * plan.warps * plan.splits)
+        plan.stages = 1;
     return plan;
 }
 
@@ -276,10 +286,12 @@ cudaError_t run_flash_decode(const Call &call, bool appends)
         const int group = group_size(args);
         const Params params = {
             args, plan, group, SmallDivisor(group), SmallDivisor(plan.splits), call.context->counters, appends};
-        Grid grid = {plan.splits, plan.warps * WARP, size_t(Layout<WIDTH>::bytes(plan.warps, plan.clustered))};
+        Grid grid = {plan.splits, plan.warps * WARP,
+                     size_t(Layout<WIDTH>(nullptr, plan.stages).bytes(plan.warps, plan.clustered))};
         grid.cluster = plan.clustered ? plan.splits : 1;
         grid.height = args.kv_heads << plan.fragment_bits;
         grid.depth = args.batch;
+        grid.shares_memory = plan.stages < MAX_STAGES;
         return launch(has_plain_scores(args) ? flash_decode<T, WIDTH, true> : flash_decode<T, WIDTH, false>, grid, call,
                       params);
     });

@@ -24,6 +24,7 @@ struct Grid {
     size_t shared_bytes = 0;
     int cluster = 1;
     unsigned height = 1, depth = 1; /* each at most MAX_GRID_SIDE */
+    bool shares_memory = false;     /* leave room in shared memory for the next kernel's blocks, at L1's cost */
 };
 
 template <class Params>
@@ -45,7 +46,7 @@ cudaError_t launch(void (*kernel)(Params), const Grid &grid, cudaStream_t stream
         if (error != cudaSuccess)
             return error;
     }
-    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchAttribute attributes[3] = {};
     unsigned count = 0;
     if (overlap) {
         attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -54,6 +55,10 @@ cudaError_t launch(void (*kernel)(Params), const Grid &grid, cudaStream_t stream
     if (grid.cluster > 1) {
         attributes[count].id = cudaLaunchAttributeClusterDimension;
         attributes[count++].val.clusterDim = {unsigned(grid.cluster), 1, 1};
+    }
+    if (grid.shares_memory) {
+        attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+        attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
     }
     const cudaLaunchConfig_t config = {
         dim3(grid.blocks, grid.height, grid.depth), dim3(grid.threads), grid.shared_bytes, stream, attributes, count};

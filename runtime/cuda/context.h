@@ -42,11 +42,11 @@ Replays *replays_create(void);
 void replays_destroy(Replays *replays);
 Status submit_launches(void *state, const Launch *launches, size_t count, float *microseconds, Error *err);
 
-/* Matrix products by cuBLASLt, with an algorithm kept for each shape. */
+/* Matrix products, with a method kept for each shape. */
 Status products_open(Products **products, Error *err);
 void products_close(Products *products);
 Status product_run(const Context *context, const ProductArgs *args, Error *err);
-/* Times the candidates for the first launch, which is a product that is ready to run, and keeps the fastest. */
+/* Times the methods for the first launch, which is a product that is ready to run, and keeps the fastest. */
 Status product_tune(const Context *context, const Launch *launches, size_t count, Error *err);
 
 #endif

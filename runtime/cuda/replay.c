@@ -47,8 +47,6 @@ static cudaError_t run_kernel(const Context *context, const Launch *launch)
         return norm_run(&launch->norm, kernels);
     case LAUNCH_MATVEC:
         return matvec_run(&launch->matvec, kernels);
-    case LAUNCH_GATE:
-        return gate_run(&launch->gate, kernels);
     case LAUNCH_SAMPLE:
         return sample_run(&launch->sample, kernels);
     case LAUNCH_ROTARY:

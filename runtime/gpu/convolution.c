@@ -71,6 +71,6 @@ static Status run_convolution(const Call *call)
 }
 
 const Lowering convolution_lowerings[] = {
-    {DOMAIN_ONNX, "Conv", {"cublaslt", INPUT_BIT(INPUT), .accepts = accepts_convolution, .run = run_convolution}},
+    {DOMAIN_ONNX, "Conv", {"product", INPUT_BIT(INPUT), .accepts = accepts_convolution, .run = run_convolution}},
     {0},
 };

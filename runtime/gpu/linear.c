@@ -1,4 +1,4 @@
-/* Linear nodes: one matrix-vector launch for a few rows, and cuBLASLt with its neighbours for more. */
+/* Linear nodes: one matrix-vector launch for a few rows, and a product with its neighbours for more. */
 
 #include "ops/infer.h"
 #include "runtime/gpu/fusions.h"
@@ -130,13 +130,6 @@ static Status apply_gate(const Call *call, const View *both, const View *output)
     Gpu *gpu = call->backend;
     const Linear *linear = *call->prepared;
     int64_t columns = linear->columns;
-    if (columns % VECTOR_LENGTH == 0) {
-        int64_t rows = roomy_rows(view_count(output) / columns, VIEWS(both, output));
-        GateArgs args = {element_type(output->dtype), linear->activation, (int32_t)rows, (int32_t)columns,
-                         device_data(both),           device_data(output)};
-        queue_add(gpu->queue, LAUNCH_GATE)->gate = args;
-        return OK;
-    }
     View gate = view_narrowed(both, both->rank - 1, 0, columns);
     View up = view_narrowed(both, both->rank - 1, columns, columns);
     Formula formula = formula_of_step(linear->activation, 1, 0);
@@ -161,6 +154,9 @@ static Status multiply_rows(const Call *call, const View *residual, const View *
     View both = *output;
     both.dims[both.rank - 1] *= 2;
     TRY(gpu_temporary(gpu, both.dtype, both.rank, both.dims, &both, call->err));
+    if (linear->columns % VECTOR_LENGTH == 0)
+        return gpu_product(call, &left, &right, (Epilogue){1, bias_of(linear), linear->activation, .halves = &both},
+                           output);
     TRY(gpu_product(call, &left, &right, (Epilogue){1, bias_of(linear)}, &both));
     return apply_gate(call, &both, output);
 }

@@ -88,6 +88,7 @@ typedef struct {
     const View *bias;
     MapOperation activation;
     const View *residual;
+    const View *halves; /* makes it a gated product, as in ProductArgs; the bias must then be a whole buffer */
 } Epilogue;
 
 /* As MatMul, for operands of two or more axes and a dense output that has the product's elements. */

@@ -1,4 +1,4 @@
-/* Matrix products, for cuBLASLt. */
+/* Matrix products, with what their kernels can do after the sums. */
 
 #include "runtime/gpu/lower.h"
 
@@ -69,22 +69,24 @@ static MapOperation fused_activation(MapOperation activation, DType dtype)
 static Status launch_product(const Call *call, View left, View right, Epilogue epilogue, const View *output)
 {
     Gpu *gpu = call->backend;
+    int parts = epilogue.halves ? 2 : 1;
     ProductArgs args = {.type = element_type(output->dtype),
                         .batch = 1,
-                        .columns = right.dims[right.rank - 1],
+                        .columns = right.dims[right.rank - 1] / parts,
                         .depth = left.dims[left.rank - 1],
                         .scale = epilogue.scale,
                         .activation = epilogue.activation,
-                        .output = device_data(output)};
+                        .output = device_data(output),
+                        .halves = epilogue.halves ? device_data(epilogue.halves) : NULL};
     if (shape_count(right.rank - 2, right.dims) > 1) {
         broadcast_batches(&left, &right);
         args.batch = shape_count(left.rank - 2, left.dims);
     }
     args.rows = view_count(output) / args.columns / args.batch;
     TRY(as_matrices(call, &left, (int64_t[]){args.batch, args.rows, args.depth}, &args.left));
-    TRY(as_matrices(call, &right, (int64_t[]){args.batch, args.depth, args.columns}, &args.right));
+    TRY(as_matrices(call, &right, (int64_t[]){args.batch, args.depth, parts * args.columns}, &args.right));
     if (args.batch == 1 && view_is_dense(&left) && !args.left.transposed)
-        args.rows = roomy_rows(args.rows, VIEWS(&left, epilogue.residual, output));
+        args.rows = roomy_rows(args.rows, VIEWS(&left, epilogue.residual, epilogue.halves, output));
     TRY(gpu_address(gpu, epilogue.bias, &args.bias, call->err));
     TRY(gpu_address(gpu, epilogue.residual, &args.residual, call->err));
     queue_add(gpu->queue, LAUNCH_PRODUCT)->product = args;
@@ -101,6 +103,8 @@ Status gpu_product(const Call *call, const View *left, const View *right, Epilog
 {
     if (view_count(output) == 0)
         return OK;
+    if (epilogue.halves)
+        return launch_product(call, *left, *right, epilogue, output);
     /* Each part goes into the product only if all before it did. */
     Epilogue fused = {epilogue.scale};
     if (view_count(left) == 0) {
@@ -152,8 +156,8 @@ static bool accepts_product(const Call *call)
 }
 
 const Lowering product_lowerings[] = {
-    {DOMAIN_ONNX, "MatMul", {"cublaslt", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
-    {DOMAIN_ONNX, "Gemm", {"cublaslt", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
-    {DOMAIN_MICROSOFT, "FusedMatMul", {"cublaslt", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
+    {DOMAIN_ONNX, "MatMul", {"product", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
+    {DOMAIN_ONNX, "Gemm", {"product", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
+    {DOMAIN_MICROSOFT, "FusedMatMul", {"product", ALL_INPUTS, .accepts = accepts_product, .run = run_product}},
     {0},
 };

@@ -26,6 +26,10 @@
 #define LINEAR(rows, depth, columns)                                                                                   \
     "x input float " rows "x" depth "; w constant float " depth "x" columns "; b constant float " columns              \
     "; p MatMul x w; q Add p b; "
+#define GATED(rows, depth, columns, activation)                                                                        \
+    LINEAR(rows, depth, columns)                                                                                       \
+    "u constant float " depth "x" columns "; c constant float " columns "; a " activation " q; "                       \
+    "m MatMul x u; n Add m c; y Mul a n"
 
 #define EMBEDDINGS                                                                                                     \
     "w constant float 50x24; p constant float 9x24; s constant float 24; i input int64 2x7 3,49,-1,0,8; "              \
@@ -112,27 +116,43 @@ const OperatorCase operator_cases[] = {
      EMBEDDINGS "f constant int64 2 -1,24; r Reshape n f; k input int64 11 0,1,2,7,8,9,10,11,12,13,-1; y Gather r k"},
     {"norm", XY "s constant float 16; b constant float 16; z,-,-,sum ms.SkipLayerNormalization x y s b s"},
 
-    {"cublaslt", "x input float 2x3x5x16; y input float 2x3x16x7; z MatMul x y"},
-    {"cublaslt", XY "t Transpose y perm=0,2,1; z MatMul x t"},
-    {"cublaslt", "x input float 5x9; y input float 3x9x4; z MatMul x y"},
-    {"cublaslt", "x input float 9; y input float 9; z MatMul x y"},
+    {"product", "x input float 2x3x5x16; y input float 2x3x16x7; z MatMul x y"},
+    {"product", XY "t Transpose y perm=0,2,1; z MatMul x t"},
+    {"product", "x input float 5x9; y input float 3x9x4; z MatMul x y"},
+    {"product", "x input float 9; y input float 9; z MatMul x y"},
     {"map", "x input float 200x0; y input float 0x200; z MatMul x y"},
-    {"cublaslt map",
+    {"product map",
      "x input float 9x5; y input float 7x9; c input float 7; z Gemm x y c transA=1 transB=1 alpha=0.5 beta=2.0"},
-    {"cublaslt", LINEAR("37", "40", "56") "y Gelu q"},
-    {"cublaslt", LINEAR("37", "41", "55") "y Relu q"},
-    {"cublaslt", LINEAR("3", "41", "55") "y Identity q"},
-    {"cublaslt map", LINEAR("37", "40", "56") "r input float 1x56; y Add q r"},
+    {"product", LINEAR("37", "40", "56") "y Gelu q"},
+    {"product", LINEAR("37", "41", "55") "y Relu q"},
+    {"product", LINEAR("3", "41", "55") "y Identity q"},
+    {"product map", LINEAR("37", "40", "56") "r input float 1x56; y Add q r"},
+    {"product", GATED("37", "40", "56", "Relu")},
+    {"product map", GATED("37", "40", "55", "Gelu")},
+    /* Enough tiles for our own kernel on an H100, with a last round of whole, halved or quartered ones. */
+    {"product", LINEAR("2500", "72", "2312") "r input float 2500x2312; y Add q r"},
+    {"product", LINEAR("2500", "136", "2056") "y Relu q"},
+    {"product", LINEAR("2100", "200", "2056") "y Gelu q"},
+    {"product", "x input float 4400x8; w constant float 8x3000; y MatMul x w"},
+    {"product", GATED("2100", "72", "1032", "Gelu")},
+    {"product",
+     "x input float 2500x72; g constant float 72x1096; u constant float 72x1096; a MatMul x g; b MatMul x u; "
+     "c Sigmoid a; e Mul a c; y Mul e b"},
+    {"matvec", GATED("2", "2056", "1999", "Gelu")},
+    {"matvec", GATED("1", "1024", "5", "Relu")},
+    {"matvec", LINEAR("1", "14336", "700") "r input float 1x700; y Add r q"},
+    {"matvec",
+     "x input float 3x1032; s constant float 1032; w constant float 1032x4001; n RMSNormalization x s; y MatMul n w"},
     {"matvec", LINEAR("1", "2056", "601") "y Gelu q"},
     {"matvec", LINEAR("2", "4096", "9") "r input float 2x9; y Add r q"},
     {"matvec", LINEAR("4", "8", "20011") "y Relu q"},
     {"matvec", "x input float 3x64; w constant float 50x64; t Transpose w; y MatMul x t"},
     {"matvec matvec norm", MLP("1")},
     {"matvec matvec norm", MLP("3")},
-    {"norm cublaslt gate cublaslt map norm", MLP("21")},
-    {"map cublaslt map",
+    {"norm product product map norm", MLP("21")},
+    {"map product map",
      "x input float 2x3x8x8; w constant float 6x3x4x4; b constant float 6; y Conv x w b strides=4,4"},
-    {"map map map map cublaslt",
+    {"map map map map product",
      "x input float 2x4x11; w constant float 6x2x3; y Conv x w group=2 pads=1,2 dilations=2,"},
 
     {"attention", GROUPED("7", "0") "n input int32 2 6,3; t input int32 scalar 7; y,pk,pv ms.GroupQueryAttention x - - "
@@ -150,8 +170,8 @@ const OperatorCase operator_cases[] = {
      "x input float 2x5x192; n Neg x; q,k,v Split n axis=2 num_outputs=3; y ms.MultiHeadAttention q k v num_heads=2"},
     {"map attention", "q input float 2x4x3x16; k input float 2x2x6x16; v input float 2x2x6x24; m input bool 3x6 "
                       "1,1,0,1; y Attention q k v m"},
-    {"cublaslt attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
-                           "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
+    {"product attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
+                          "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
     {"attention", "x input float 13x2x3x32; " PACKED "y ms.PackedMultiHeadAttention x - - - o c num_heads=2"},
     {"rotary", QKV "p input int64 2x5 3,1,4; c constant float 9x4; s constant float 9x4; "
                    "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
