@@ -11,11 +11,11 @@ enum { KEPT_SHAPES = 512, ALGORITHMS = 16, MAX_METHODS = ALGORITHMS + 1, TRIAL_L
 /* A method must beat the first choice by more than the noise. */
 static const float required_speedup = 1.02F;
 
-/* All that decides a method: the arguments, with each address reduced to its alignment. */
+/* All that decides a method: the arguments, with each address reduced to its alignment. It has no padding. */
 typedef struct {
     int64_t batch, rows, columns, depth;
     int64_t strides[2], batch_strides[2];
-    int32_t type, activation, transposed[2], alignments[2], has_bias, has_residual, gated, suits_own;
+    int64_t type, activation, transposed[2], alignments[2], has_bias, has_residual, gated, suits_own;
 } Shape;
 
 typedef struct {

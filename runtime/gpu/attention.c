@@ -62,14 +62,20 @@ static Status head_tensor(const Call *call, const View *heads, HeadTensor *tenso
 
 static Status project(const Call *call, const AttentionDescription *d, View *projection)
 {
-    const View *input = call->in[0], *weights = call->in[d->weights];
+    const View *input = call->in[0];
+    View weights = *call->in[d->weights];
+    if (value_constant(call->node->inputs[d->weights]) && view_count(&weights) > 0) {
+        /* Our own product reads a weight column by column. */
+        TRY(gpu_pack(call, call->in[d->weights], NULL, true, &weights));
+        weights = view_transposed(&weights, (int64_t[]){1, 0});
+    }
     *projection = *input;
-    projection->dims[input->rank - 1] = weights->dims[1];
+    projection->dims[input->rank - 1] = weights.dims[1];
     TRY(gpu_temporary(call->backend, d->dtype, input->rank, projection->dims, projection, call->err));
     View bias;
     if (d->qkv_bias != ABSENT)
         TRY(gpu_dense(call->backend, call->in[d->qkv_bias], &bias, call->err));
-    return gpu_product(call, input, weights, (Epilogue){1, d->qkv_bias != ABSENT ? &bias : NULL}, projection);
+    return gpu_product(call, input, &weights, (Epilogue){1, d->qkv_bias != ABSENT ? &bias : NULL}, projection);
 }
 
 static Status add_bias(const Call *call, const AttentionDescription *d, View *parts)

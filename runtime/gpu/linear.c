@@ -34,64 +34,15 @@ typedef struct {
     float epsilon;
 } Linear;
 
-/* The constant goes through the device's memory, where it is reordered, and leaves no copy behind. */
-static Status pack_part(const Call *call, const View *part, bool transposed, const View *target)
-{
-    Gpu *gpu = call->backend;
-    void *plain;
-    TRY(memory_hold(gpu->memory, view_bytes(part), &plain, call->err));
-    View source = *part;
-    source.buffer = &(Buffer){.kind = BUFFER_BORROWED, .device = plain, .made_on_device = true};
-    if (transposed)
-        source = view_transposed(&source, (int64_t[]){1, 0});
-    Status status = memory_upload(gpu->memory, part->buffer->constant, plain, call->err);
-    if (status == OK)
-        status = gpu_copy(gpu, &source, target, call->err);
-    if (status == OK)
-        status = queue_submit(gpu->queue, call->err);
-    memory_let_go(gpu->memory, plain);
-    return status;
-}
-
-/* Joins the input `first` and, if there is one, `second` along their first axis, after transposing them if asked. */
-static Status pack(const Call *call, int first, int second, bool transposed, View *packed)
-{
-    Gpu *gpu = call->backend;
-    const View *parts[] = {call->in[first], call_input(call, second)};
-    *packed = *parts[0];
-    if (!parts[1] && !transposed)
-        return OK;
-    int count = parts[1] ? 2 : 1;
-    int64_t rows = parts[0]->dims[transposed];
-    *packed = view_dense(packed->dtype, packed->rank, (int64_t[]){count * rows, parts[0]->dims[!transposed]});
-    const uintptr_t key[] = {(uintptr_t)parts[0]->buffer, parts[1] ? (uintptr_t)parts[1]->buffer : 0, transposed};
-    void **known = table_slot(&gpu->weights, key, sizeof key);
-    packed->buffer = *known;
-    if (packed->buffer)
-        return OK;
-
-    packed->buffer = NEW(call->lasting, Buffer);
-    *packed->buffer = (Buffer){.kind = BUFFER_CONSTANT, .bytes = view_bytes(packed), .made_on_device = true};
-    Status status = memory_hold(gpu->memory, packed->buffer->bytes, &packed->buffer->device, call->err);
-    for (int i = 0; i < count && status == OK; i++) {
-        View target = view_narrowed(packed, 0, i * rows, rows);
-        status = pack_part(call, parts[i], transposed, &target);
-    }
-    if (status == OK)
-        *known = packed->buffer;
-    else
-        memory_let_go(gpu->memory, packed->buffer->device);
-    return status;
-}
-
 static Status prepare_linear(const Call *call)
 {
     Linear linear = {.gated = call_input(call, LINEAR_UP_WEIGHT),
                      .activation = (MapOperation)node_int(call->node, "activation", MAP_IDENTITY),
                      .epsilon = node_float(call->node, "epsilon", 0)};
-    TRY(pack(call, LINEAR_WEIGHT, LINEAR_UP_WEIGHT, !node_int(call->node, "by_columns", 0), &linear.weight));
+    TRY(gpu_pack(call, call->in[LINEAR_WEIGHT], call_input(call, LINEAR_UP_WEIGHT),
+                 !node_int(call->node, "by_columns", 0), &linear.weight));
     if (node_input(call->node, LINEAR_BIAS))
-        TRY(pack(call, LINEAR_BIAS, LINEAR_UP_BIAS, false, &linear.bias));
+        TRY(gpu_pack(call, call->in[LINEAR_BIAS], call_input(call, LINEAR_UP_BIAS), false, &linear.bias));
     linear.columns = linear.weight.dims[0] / (linear.gated ? 2 : 1);
     linear.depth = linear.weight.dims[1];
     *call->prepared = arena_copy(call->lasting, &linear, sizeof linear);

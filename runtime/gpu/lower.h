@@ -82,6 +82,10 @@ Status gpu_apply(Gpu *gpu, MapOperation operation, int count, const View *const 
 Status gpu_copy(void *state, const View *source, const View *target, Error *err);
 Status gpu_clear(const Call *call, const View *target);
 
+/* Joins the whole constants `first` and, unless it is NULL, `second` along their first axis, after transposing them if
+ * asked. The result is made once and kept. */
+Status gpu_pack(const Call *call, const View *first, const View *second, bool transposed, View *packed);
+
 /* What follows a product. The views may be NULL; `bias` and `residual` are dense. */
 typedef struct {
     float scale;

@@ -130,10 +130,10 @@ const OperatorCase operator_cases[] = {
     {"product", GATED("37", "40", "56", "Relu")},
     {"product map", GATED("37", "40", "55", "Gelu")},
     /* Enough tiles for our own kernel on an H100, with a last round of whole, halved or quartered ones. */
-    {"product", LINEAR("2500", "72", "2312") "r input float 2500x2312; y Add q r"},
+    {"map product", LINEAR("2500", "72", "2312") "r input float 2500x2312; n Neg r; y Add q n"},
     {"product", LINEAR("2500", "136", "2056") "y Relu q"},
     {"product", LINEAR("2100", "200", "2056") "y Gelu q"},
-    {"product", "x input float 4400x8; w constant float 8x3000; y MatMul x w"},
+    {"product", "x input float 17000x8; w constant float 8x520; y MatMul x w"},
     {"product", GATED("2100", "72", "1032", "Gelu")},
     {"product",
      "x input float 2500x72; g constant float 72x1096; u constant float 72x1096; a MatMul x g; b MatMul x u; "
