@@ -19,6 +19,9 @@ from models.fill import fill
 MODELS = ("bert-base", "llama-1b", "llama-8b")
 RAGGED_BATCHES = ((64, 16, 512), (256, 8, 128))
 CONTEXT, PROMPT = 1024, 2048
+# As many as the peers time. The card's clock falls as it warms, so a longer pass would not compare with theirs.
+PEER_RUNS = 20
+STREAM_RUNS = 200
 # The workloads on which a fused model is also compared with its original.
 BEFORE_AND_AFTER = {"bert-base": "bert-base-b64-len16..512", "llama-1b": f"llama-1b-prefill-b1-ctx{PROMPT}"}
 
@@ -111,12 +114,15 @@ def compare_with_originals(programs: Programs, fused: dict[str, Path], peers: An
     print_table(*rows)
 
 
-def compare_with_streams(programs: Programs, fused: Path, ours: dict[str, Any]) -> None:
-    rows = [["Workload (ns a token, back to back)", "One batch repeated", "200 different batches", "Ratio"]]
+def compare_with_streams(programs: Programs, fused: Path, peers: Any) -> None:
+    rows = [["Workload (ns a token, back to back)", "One batch repeated", f"{STREAM_RUNS} different batches", "Ratio"]]
     for batch, low, high in RAGGED_BATCHES:
         name = f"bert-base-b{batch}-len{low}..{high}"
-        stream = programs.time(fused, ["--batch", batch, "--length", f"{low}:{high}", "--stream"])
-        fixed, varied = (timing["back_to_back_ms"] * 1e6 / timing["tokens"] for timing in (ours[name], stream))
+        repeated = programs.time(fused, [*workloads("bert-base", peers)[name], "--runs", STREAM_RUNS])
+        stream = programs.time(
+            fused, ["--batch", batch, "--length", f"{low}:{high}", "--stream", "--runs", STREAM_RUNS]
+        )
+        fixed, varied = (timing["back_to_back_ms"] * 1e6 / timing["tokens"] for timing in (repeated, stream))
         rows.append([name, f"{fixed:.0f}", f"{varied:.0f}", f"{varied / fixed:.2f}"])
     print_table(*rows)
 
@@ -149,11 +155,11 @@ def main() -> None:
     ours = {}
     for model, path in fused.items():
         for name, flags in workloads(model, peers).items():
-            ours[name] = programs.time(path, flags)
+            ours[name] = programs.time(path, [*flags, "--runs", PEER_RUNS])
             print(name, ours[name], flush=True)
     compare_with_originals(programs, fused, peers, ours)
     if "bert-base" in fused:
-        compare_with_streams(programs, fused["bert-base"], ours)
+        compare_with_streams(programs, fused["bert-base"], peers)
     print(peers.torch.cuda.get_device_name(), "torch", peers.torch.__version__)
     compare_with_peers(peers, ours)
 

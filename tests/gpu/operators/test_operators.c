@@ -38,7 +38,6 @@ static Session *open_on(DeviceKind device, const Script *script)
 
 static void compare(const Tensor *actual, const Tensor *expected, double tolerance, const char *text)
 {
-    ck_assert_msg(tensor_same_shape(actual, expected), "another shape: %s", text);
     double largest = 1;
     int64_t count = tensor_count(expected), i = 0;
     for (int64_t j = 0; j < count; j++)
@@ -60,10 +59,17 @@ START_TEST(gives_the_result_of_the_cpu)
         Script script = script_build(arena, text, types[type].dtype);
         Session *session = open_on(DEVICE_CUDA, &script);
         run = script_run(&script);
+        const void **checked = NEW_ARRAY(arena, const void *, expected.output_count);
         for (int repeat = 0; repeat < RUNS; repeat++) {
             ASSERT_RUNS(session_run(session, &run, &actual, &err), &err);
-            for (size_t i = 0; i < expected.output_count; i++)
-                compare(&actual.outputs[i].tensor, &expected.outputs[i].tensor, types[type].tolerance, text);
+            for (size_t i = 0; i < expected.output_count; i++) {
+                const Tensor *output = &actual.outputs[i].tensor;
+                ck_assert_msg(tensor_same_shape(output, &expected.outputs[i].tensor), "another shape: %s", text);
+                if (checked[i] && memcmp(checked[i], output->data, tensor_bytes(output)) == 0)
+                    continue;
+                compare(output, &expected.outputs[i].tensor, types[type].tolerance, text);
+                checked[i] = arena_copy(arena, output->data, tensor_bytes(output));
+            }
         }
         session_close(session);
     }

@@ -1,7 +1,9 @@
 """The Python package on a GPU, with PyTorch on the other side of DLPack."""
 
 import gc
+import mmap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,3 +102,25 @@ def test_generation_gives_the_tokens_of_the_cpu(tmp_path):
     gpu, cpu = (onnx_fuse.InferenceSession(tmp_path / "fused.onnx", device=device) for device in ("cuda", "cpu"))
     prompts = [[5, 6, 7], [9]]
     assert gpu.generate(prompts, max_new_tokens=8) == cpu.generate(prompts, max_new_tokens=8)
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.8, "top_k": 20, "seed": 3}])
+def test_a_batch_of_prompts_gives_each_its_own_tokens(tmp_path, sampling):
+    onnx_fuse.fuse(DEMO_DECODER, tmp_path / "fused.onnx")
+    session = onnx_fuse.InferenceSession(tmp_path / "fused.onnx", device="cuda")
+    prompts = [[5, 6, 7], [9], list(range(3, 43)), [8, 8], [4] * 17]
+    alone = [session.generate([prompt], max_new_tokens=40, **sampling)[0] for prompt in prompts]
+    assert session.generate(prompts, max_new_tokens=40, **sampling) == alone
+
+
+def test_memory_stays_flat_over_a_thousand_tokens(halves):
+    session = onnx_fuse.InferenceSession(halves[DEMO_DECODER], device="cuda")
+    used = []
+
+    def measure(row, token):
+        free, total = torch.cuda.mem_get_info()
+        used.append((int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE, total - free))
+
+    session.generate([[5, 6, 7]], max_new_tokens=1000, on_token=measure)
+    assert len(used) == 1000
+    assert np.ptp(used[20:], axis=0).max() <= 4 << 20
