@@ -31,12 +31,17 @@ $(ATTENTION_BENCH): $(BUILD)/obj/bench/attention.o $(ATTENTION_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CUDA_LIBS) -o $@
 
-.PHONY: test-gpu test-gpu-attention bench-gpu bench-gpu-attention
+# The test's groups are targets of their own, so that `make -j` computes their references side by side.
+ATTENTION_GROUPS := $(addprefix test-gpu-attention-,math efficient flash flash-crowded flash-decode flash-sm80 \
+                                flash-sm80-crowded flash-sm80-decode cudnn rotary choice)
+
+.PHONY: test-gpu test-gpu-attention $(ATTENTION_GROUPS) bench-gpu bench-gpu-attention
 test-gpu: test-gpu-attention
-test-gpu-attention: $(ATTENTION_TEST)
-	$<
-	CK_FORK=no ATTENTION_CASES=30 $(SANITIZE_ATTENTION) --tool memcheck $<
-	CK_FORK=no ATTENTION_CASES=7 $(SANITIZE_ATTENTION) --tool racecheck $<
+test-gpu-attention: $(ATTENTION_GROUPS)
+$(ATTENTION_GROUPS): test-gpu-attention-%: $(ATTENTION_TEST)
+	CK_RUN_CASE=$* $<
+	CK_RUN_CASE=$* CK_FORK=no ATTENTION_CASES=30 $(SANITIZE_ATTENTION) --tool memcheck $<
+	CK_RUN_CASE=$* CK_FORK=no ATTENTION_CASES=7 $(SANITIZE_ATTENTION) --tool racecheck $<
 
 bench-gpu: bench-gpu-attention
 bench-gpu-attention: $(ATTENTION_BENCH)

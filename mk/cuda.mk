@@ -54,7 +54,8 @@ $(OPERATOR_TEST): $(OPERATOR_TEST_SOURCES:%.c=$(BUILD)/obj/%.o) $(CORE_ARCHIVE)
 test-gpu: test-gpu-operators
 test-gpu-operators: $(OPERATOR_TEST) $(CUDA_LIBRARY)
 	$(WITH_CUDA_LIBRARY) $<
-	$(WITH_CUDA_LIBRARY) $(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no --tool memcheck $<
+	$(WITH_CUDA_LIBRARY) $(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no --tool memcheck \
+	    --kernel-name kns=kernels --kernel-name kns=attention $<
 
 BENCH_MODELS ?= bert-base llama-1b llama-8b
 BENCH_FOLDER ?= $(BUILD)/models/fp16

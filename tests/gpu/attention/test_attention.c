@@ -19,6 +19,7 @@ typedef struct {
     Family family;
 } Subject;
 
+/* mk/attention.mk lists these names too. */
 static const Subject subjects[] = {
     {"math", ATTENTION_MATH, ANY_SM, FAMILY_PREFILL},
     {"math", ATTENTION_MATH, ANY_SM, FAMILY_DECODE},
