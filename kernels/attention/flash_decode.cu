@@ -203,6 +203,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
         return;
 
     Worker<T, WIDTH, PLAIN> worker = {params, task, layout, warp, {}, {}};
+    worker.softmax.ignore_rows_from(task.query_count);
 #pragma unroll 1
     for (int turn = 0; turn < plan.stages; turn++)
         worker.start_turn(turn, turn);

@@ -106,6 +106,15 @@ struct RunningSoftmax {
     float sum[2] = {0, 0}; /* of this lane's weights */
     float correction[2];
 
+    /* Whatever such rows hold can then not move the others' reference, and with it their rounding. */
+    __device__ void ignore_rows_from(int first)
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (int(lane() / QUAD) + half * MMA_ROWS / 2 >= first)
+                reference[half] = INFINITY;
+    }
+
     /* Returns whether the reference moved. The output must then be corrected before more is added to it. */
     template <int GROUPS> __device__ bool follow(const float (&scores)[GROUPS][4], float scale)
     {

@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEFAULT_CASES = 100, SLOW_SHARE = 8, MAX_REPORTS = 8, POISON = 0xff, TIMEOUT_SECONDS = 600 };
 enum { SM_80 = 80, ANY_SM = 1000 };
@@ -61,9 +62,27 @@ static bool finishes_right(Problem *problem, int seed, cudaStream_t stream)
     return right;
 }
 
-/* Runs the call as it is, then as a captured graph on other lengths and values. */
-static bool run_twice(AttentionContext *context, AttentionKernel kernel, Problem *problem, int seed, Random *random,
-                      cudaStream_t stream)
+/* What an earlier launch left in shared memory must not change even the rounding. */
+static bool repeats_exactly(const Problem *problem, int seed, cudaGraphExec_t replay, cudaStream_t stream)
+{
+    const Buffer *output = &problem->buffers[OUTPUT];
+    double *before = buffer_download(output);
+    CHECK_CUDA(cudaGraphLaunch(replay, stream));
+    CHECK_CUDA(cudaStreamSynchronize(stream));
+    double *after = buffer_download(output);
+    const bool same = memcmp((const char *)before, (const char *)after, output->count * sizeof *before) == 0;
+    free(before);
+    free(after);
+    if (!same) {
+        puts("a second run gives other bits");
+        report(seed, &problem->test);
+    }
+    return same;
+}
+
+/* Runs the call as it is, then as a captured graph: on the same data, and on other lengths and values. */
+static bool run_case(AttentionContext *context, AttentionKernel kernel, Problem *problem, int seed, Random *random,
+                     cudaStream_t stream)
 {
     AttentionArgs *args = &problem->device;
     const size_t workspace_bytes = attention_workspace_size(context, kernel, args);
@@ -81,6 +100,7 @@ static bool run_twice(AttentionContext *context, AttentionKernel kernel, Problem
     CHECK_CUDA(attention_run(context, kernel, args, stream));
     CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
     CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
+    right = repeats_exactly(problem, seed, replay, stream) && right;
     problem_fill(problem, random);
     CHECK_CUDA(cudaGraphLaunch(replay, stream));
     right = finishes_right(problem, seed, stream) && right;
@@ -120,7 +140,7 @@ START_TEST(matches_the_reference)
         if (reason)
             printf("cudnn declines seed %d: %s\n", seed, reason);
         else
-            failures += !run_twice(context, subject->kernel, problem, seed, &random, stream);
+            failures += !run_case(context, subject->kernel, problem, seed, &random, stream);
         problem_free(problem);
     }
     CHECK_CUDA(cudaStreamDestroy(stream));
