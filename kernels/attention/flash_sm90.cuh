@@ -104,10 +104,14 @@ template <class S> __device__ void produce(const Params &params, Shared<S> &shar
 {
     Loader<S> loader = {params, shared, Ring(shared.query_barriers), Ring(shared.block_barriers)};
     Schedule<S::ROWS> schedule(params.args, params.order, params.counter);
-    for (Job job; schedule.find(job); schedule.draw()) {
+    for (Job job; schedule.find(job);) {
+        /* A short job would end before the next is drawn. After a long one, drawing late balances better. */
+        const bool is_short = job.keys.size() <= S::KEYS;
+        const int early = is_short ? schedule.draw() : 0;
         if (lane() == 0)
             loader.load(job);
         __syncwarp();
+        schedule.move_to(is_short ? early : schedule.draw());
     }
     if (lane() == 0)
         loader.dismiss_consumers();

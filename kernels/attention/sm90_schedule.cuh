@@ -40,11 +40,14 @@ template <int ROWS> class Schedule
         return true;
     }
 
-    __device__ void draw()
+    /* The ticket may be used much later. The compiler would wait for an atomicAdd at once, to share it among lanes. */
+    __device__ int draw() const
     {
-        int ticket = 0;
-        if (lane() == 0)
-            ticket = atomicAdd(counter, 1);
+        return lane() == 0 ? int(atomicInc(reinterpret_cast<unsigned *>(counter), INT_MAX)) : 0;
+    }
+
+    __device__ void move_to(int ticket)
+    {
         index = gridDim.x + __shfl_sync(ALL_LANES, ticket, 0);
     }
 
