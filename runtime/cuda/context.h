@@ -10,7 +10,7 @@
 typedef struct Products Products;
 typedef struct Replays Replays;
 
-enum { UPLOAD_CHUNKS = 8, UPLOAD_CHUNK_BYTES = 2 << 20, DEVICE_NAME_CAPACITY = 256 };
+enum { UPLOAD_CHUNKS = 8, UPLOAD_CHUNK_BYTES = 2 << 20, SMALL_UPLOAD_BYTES = 32 << 10, DEVICE_NAME_CAPACITY = 256 };
 
 /* Page-locked host memory, and the event after the last copy that used it. */
 typedef struct {
@@ -28,6 +28,7 @@ typedef struct {
     Replays *replays;
     Pinned uploads[UPLOAD_CHUNKS], fetches[FETCH_SLOTS];
     unsigned upload_count;
+    char small_upload[SMALL_UPLOAD_BYTES];
 } Context;
 
 /* `action` completes "CUDA failed to ...". */

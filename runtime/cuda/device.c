@@ -79,6 +79,14 @@ static Status copy_through(const Context *context, Pinned *pinned, void *target,
 static Status upload(void *state, void *target, const void *source, size_t bytes, Error *err)
 {
     Context *context = enter(state);
+    if (bytes <= sizeof context->small_upload) {
+        /* From pageable memory, the driver takes the bytes at once and sends them along with the commands. That spares
+         * a switch to the copy engine and back, about 10 microseconds in each run. */
+        memcpy(context->small_upload, source, bytes);
+        return check_cuda(
+            cudaMemcpyAsync(target, context->small_upload, bytes, cudaMemcpyHostToDevice, context->kernels.stream),
+            "copy", err);
+    }
     for (size_t done = 0; done < bytes; done += UPLOAD_CHUNK_BYTES) {
         size_t size = bytes - done < UPLOAD_CHUNK_BYTES ? bytes - done : UPLOAD_CHUNK_BYTES;
         Pinned *chunk = &context->uploads[context->upload_count++ % UPLOAD_CHUNKS];
