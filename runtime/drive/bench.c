@@ -216,6 +216,9 @@ static Status measure(Bench *bench, BenchResult *result)
     TRY(make_workload(bench, bench->arena, &fixed));
     double warm_up[WARM_UP_RUNS];
     TRY(run_pass(bench, &fixed, &(Pass){WARM_UP_RUNS, warm_up}));
+    /* A run that finds the GPU busy comes as other lists of launches, which are captured anew. */
+    if (session_device(bench->session) != DEVICE_CPU)
+        TRY(run_pass(bench, &fixed, &(Pass){WARM_UP_RUNS}));
     double fitting = fmin(fmax(pass_seconds / warm_up[WARM_UP_RUNS - 1], FEWEST_RUNS), MOST_RUNS);
     int64_t runs = options->runs ? options->runs : (int64_t)fitting;
 
