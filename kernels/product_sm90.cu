@@ -81,15 +81,18 @@ __device__ void produce(const Params &params, Shared &shared)
                          : "memory");
         }
     }
+    /* The block must last until the other's last signals have come. */
+    for (int slot = 0; slot < STAGES; slot++)
+        ring.next_empty();
 }
 
 /* Both producers write into a slot, so both hear when it is free. */
 __device__ void release_in_pair(const Ring<STAGES> &slot)
 {
-    asm volatile("{ .reg .pred arrives; .reg .b32 remote; setp.lt.u32 arrives, %1, %2;\n"
-                 "@arrives mapa.shared::cluster.u32 remote, %0, %1;\n"
+    asm volatile("{ .reg .pred arrives; .reg .b32 remote; setp.ne.b32 arrives, %2, 0;\n"
+                 "mapa.shared::cluster.u32 remote, %0, %1;\n"
                  "@arrives mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(slot.empty().address),
-                 "r"(lane()), "n"(PAIR)
+                 "r"(lane() % PAIR), "r"(int(lane() < PAIR))
                  : "memory");
 }
 
@@ -155,11 +158,6 @@ template <class T> __device__ void finish(const Params &params, Shared &shared, 
     }
 }
 
-__device__ void sync_pair()
-{
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
 template <class T> __global__ void __launch_bounds__(THREADS, 1) product_kernel(const __grid_constant__ Params params)
 {
     extern __shared__ __align__(SWIZZLE_BYTES) char memory[];
@@ -176,7 +174,7 @@ template <class T> __global__ void __launch_bounds__(THREADS, 1) product_kernel(
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncthreads();
-    sync_pair();
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); /* both have their barriers */
     wait_for_predecessor();
     if (warp < MULTIPLYING_WARPS)
         multiply<T>(params, shared, warp);
@@ -184,8 +182,6 @@ template <class T> __global__ void __launch_bounds__(THREADS, 1) product_kernel(
         finish<T>(params, shared, warp - MULTIPLYING_WARPS - 1);
     else if (lane() == 0)
         produce(params, shared);
-    __syncwarp();
-    sync_pair(); /* the other block may still signal this one */
 }
 
 bool encode(CUtensorMap &map, const Matrix &matrix, int64_t lines, int64_t depth, int tile_rows)
