@@ -199,6 +199,9 @@ Value *node_output(const Node *node, int index);
 /* Both take NULL. */
 bool node_is(const Node *node, const char *op_type);
 bool node_is_microsoft(const Node *node, const char *op_type);
+/* Whether its type is among the names, which end with NULL. The domain is not looked at. */
+bool node_is_one_of(const Node *node, const char *const *names);
+#define IS_ONE_OF(node, ...) node_is_one_of(node, (const char *const[]){__VA_ARGS__, NULL})
 /* True if any of its outputs has a use. */
 bool node_is_read(const Node *node);
 /* Its name or, lacking one, its first output's. */

@@ -149,6 +149,14 @@ bool node_is(const Node *node, const char *op_type)
     return node && !node->domain[0] && node->op_type[0] == op_type[0] && strcmp(node->op_type, op_type) == 0;
 }
 
+bool node_is_one_of(const Node *node, const char *const *names)
+{
+    for (; *names; names++)
+        if (strcmp(node->op_type, *names) == 0)
+            return true;
+    return false;
+}
+
 bool node_is_microsoft(const Node *node, const char *op_type)
 {
     return node && strcmp(node->domain, DOMAIN_MICROSOFT) == 0 && strcmp(node->op_type, op_type) == 0;

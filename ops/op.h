@@ -35,6 +35,7 @@ typedef enum {
     OP_SIZED_BY_DATA = 1 << 4,  /* only `eval` learns an output's shape, and allocates it */
     OP_TAKES_UNRANKED = 1 << 5, /* `infer` copes with inputs of unknown rank; other operators are spared the call */
     OP_CONTROL_FLOW = 1 << 6,   /* has subgraphs, which the caller infers and runs: there is no `eval` */
+    OP_REDUCES = 1 << 7,        /* one of the Reduce operators, over its `axes` */
 } OpTraits;
 
 typedef struct {

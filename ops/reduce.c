@@ -190,7 +190,7 @@ static Status global_pool_eval(Eval *eval)
 }
 
 #define ENTRY(name, infer_function, eval_function)                                                                     \
-    ONNX_OP(name, 1, {1, 2}, {1, 1}, {T_NUMBER, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1),                          \
+    ONNX_OP(name, 1, {1, 2}, {1, 1}, {T_NUMBER, T_INDEX}, {T_AS_0}, OP_REDUCES, .shape_inputs = INPUT(1),              \
             .infer = (infer_function), .eval = (eval_function))
 
 const OpDef reduce_ops[] = {

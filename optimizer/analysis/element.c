@@ -82,6 +82,11 @@ bool is_float_cast(const Node *node)
            dtype_is_float(node->outputs[0]->type.dtype);
 }
 
+bool is_reduction(const Node *node)
+{
+    return node->op && node->op->traits & OP_REDUCES;
+}
+
 bool is_layout(const Node *node)
 {
     return node && node->op && node->op->index_map;

@@ -91,16 +91,11 @@ static Value *build_restored(const Packer *packer, const Tokens *tokens)
     return build_reshape(build, tokens->length_first ? build_swapped(build, value) : value, type->rank, type->dims);
 }
 
-static Tokens *tokens_of(const Packer *packer, const Value *value)
-{
-    return table_get_pointer(&packer->region->tokens, value);
-}
-
 /* `result` is the node's, with padding. An operand that is broadcast along the tokens is filled out first. */
 static Value *packed_input(const Packer *packer, Value *input, const Member *member, const Tokens *result,
                            bool broadcasts)
 {
-    Tokens *tokens = tokens_of(packer, input);
+    Tokens *tokens = tokens_of(packer->region, input);
     const Type *type = tokens ? &tokens->type : &input->type;
     bool is_whole = !broadcasts || type->rank == result->type.rank;
     if (tokens && tokens->packed && is_whole)
@@ -231,7 +226,7 @@ static void count_axes_from_the_end(Builder *build, Node *node, int rank)
     int64_t axis = node_int(node, "axis", -1);
     if (axis >= 0)
         node_set_int(node, "axis", axis - rank);
-    int input = node_is(node, "Slice") ? 3 : strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0 ? 1 : 0;
+    int input = node_is(node, "Slice") ? 3 : is_reduction(node) ? 1 : 0;
     const Tensor *listed = input && node_input(node, input) ? node->inputs[input]->type.constant : NULL;
     size_t count;
     const int64_t *attribute = node_ints(node, "axes", &count);
@@ -272,7 +267,7 @@ static void restore_for_other_readers(const Packer *packer, Value *value)
         const Member *reader = table_get_pointer(&packer->region->members, use->node);
         if (reader && reader->is_packed)
             continue;
-        restored = restored ? restored : build_restored(packer, tokens_of(packer, value));
+        restored = restored ? restored : build_restored(packer, tokens_of(packer->region, value));
         node_set_input(use->node, use->index, restored);
     }
 }
@@ -280,8 +275,8 @@ static void restore_for_other_readers(const Packer *packer, Value *value)
 static void pack_node(const Packer *packer, Node *node, const Member *member)
 {
     Builder *build = packer->build;
-    Tokens *result = tokens_of(packer, node->outputs[0]);
-    const Tokens *first = tokens_of(packer, node->inputs[0]);
+    Tokens *result = tokens_of(packer->region, node->outputs[0]);
+    const Tokens *first = tokens_of(packer->region, node->inputs[0]);
     int padded_rank = first ? first->type.rank : node->inputs[0]->type.rank;
     rewrite_at(packer->region->rw, node);
     pack_inputs(packer, node, member, result);
@@ -293,7 +288,7 @@ static void pack_node(const Packer *packer, Node *node, const Member *member)
         build->status = node_infer(node, build->err);
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i])
-                tokens_of(packer, node->outputs[i])->packed = node->outputs[i];
+                tokens_of(packer->region, node->outputs[i])->packed = node->outputs[i];
     }
     for (int i = 0; i < node->output_count && build->status == OK; i++)
         if (node->outputs[i])

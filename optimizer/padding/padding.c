@@ -7,11 +7,6 @@
 
 enum { PACKED_OPSET = 14, QUERY_KEY_VALUE = 7 };
 
-static Tokens *tokens_of(const Region *region, const Value *value)
-{
-    return table_get_pointer(&region->tokens, value);
-}
-
 static void note_tokens(Region *region, Value *value, bool length_first)
 {
     Tokens tokens = {value->type, length_first, count_token_axes(region, value, length_first)};

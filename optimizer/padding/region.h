@@ -32,6 +32,11 @@ typedef struct {
     Table tokens, members, blocks; /* by value, by node, and FusedBlock by node */
 } Region;
 
+static inline Tokens *tokens_of(const Region *region, const Value *value)
+{
+    return table_get_pointer(&region->tokens, value);
+}
+
 /* tokenwise.c */
 
 /* How many leading axes run over the tokens in this order; 0 if the value is not of that kind. */
@@ -42,6 +47,8 @@ bool swaps_token_axes(const Node *node);
 
 /* readers.c */
 
+/* An index that stands for every place along an axis. */
+Dim any_index(const Value *value, int axis);
 /* The element of a value for the key of the scores, at any place within that token. */
 Element element_of_token(const Scores *scores, Value *value, int token_axes, bool length_first);
 /* True if a Mul or a Where hides what this input holds at padded positions. */

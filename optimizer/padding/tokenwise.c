@@ -4,8 +4,6 @@
 #include "optimizer/padding/region.h"
 #include "optimizer/rotary/rotary.h"
 
-#include <string.h>
-
 int count_token_axes(const Region *region, const Value *value, bool length_first)
 {
     Dim batch = region->scores.queries.batch, length = region->scores.key_count;
@@ -27,16 +25,6 @@ bool swaps_token_axes(const Node *node)
     const int64_t *permutation = node_is(node, "Transpose") ? node_ints(node, "perm", &count) : NULL;
     return permutation && count >= 2 && permutation[0] == 1 && permutation[1] == 0;
 }
-
-static bool is_one_of(const Node *node, const char *const *names)
-{
-    for (; *names; names++)
-        if (strcmp(node->op_type, *names) == 0)
-            return true;
-    return false;
-}
-
-#define IS_ONE_OF(node, ...) is_one_of(node, (const char *const[]){__VA_ARGS__, NULL})
 
 /* An operand of an elementwise node is the same for all tokens if it is 1, or absent, along their axes. */
 static bool read_broadcast(const Node *node, int token_axes, Member *member)
@@ -116,7 +104,7 @@ static bool works_within_tokens(const Node *node, int token_axes, Member *member
         return axis_attribute(node, 0, rank) >= token_axes;
     if (node_is(node, "Slice"))
         return slices_within_tokens(node, token_axes);
-    if (strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0)
+    if (is_reduction(node))
         return reduced_axis(node) >= token_axes;
     if (!rotary_of_node(node, &rotary) || rank != 3 || member->length_first)
         return false;

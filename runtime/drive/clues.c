@@ -20,19 +20,9 @@ typedef struct {
     Clues clues;
 } Search;
 
-static bool is_among(const Node *node, const char *const *names)
-{
-    for (; *names; names++)
-        if (strcmp(node->op_type, *names) == 0)
-            return true;
-    return false;
-}
-
-#define IS_AMONG(node, ...) is_among(node, (const char *const[]){__VA_ARGS__, NULL})
-
 const Tensor *stored_tensor(const Value *value)
 {
-    while (value && value->producer && IS_AMONG(value->producer, "Cast", "Identity", "DequantizeLinear"))
+    while (value && value->producer && IS_ONE_OF(value->producer, "Cast", "Identity", "DequantizeLinear"))
         value = node_input(value->producer, 0);
     if (!value)
         return NULL;
@@ -52,12 +42,12 @@ static void follow(Search *search, const Value *value, Stage stage)
 static bool keeps_values(const Use *use)
 {
     const Node *node = use->node;
-    if (IS_AMONG(node, "Where"))
+    if (IS_ONE_OF(node, "Where"))
         return use->index > 0;
-    if (IS_AMONG(node, "Min", "Max"))
+    if (IS_ONE_OF(node, "Min", "Max"))
         return true;
-    return use->index == 0 && IS_AMONG(node, "Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze",
-                                       "Unsqueeze", "Expand", "Slice", "Split", "Transpose", "Gather", "Clip");
+    return use->index == 0 && IS_ONE_OF(node, "Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze",
+                                        "Unsqueeze", "Expand", "Slice", "Split", "Transpose", "Gather", "Clip");
 }
 
 static void note_table(Search *search, const Value *value)
@@ -92,9 +82,9 @@ static void note_plain_use(Search *search, const Use *use)
     const Node *node = use->node;
     Clues *clues = &search->clues;
     const Tensor *weights = use->index == 0 ? stored_tensor(node_input(node, 1)) : NULL;
-    if (IS_AMONG(node, "Gather", "GatherBlockQuantized") && use->index == 1)
+    if (IS_ONE_OF(node, "Gather", "GatherBlockQuantized") && use->index == 1)
         note_table(search, node->inputs[0]);
-    else if (IS_AMONG(node, "EmbedLayerNormalization", "QEmbedLayerNormalization"))
+    else if (IS_ONE_OF(node, "EmbedLayerNormalization", "QEmbedLayerNormalization"))
         note_embedding(search, use);
     else if (node_is_attention(node))
         note_attention(search, use);
@@ -104,8 +94,8 @@ static void note_plain_use(Search *search, const Use *use)
         clues->width = weights->dims[0];
     else if (node_is(node, "Conv") && weights)
         clues->convolution = node;
-    clues->turns |= IS_AMONG(node, "RotaryEmbedding") && use->index > 0;
-    clues->is_summed |= IS_AMONG(node, "CumSum", "ReduceSum");
+    clues->turns |= IS_ONE_OF(node, "RotaryEmbedding") && use->index > 0;
+    clues->is_summed |= IS_ONE_OF(node, "CumSum", "ReduceSum");
     clues->chooses_branch |= node_is(node, "If");
 }
 
@@ -132,9 +122,9 @@ static void note_use(Search *search, const Use *use, Stage stage)
         follow(search, node->outputs[i], stage);
     if (stage == STAGE_SAME)
         note_plain_use(search, use);
-    if (stage != STAGE_EXTENDED && IS_AMONG(node, "Mul", "Div", "MatMul", "Einsum"))
+    if (stage != STAGE_EXTENDED && IS_ONE_OF(node, "Mul", "Div", "MatMul", "Einsum"))
         follow(search, node_output(node, 0), STAGE_SCALED);
-    search->clues.turns |= stage == STAGE_SCALED && IS_AMONG(node, "Sin", "Cos");
+    search->clues.turns |= stage == STAGE_SCALED && IS_ONE_OF(node, "Sin", "Cos");
 }
 
 Clues find_clues(Arena *arena, const Graph *graph, const Value *input)

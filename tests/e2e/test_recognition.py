@@ -157,6 +157,44 @@ def test_tokens_that_are_hidden_but_real_keep_their_values(mask, tmp_path):
     np.testing.assert_allclose(run_bundled(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
 
 
+ONES = "ones = Max(flags, unit) row = Unsqueeze(ones, axis1) "
+TURNED = "across = Transpose<perm=[0, 2, 1]>(x1) "
+LAST = " back = Neg(one) last = Gather<axis=1>(all, back) result = Unsqueeze(last, axis1)"
+DECODER_MIXERS = {
+    "matrix": ONES + "result = MatMul(row, x1)",
+    "matrix on the right": ONES
+    + TURNED
+    + "column = Unsqueeze(ones, axis2) sums = MatMul(across, column) result = Transpose<perm=[0, 2, 1]>(sums)",
+    "einsum": ONES + 'result = Einsum<equation="bos,bsw->bow">(row, x1)',
+    "softmax": "all = Softmax<axis=1>(x1)" + LAST,
+    "log softmax": "all = LogSoftmax<axis=-2>(x1)" + LAST,
+    "unit length": "all = LpNormalization<axis=1>(x1)" + LAST,
+    "norm": "minus = Neg(x1) all = LayerNormalization<axis=1>(minus, unit_list)" + LAST,
+    "largest": "result, places = TopK<axis=1>(x1, axis1)",
+    "place of the largest": "places = ArgMax<axis=1>(x1) result = Cast<to=1>(places)",
+}
+DECODER_NON_MIXERS = {
+    "masked matrix": "row = Unsqueeze(flags, axis1) result = MatMul(row, x1)",
+    "masked before the matrix": ONES + "w = Unsqueeze(flags, axis2) kept = Mul(x1, w) result = MatMul(row, kept)",
+    "softmax of each token": "all = Softmax(x1)" + LAST,
+    "einsum of each token": 'all = Einsum<equation="bsw,wv->bsv">(x1, weight_head)' + LAST,
+}
+
+
+@pytest.mark.parametrize("tail", [*DECODER_MIXERS, *DECODER_NON_MIXERS])
+def test_a_decoder_keeps_the_padded_positions_that_reach_real_ones(tail, tmp_path):
+    body = """shape = Shape(input_ids) new = Gather(shape, one) steps = Range(zero, new, one)
+        rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows) flags = Cast<to=1>(attention_mask)
+        real = Cast<to=9>(attention_mask) spread = Unsqueeze(real, axes12) visible = And(seen, spread)
+        bias = Where(visible, nothing, lowest) unit_list = Unsqueeze(unit, axis0)"""
+    body += project(0) + attend(0, "k0", "v0") + " " + (DECODER_MIXERS | DECODER_NON_MIXERS)[tail]
+    model = save_model(tmp_path, TOKENS, f"float[batch_size, 1, {WIDTH}] result", body)
+    result, _ = fuse(model)
+    feed = make_feed(model, Step("left"))
+    np.testing.assert_allclose(run_stock(result, feed)["result"], run_stock(model, feed)["result"], atol=TOLERANCE)
+    assert count_operators(result)["MultiHeadAttention" if tail in DECODER_MIXERS else "GroupQueryAttention"] == 1
+
+
 def test_causal_segments_stay_a_bias_of_group_query_attention(tmp_path):
     body = """shape = Shape(input_ids) new = Gather(shape, one) steps = Range(zero, new, one)
         rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows) """
