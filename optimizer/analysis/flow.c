@@ -57,6 +57,14 @@ static bool makes_activation(const Node *node)
     return false;
 }
 
+/* A floating input that becomes an index, a flag or a wave was a mask or positions, not a hidden state. */
+static bool makes_side_data(const Value *value)
+{
+    DType dtype = value->type.dtype;
+    return dtype == DTYPE_INT64 || dtype == DTYPE_INT32 || dtype == DTYPE_BOOL || node_is(value->producer, "Cos") ||
+           node_is(value->producer, "Sin");
+}
+
 static Role find_role(const Flow *flow, const Value *value)
 {
     const Node *node = value->producer;
@@ -68,7 +76,7 @@ static Role find_role(const Flow *flow, const Value *value)
     for (int i = 0; i < node->input_count && !(node->op->traits & OP_READS_SHAPE); i++)
         if (node->inputs[i] && role_of(flow, node->inputs[i]) > role)
             role = role_of(flow, node->inputs[i]);
-    return role;
+    return role == ROLE_INPUT_DATA && makes_side_data(value) ? ROLE_SIDE_DATA : role;
 }
 
 Role role_of(const Flow *flow, const Value *value)

@@ -331,6 +331,35 @@ def test_exported_partial_rotary_goes_into_the_attention(tmp_path):
     assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
 
 
+POSITIONS_FROM_FLOATS = {
+    "as they are": "positions = Identity(position_ids)",
+    "through integers": "whole = Cast<to=7>(position_ids) positions = Cast<to=1>(whole)",
+}
+
+
+@pytest.mark.parametrize("spelling", POSITIONS_FROM_FLOATS)
+def test_rotary_whose_positions_come_from_a_float_input(spelling, tmp_path):
+    body = POSITIONS_FROM_FLOATS[spelling] + project(0)
+    body += """ column = Unsqueeze(positions, axis2) quarter = Mul(column, frequencies)
+        slower = Mul(quarter, scale) half = Concat<axis=-1>(quarter, slower) angles = Concat<axis=-1>(half, half)
+        spread = Unsqueeze(angles, axis1) cos = Cos(spread) sin = Sin(spread)"""
+    for name in "qk":
+        body += f"""
+        {name}_front = Slice({name}0, axis0, half_head, axis3)
+        {name}_back = Slice({name}0, half_head, whole_head, axis3)
+        {name}_minus = Neg({name}_back) {name}_swapped = Concat<axis=-1>({name}_minus, {name}_front)
+        {name}_cos = Mul({name}0, cos) {name}_sin = Mul({name}_swapped, sin)
+        {name}_whole = Add({name}_cos, {name}_sin)"""
+    body += " context0 = Attention<is_causal=1>(q_whole, k_whole, v0)" + merge(0)
+    inputs = f"{TOKENS}, float[batch_size, sequence_length] position_ids"
+    model = save_model(tmp_path, inputs, f"{HIDDEN} x1", body, opset=23)
+    result, _ = fuse(model, "--require", "rotary")
+    assert "Neg" not in count_operators(result)
+    feed = make_feed(model, Step())
+    feed["position_ids"] = feed["position_ids"].astype(np.float32) + np.float32(0.5)
+    assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
 @pytest.mark.parametrize("target", ["bundled", "ort-cuda"])
 def test_fixed_shapes_with_a_table_for_the_new_tokens_alone(target, tmp_path):
     model, feed = onnx.load(DEMO_DECODER), make_feed(DEMO_DECODER, Step(new=3, past=5, batch=1))
