@@ -22,7 +22,7 @@ Dim element_offset(const Element *element);
 /* The `axis` of a node, counted from the front; -1 if it is out of range. */
 int axis_attribute(const Node *node, int64_t fallback, int rank);
 bool is_reduction(const Node *node);
-/* The one axis that a Reduce node reduces; -1 if there are several, or they are not known. */
+/* The one axis along which a Reduce node or a running sum works; -1 if there are several, or they are not known. */
 int reduced_axis(const Node *node);
 /* A Cast between two floating types. */
 bool is_float_cast(const Node *node);

@@ -35,7 +35,6 @@ static Axes combined_axes(const Node *node, int input)
 {
     int rank = node->inputs[input]->type.rank;
     Axes none = {0, 0}, all = {0, rank};
-    double axis;
     if (!node->op)
         return all;
     if (keeps_elements_apart(node) || is_attention_node(node) || IS_ONE_OF(node, "RotaryEmbedding"))
@@ -45,11 +44,8 @@ static Axes combined_axes(const Node *node, int input)
         return input > 1 && IS_ONE_OF(node, "Gemm", "FusedGemm") ? none
                                                                  : one_axis(rank - (is_last || rank == 1 ? 1 : 2));
     }
-    if (is_reduction(node) && reduced_axis(node) >= 0)
+    if ((is_reduction(node) || IS_ONE_OF(node, "CumSum", "CumProd")) && reduced_axis(node) >= 0)
         return one_axis(reduced_axis(node));
-    if (IS_ONE_OF(node, "CumSum", "CumProd") && value_scalar(node_input(node, 1), &axis) && axis >= -rank &&
-        axis < rank)
-        return one_axis((int)(axis < 0 ? axis + rank : axis));
     if (IS_ONE_OF(node, "Softmax", "LogSoftmax", "Hardmax", "TopK", "LpNormalization", "GeGLU", "SwiGLU"))
         return one_axis(axis_attribute(node, -1, rank));
     if (IS_ONE_OF(node, "ArgMax", "ArgMin"))
@@ -144,19 +140,6 @@ static bool moves_between_tokens(const Node *node, const Value *input, const Fra
     return result && (node_is(node, "Concat") || node_is(node, "Pad")) && shifts_tokens(input, result, length);
 }
 
-/* Pooling written as mask @ tokens. */
-static bool is_weighed_by_mask(const Search *search, const Node *node, int input)
-{
-    const Scores *scores = search->scores;
-    Value *weights = node->inputs[0];
-    if (!node_is(node, "MatMul") || input != 1 || weights->type.rank != 3 || node->inputs[1]->type.rank != 3 ||
-        !dim_equal(value_dim(weights, 0), scores->queries.batch))
-        return false;
-    Element weight = {weights, {scores->queries.row, any_index(weights, 1), query_at_key(scores)}};
-    double value;
-    return value_at_padding(search->rw, scores, search->padding, weight, &value) && value == 0;
-}
-
 static bool comes_from(const Table *nodes, const Value *value)
 {
     return value && table_get_pointer(nodes, value->producer);
@@ -195,7 +178,9 @@ static bool mixes_positions(const Search *search, const Node *node, int index)
     /* An attention that is not fused yet runs along its keys, and masks them itself. */
     return axes.first != axes.end && runs_along_tokens(input, axes, frame) &&
            !(node->op && reads_scores(search, node)) &&
-           !is_masked(search->rw, search->scores, search->padding, input) && !is_weighed_by_mask(search, node, index);
+           !is_masked(search->rw, search->scores, search->padding, input) &&
+           !(index == 1 &&
+             weighs_by_mask(search->rw, search->scores, search->padding, node, query_at_key(search->scores)));
 }
 
 static const Node *find_reader_in_subgraph(const Search *search, const Node *node)

@@ -5,7 +5,7 @@
 
 enum { FIRST_INNER_LABEL = 200, MAX_MOVES = 8 };
 
-Dim any_index(const Value *value, int axis)
+static Dim any_index(const Value *value, int axis)
 {
     return dim_index(value->graph->model->dims, FIRST_INNER_LABEL + axis, value_dim(value, axis));
 }
@@ -72,17 +72,15 @@ static bool picks_one_position(const Region *region, const Node *node, const Tok
            dim_is(value_dim(node->inputs[1], -1), tokens->token_axes - node_int(node, "batch_dims", 0));
 }
 
-/* Mean pooling written as mask @ tokens. */
-static bool weighs_by_mask(const Region *region, const Use *use, const Tokens *tokens)
+bool weighs_by_mask(Rewrite *rw, const Scores *scores, const Padding *padding, const Node *node, Dim position)
 {
-    Value *weights = use->node->inputs[0];
-    if (!node_is(use->node, "MatMul") || use->index != 1 || tokens->token_axes != 2 || tokens->length_first ||
-        tokens->type.rank != 3 || weights->type.rank != 3 ||
-        !dim_equal(value_dim(weights, 0), region->scores.queries.batch))
+    Value *weights = node->inputs[0];
+    if (!node_is(node, "MatMul") || weights->type.rank != 3 || node->inputs[1]->type.rank != 3 ||
+        !dim_equal(value_dim(weights, 0), scores->queries.batch))
         return false;
-    Element weight = {weights, {region->scores.queries.row, any_index(weights, 1), region->scores.key}};
+    Element weight = {weights, {scores->queries.row, any_index(weights, 1), position}};
     double value;
-    return value_at_padding(region->rw, &region->scores, &region->padding, weight, &value) && value == 0;
+    return value_at_padding(rw, scores, padding, weight, &value) && value == 0;
 }
 
 bool ignores_padding(const Region *region, const Use *use, const Tokens *tokens)
@@ -96,7 +94,8 @@ bool ignores_padding(const Region *region, const Use *use, const Tokens *tokens)
     if (table_get_pointer(&region->blocks, node))
         return (use->index == 1 || use->index == 2) && tokens->type.rank == 3 && !tokens->length_first;
     if (!is_declared || use->index != 0 || !node->op || !picks_one_position(region, node, tokens))
-        return node->op && weighs_by_mask(region, use, tokens);
+        return node->op && use->index == 1 && tokens->token_axes == 2 && !tokens->length_first &&
+               weighs_by_mask(region->rw, &region->scores, &region->padding, node, region->scores.key);
     report_assumption(region->rw,
                       "What is picked from a padded position, as by a pooler under left padding, is unspecified. "
                       "--skip padding keeps it.");

@@ -47,10 +47,10 @@ bool swaps_token_axes(const Node *node);
 
 /* readers.c */
 
-/* An index that stands for every place along an axis. */
-Dim any_index(const Value *value, int axis);
 /* The element of a value for the key of the scores, at any place within that token. */
 Element element_of_token(const Scores *scores, Value *value, int token_axes, bool length_first);
+/* Pooling written as mask @ tokens. `position` is where the key of the scores lies among those tokens. */
+bool weighs_by_mask(Rewrite *rw, const Scores *scores, const Padding *padding, const Node *node, Dim position);
 /* True if a Mul or a Where hides what this input holds at padded positions. */
 bool silences_padding(Rewrite *rw, const Scores *scores, const Padding *padding, const Element *result, int input);
 /* True if the reader's specified results do not depend on the padded positions of this input. It is no Member. */
