@@ -3,7 +3,7 @@
 #include "api/entry.h"
 #include "api/options.h"
 #include "api/session.h"
-#include "runtime/drive/generate.h"
+#include "runtime/generation/generate.h"
 
 typedef struct {
     OnnxFuseSession *session;

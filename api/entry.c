@@ -8,6 +8,7 @@ OnnxFuseStatus publish(Status status, const Error *err, OnnxFuseError *error)
         [OK] = ONNXFUSE_OK,
         [BAD_MODEL] = ONNXFUSE_BAD_MODEL,
         [BAD_INPUT] = ONNXFUSE_BAD_INPUT,
+        [STOPPED_AT_GUARD] = ONNXFUSE_BAD_INPUT,
         [BAD_USAGE] = ONNXFUSE_BAD_USAGE,
         [UNSUPPORTED] = ONNXFUSE_UNSUPPORTED,
         [NOT_MET] = ONNXFUSE_NOT_MET,

@@ -2,7 +2,7 @@
 #include "api/options.h"
 #include "api/report.h"
 #include "api/requirements.h"
-#include "api/verify.h"
+#include "api/verify/verify.h"
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 

@@ -4,7 +4,7 @@
 #include "api/option_values.h"
 #include "onnxfuse.h"
 #include "optimizer/options.h"
-#include "runtime/drive/bench.h"
+#include "runtime/benchmark/bench.h"
 
 typedef struct {
     OnnxFuseMessageHandler *handler;

@@ -5,7 +5,7 @@
 #include "api/tensor.h"
 #include "proto/model_file.h"
 #include "proto/tensor_file.h"
-#include "runtime/drive/made_up.h"
+#include "runtime/inputs/made_up.h"
 
 typedef struct {
     Arena *arena;

@@ -2,7 +2,7 @@
 #define API_SESSION_H
 
 #include "onnxfuse.h"
-#include "runtime/drive/roles.h"
+#include "runtime/inputs/roles.h"
 #include "runtime/session.h"
 
 typedef VECTOR(OnnxFusePort) PublicPorts;

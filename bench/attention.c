@@ -143,10 +143,10 @@ static void make_decoder(Workload *workload, AttentionArgs args, int context, in
     args.cache.capacity = context;
     if (context > args.queries)
         args.past_lengths = upload(workload, past_lengths, args.batch * sizeof(int32_t));
-    args.rotary = (Rotary){.cos = draw_values(workload, (size_t)context * pairs, cos),
-                           .sin = draw_values(workload, (size_t)context * pairs, sin),
-                           .rows = context,
-                           .pairs = pairs};
+    args.rotary = (RotaryTables){.cos = draw_values(workload, (size_t)context * pairs, cos),
+                                 .sin = draw_values(workload, (size_t)context * pairs, sin),
+                                 .rows = context,
+                                 .pairs = pairs};
     make_copies(workload, args, (size_t)args.batch * args.queries, copies);
 }
 

@@ -5,6 +5,7 @@ typedef enum {
     OK,
     BAD_MODEL,
     BAD_INPUT,
+    STOPPED_AT_GUARD, /* an input that the original takes, but that breaks an assumption of the fused model */
     BAD_USAGE,
     UNSUPPORTED, /* valid, but beyond what we implement */
     NOT_MET,     /* --require or --verify */

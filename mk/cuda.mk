@@ -24,7 +24,7 @@ $(BUILD)/obj/%.o: %.cu
 
 $(BUILD)/obj/kernels/matvec_sm90.o $(BUILD)/obj/kernels/product_sm90.o: CUDA_ARCHITECTURES = $(SM_90A)
 
-CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard runtime/cuda/*.c)))
+CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard runtime/cuda_device/*.c)))
 $(CUDA_HOST_OBJECTS): PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)
 
 ifeq ($(CUDA),1)

@@ -9,7 +9,7 @@ PROJECT_CFLAGS := -std=c11 -fPIC -fvisibility=hidden -pthread $(WARNINGS) $(SANI
 PROJECT_LIBS := -l:libprotobuf-c.a -l:libjansson.a -lm -ldl -pthread
 
 CORE_FOLDERS := graph proto ops simplify optimizer runtime api
-CORE_SOURCES := $(sort $(filter-out runtime/cuda/%,$(wildcard $(CORE_FOLDERS:=/*.c) $(CORE_FOLDERS:=/*/*.c))))
+CORE_SOURCES := $(sort $(filter-out runtime/cuda_device/%,$(wildcard $(CORE_FOLDERS:=/*.c) $(CORE_FOLDERS:=/*/*.c))))
 CORE_OBJECTS := $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o)
 CORE_ARCHIVE := $(BUILD)/obj/libcore.a
 

@@ -6,7 +6,7 @@ PYTHON_SOURCES = $(filter-out tests/%,$(filter %.py,$(SOURCE_FILES)))
 SHELL_SCRIPTS = .ci/run $(filter %.sh,$(SOURCE_FILES))
 
 # Without the toolkit there are no headers to analyse its users with.
-NEEDS_TOOLKIT = runtime/cuda/% tests/gpu/% bench/%
+NEEDS_TOOLKIT = runtime/cuda_device/% tests/gpu/% bench/%
 TIDY_SOURCES = $(filter-out $(if $(filter 0,$(CUDA)),$(NEEDS_TOOLKIT)),$(filter %.c,$(C_FILES)))
 TIDY_FLAGS = -std=c11 $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(if $(filter 1,$(CUDA)),$(CUDA_CPPFLAGS))
 

@@ -16,7 +16,7 @@ static Status einsum_infer(Infer *infer)
 
 /* Dense elements in float64 or int64. A size is its label's, or 1. */
 typedef struct {
-    Term term;
+    Subscripts term;
     int64_t dims[MAX_LABELS];
     void *data;
 } Operand;
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef uint32_t LabelSet;
 
-static LabelSet labels_of(const Term *term)
+static LabelSet labels_of(const Subscripts *term)
 {
     LabelSet set = 0;
     for (int axis = 0; axis < term->rank; axis++)
@@ -115,7 +115,7 @@ static Status contract(const Einsum *einsum, Operand *total, const Operand *next
     return multiply_tensors(einsum->eval, &a, &b, &product);
 }
 
-static Operand operand_of(const Term *term, const Tensor *tensor)
+static Operand operand_of(const Subscripts *term, const Tensor *tensor)
 {
     Operand operand = {*term, .data = tensor->data};
     for (int axis = 0; axis < tensor->rank; axis++)

@@ -51,7 +51,7 @@ static Status add_axis(Parser *parser, int input, int symbol)
 {
     const Infer *infer = parser->infer;
     Equation *equation = parser->equation;
-    Term *term = &equation->inputs[input];
+    Subscripts *term = &equation->inputs[input];
     const Dim *sizes = infer->in[input]->dims;
     if (parser->uses[symbol]++ == 0) {
         if (equation->label_count == MAX_LABELS)
@@ -87,7 +87,7 @@ static Status read_input_term(Parser *parser, int input)
 /* With no arrow: the ellipsis, then the letters that occur once, in order. */
 static void imply_output(Parser *parser)
 {
-    Term *output = &parser->equation->output;
+    Subscripts *output = &parser->equation->output;
     for (int symbol = parser->ellipsis_rank - 1; symbol >= 0; symbol--)
         output->labels[output->rank++] = parser->labels[symbol];
     for (int symbol = 'A'; symbol < SYMBOLS; symbol++)
@@ -101,7 +101,7 @@ static Status read_output_term(Parser *parser)
     TRY(read_spelling(parser, &spelling));
     if (*parser->next)
         return reject(parser->infer, "the equation is malformed at '%s'", parser->next);
-    Term *output = &parser->equation->output;
+    Subscripts *output = &parser->equation->output;
     output->rank = spelling.count + (spelling.ellipsis_at == NO_ELLIPSIS ? 0 : parser->ellipsis_rank);
     for (int axis = 0; axis < output->rank; axis++) {
         int symbol = symbol_at(&spelling, output->rank, axis);

@@ -12,10 +12,10 @@ enum { MAX_LABELS = MAX_WALK_RANK, MAX_EINSUM_INPUTS = MAX_INSPECTED_INPUTS };
 typedef struct {
     int rank;
     int labels[MAX_LABELS];
-} Term;
+} Subscripts;
 
 typedef struct {
-    Term inputs[MAX_EINSUM_INPUTS], output;
+    Subscripts inputs[MAX_EINSUM_INPUTS], output;
     int label_count;
     Dim sizes[MAX_LABELS];
 } Equation;

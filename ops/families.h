@@ -39,8 +39,8 @@ extern const OpDef fourier_ops[];
 extern const OpDef lstm_ops[];
 extern const OpDef control_ops[];
 
-/* In contrib/: attention, and the operators that ONNX Runtime adds. */
-extern const OpDef attention_ops[], rotary_ops[], padding_ops[], contrib_norm_ops[], contrib_activation_ops[],
-    contrib_product_ops[], block_weight_ops[], block_gather_ops[], quantized_attention_ops[];
+/* In attention/ and microsoft/. */
+extern const OpDef attention_ops[], rotary_ops[], padding_ops[], microsoft_norm_ops[], microsoft_activation_ops[],
+    microsoft_product_ops[], block_weight_ops[], block_gather_ops[], quantized_attention_ops[];
 
 #endif

@@ -37,7 +37,7 @@ static bool recognise(FormulaReader *reader, Value *value, Formula *formula)
     }
     /* sigmoid(2u) = (1 + tanh(u)) / 2 */
     *formula = formula_of_symbol(CURVE, gelu->sign / 2);
-    return formula_add_term(formula, &(Term){.coefficient = 0.5});
+    return formula_add_term(formula, &(Summand){.coefficient = 0.5});
 }
 
 static bool argument_fits(Gelu *gelu)
@@ -86,7 +86,7 @@ static bool read_multiple(Gelu *gelu, Value *value, Multiple *multiple)
     if (formula.count != 2 || !type_same_shape(&value->type, &gelu->x->type))
         return false;
     const int curved = formula.terms[0].powers[CURVE] != 0 ? 0 : 1;
-    const Term *product = &formula.terms[curved], *linear = &formula.terms[1 - curved];
+    const Summand *product = &formula.terms[curved], *linear = &formula.terms[1 - curved];
     if (!term_has_powers(product, POWERS([X] = 1, [CURVE] = 1)) || !term_has_powers(linear, POWERS([X] = 1)) ||
         !term_same_factors(product, linear) ||
         !nearly_equal(&gelu->reader, product->coefficient, linear->coefficient, 0))

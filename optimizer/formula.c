@@ -26,7 +26,7 @@ static Formula formula_of_value(Value *value)
     return (Formula){1, {{.coefficient = 1, .count = 1, .factors = {{value, 1}}}}};
 }
 
-bool term_has_powers(const Term *term, const double *powers)
+bool term_has_powers(const Summand *term, const double *powers)
 {
     for (int i = 0; i < MAX_SYMBOLS; i++)
         if (term->powers[i] != powers[i])
@@ -34,7 +34,7 @@ bool term_has_powers(const Term *term, const double *powers)
     return true;
 }
 
-bool term_same_factors(const Term *a, const Term *b)
+bool term_same_factors(const Summand *a, const Summand *b)
 {
     bool same = a->count == b->count;
     for (int i = 0; same && i < a->count; i++)
@@ -42,10 +42,10 @@ bool term_same_factors(const Term *a, const Term *b)
     return same;
 }
 
-bool formula_add_term(Formula *sum, const Term *term)
+bool formula_add_term(Formula *sum, const Summand *term)
 {
     for (int i = 0; i < sum->count; i++) {
-        Term *like = &sum->terms[i];
+        Summand *like = &sum->terms[i];
         if (!term_has_powers(like, term->powers) || !term_same_factors(like, term))
             continue;
         like->coefficient += term->coefficient;
@@ -71,7 +71,7 @@ double formula_take(Formula *formula, const double *powers)
     return 0;
 }
 
-static bool multiply_by_factor(Term *term, Factor factor)
+static bool multiply_by_factor(Summand *term, Factor factor)
 {
     int at = 0;
     while (at < term->count && term->factors[at].value->id < factor.value->id)
@@ -87,7 +87,7 @@ static bool multiply_by_factor(Term *term, Factor factor)
     return true;
 }
 
-static bool multiply_terms(Term *product, const Term *other)
+static bool multiply_terms(Summand *product, const Summand *other)
 {
     product->coefficient *= other->coefficient;
     for (int i = 0; i < MAX_SYMBOLS; i++)
@@ -103,7 +103,7 @@ bool formula_multiply(Formula *product, const Formula *other)
     Formula result = {0};
     for (int i = 0; i < product->count; i++) {
         for (int j = 0; j < other->count; j++) {
-            Term term = product->terms[i];
+            Summand term = product->terms[i];
             if (!multiply_terms(&term, &other->terms[j]) || !formula_add_term(&result, &term))
                 return false;
         }
@@ -113,7 +113,7 @@ bool formula_multiply(Formula *product, const Formula *other)
 }
 
 /* The root of x * x is not x, and that of x * y is not a product of roots. */
-static bool has_plain_root(const Term *term)
+static bool has_plain_root(const Summand *term)
 {
     int bases = term->count;
     double exponent = term->count ? term->factors[0].exponent : 1;
@@ -138,7 +138,7 @@ bool formula_raise(FormulaReader *reader, Formula *formula, double exponent)
     }
     if (reader->abbreviate)
         reader->abbreviate(reader, formula);
-    Term *term = &formula->terms[0];
+    Summand *term = &formula->terms[0];
     if (formula->count != 1 || (!is_whole && !has_plain_root(term)))
         return false;
     term->coefficient = pow(term->coefficient, exponent);

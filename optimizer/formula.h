@@ -24,11 +24,11 @@ typedef struct {
     double powers[MAX_SYMBOLS]; /* of the caller's symbols */
     int count;
     Factor factors[MAX_FACTORS]; /* the values that could not be looked into, by id */
-} Term;
+} Summand;
 
 typedef struct {
     int count;
-    Term terms[MAX_TERMS];
+    Summand terms[MAX_TERMS];
 } Formula;
 
 typedef struct FormulaReader FormulaReader;
@@ -51,13 +51,13 @@ void formula_read_operand(FormulaReader *reader, Value *value, Formula *formula)
 Formula formula_of_number(double number);
 Formula formula_of_symbol(int symbol, double coefficient);
 /* These three return false if the result is too long, or no such formula. */
-bool formula_add_term(Formula *sum, const Term *term);
+bool formula_add_term(Formula *sum, const Summand *term);
 bool formula_multiply(Formula *product, const Formula *other);
 bool formula_raise(FormulaReader *reader, Formula *formula, double exponent);
 
 /* True if the term has exactly these powers of the symbols. */
-bool term_has_powers(const Term *term, const double *powers);
-bool term_same_factors(const Term *a, const Term *b);
+bool term_has_powers(const Summand *term, const double *powers);
+bool term_same_factors(const Summand *a, const Summand *b);
 /* Removes the term that has these powers and no other factor, and returns its coefficient; 0 if there is none. */
 double formula_take(Formula *formula, const double *powers);
 #define POWERS(...) ((const double[MAX_SYMBOLS]){__VA_ARGS__})

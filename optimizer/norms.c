@@ -38,7 +38,7 @@ static double parameter_element(const Formula *formula, int64_t index)
 {
     double sum = 0;
     for (int i = 0; i < formula->count; i++) {
-        const Term *term = &formula->terms[i];
+        const Summand *term = &formula->terms[i];
         double product = term->coefficient;
         for (int j = 0; j < term->count; j++)
             product *= pow(tensor_double(term->factors[j].value->type.constant, index), term->factors[j].exponent);

@@ -68,7 +68,7 @@ static bool sum_terms(const Formula *summand, double factor, Formula *sum)
 {
     *sum = (Formula){0};
     for (int i = 0; i < summand->count; i++) {
-        Term term = summand->terms[i];
+        Summand term = summand->terms[i];
         const double degree = term.powers[X];
         if (term.count || (degree != 0 && degree != 1 && degree != 2))
             return false;
@@ -98,7 +98,7 @@ static bool read_summation(Norm *norm, const Node *node, Formula *formula)
 /* An exporter may fuse the second half of a layer norm, and leave the centring spelled out. */
 static bool read_rms_norm(Norm *norm, const Node *node, Formula *formula)
 {
-    const Term epsilon = {.coefficient = node_float(node, "epsilon", DEFAULT_NORM_EPSILON)};
+    const Summand epsilon = {.coefficient = node_float(node, "epsilon", DEFAULT_NORM_EPSILON)};
     if (!read_summation(norm, node, formula) || !formula_add_term(formula, &epsilon) ||
         !formula_raise(&norm->reader, formula, -0.5))
         return false;
@@ -198,7 +198,7 @@ static bool varies_only_within_group(const Norm *norm, const Value *value)
 
 Value *sole_factor(const Norm *norm, const Formula *formula)
 {
-    const Term *term = &formula->terms[0];
+    const Summand *term = &formula->terms[0];
     const bool is_sole = formula->count == 1 && term->count == 1 && term->factors[0].exponent == 1 &&
                          nearly_equal(&norm->reader, term->coefficient, 1, 0);
     return is_sole ? term->factors[0].value : NULL;
@@ -208,7 +208,7 @@ Value *sole_factor(const Norm *norm, const Formula *formula)
 static bool is_parameter(const Norm *norm, const Formula *formula)
 {
     for (int i = 0; i < formula->count; i++) {
-        const Term *term = &formula->terms[i];
+        const Summand *term = &formula->terms[i];
         for (int j = 0; j < term->count; j++) {
             const Factor *factor = &term->factors[j];
             if (!varies_only_within_group(norm, factor->value) ||
@@ -252,7 +252,7 @@ bool norm_read(Norm *norm, Value *value, Affine *affine)
     of_x[divisor] = of_mean[divisor] = -0.5;
     *affine = (Affine){0};
     for (int i = 0; i < formula.count; i++) {
-        const Term *term = &formula.terms[i];
+        const Summand *term = &formula.terms[i];
         Formula *part = term_has_powers(term, of_x)        ? &affine->scale
                         : term_has_powers(term, of_mean)   ? &mean_scale
                         : term_has_powers(term, POWERS(0)) ? &affine->bias

@@ -1,6 +1,6 @@
 #include "runtime/cache.h"
 
-#include "ops/contrib/attention.h"
+#include "ops/attention/attention.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -24,7 +24,8 @@ static Status for_each_graph(Graph *graph, GraphPass *pass, const Backend *backe
 Status explain_guard(const Node *node, Error *err)
 {
     const char *rule = property_get(&node->metadata, GUARD_RULE);
-    return rule ? fail(err, BAD_INPUT, "the inputs do not pass the check %s: %s", node_label(node), rule) : err->status;
+    return rule ? fail(err, STOPPED_AT_GUARD, "the inputs do not pass the check %s: %s", node_label(node), rule)
+                : err->status;
 }
 
 static Status drop_foreign_guards(Graph *graph, const Backend *backend, Error *err)

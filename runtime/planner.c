@@ -1,6 +1,6 @@
 #include "runtime/planner.h"
 
-#include "ops/contrib/attention.h"
+#include "ops/attention/attention.h"
 #include "runtime/cache.h"
 #include "runtime/load.h"
 

@@ -3,7 +3,7 @@
 #include "runtime/cache.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/feeds.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu_launches/gpu.h"
 #include "runtime/load.h"
 #include "runtime/session_state.h"
 

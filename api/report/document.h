@@ -6,7 +6,7 @@
  * report shows as a new one does. A release may add fields; only a change of meaning raises the version.
  */
 
-#include "api/verify.h"
+#include "api/verify/verify.h"
 #include "optimizer/report.h"
 
 #include <jansson.h>

@@ -42,7 +42,7 @@ typedef struct {
     const int64_t *positions;
     int64_t position_batch_stride;
     bool positions_are_starts; /* token s is at positions[b * position_batch_stride] + s instead */
-} Rotary;
+} RotaryTables;
 
 /* The new keys (rotated) and values are written in place after each row's past, and attention reads the cache.
  * Slots outside a row's key range may hold anything, NaN included. cuDNN clears some of those after the new ones. */
@@ -69,7 +69,7 @@ typedef struct {
     const int32_t *past_lengths; /* [batch]; NULL for zeros. Without a cache, `key` holds the past too */
     const int32_t *key_ranges;   /* [batch, 2] of first slot and end slot, clipped to the keys; NULL for all */
     AttentionCache cache;
-    Rotary rotary; /* of queries and new keys, which must be equally many */
+    RotaryTables rotary; /* of queries and new keys, which must be equally many */
     AttentionBias bias;
 
     float scale;    /* taken as it is: 0 is not a default */
@@ -88,7 +88,7 @@ typedef struct {
     AttentionType type;
     int32_t batch, tokens, heads, head_size;
     HeadTensor input, output;
-    Rotary rotary;
+    RotaryTables rotary;
 } RotaryArgs;
 
 #endif

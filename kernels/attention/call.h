@@ -78,7 +78,7 @@ __host__ __device__ inline int group_size(const AttentionArgs &args)
 
 /* Whether the heads, or the rotated pairs, can be moved 16 bytes at a time. */
 bool is_vectorized(AttentionType type, const HeadTensor &tensor, int channels);
-bool is_vectorized(AttentionType type, const Rotary &rotary);
+bool is_vectorized(AttentionType type, const RotaryTables &rotary);
 
 /* The pass before attention rotates the new keys and fills the cache. Kernels that can rotate queries do it faster. */
 enum class Preparation { none, keys, keys_and_queries };

@@ -30,7 +30,7 @@ AttentionArgs normalized(AttentionArgs args)
 
 const char *why_invalid(const AttentionArgs &args)
 {
-    const Rotary &rotary = args.rotary;
+    const RotaryTables &rotary = args.rotary;
     if (args.batch < 0 || args.queries < 0 || args.keys < 0 || args.packed_tokens < 0 || args.cache.capacity < 0 ||
         args.window < 0)
         return "a size is negative";

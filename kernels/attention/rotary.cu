@@ -149,7 +149,7 @@ bool is_vectorized(AttentionType type, const HeadTensor &tensor, int channels)
            tensor.token_stride % elements == 0 && tensor.head_stride % elements == 0;
 }
 
-bool is_vectorized(AttentionType type, const Rotary &rotary)
+bool is_vectorized(AttentionType type, const RotaryTables &rotary)
 {
     return !rotary.cos ||
            (is_aligned(rotary.cos) && is_aligned(rotary.sin) && rotary.pairs * element_bytes(type) % VECTOR_BYTES == 0);
@@ -181,7 +181,7 @@ cudaError_t prepare(Call &call, Preparation preparation)
 
 cudaError_t rotary_run(const RotaryArgs *args, cudaStream_t stream)
 {
-    const Rotary &rotary = args->rotary;
+    const RotaryTables &rotary = args->rotary;
     if (args->batch < 0 || args->tokens < 0 || !rotary.cos || !rotary.sin || rotary.rows < 1 || rotary.pairs < 0 ||
         rotary.pairs > args->head_size / 2)
         return cudaErrorInvalidValue;

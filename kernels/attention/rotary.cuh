@@ -48,7 +48,7 @@ template <int N> __device__ Unit find_unit(int unit, int pairs, bool interleaved
     return interleaved ? Unit{2 * pair, 2 * pair + N, true} : Unit{pair, pair + pairs, true};
 }
 
-__device__ inline int table_row(const Rotary &rotary, const Row &row, int token)
+__device__ inline int table_row(const RotaryTables &rotary, const Row &row, int token)
 {
     const int64_t first = row.index * rotary.position_batch_stride;
     const bool for_each_token = rotary.positions && !rotary.positions_are_starts;
@@ -99,7 +99,7 @@ template <class T, int N> __device__ void interleave(Vector<T, N> &first, Vector
 template <class T, int N = VECTOR_BYTES / sizeof(T)> struct Angles {
     Vector<T, N> cos, sin;
 
-    __device__ void load(const Rotary &rotary, int row, int unit)
+    __device__ void load(const RotaryTables &rotary, int row, int unit)
     {
         const int64_t offset = int64_t(row) * rotary.pairs + unit * N;
         cos = load_vector<N>(static_cast<const T *>(rotary.cos) + offset);

@@ -164,7 +164,7 @@ __device__ void write_output(const AttentionArgs &args, const Row &row, Query fi
 
 /* Rotates the 16 rows from `first_row`, which are the queries from `first_token`, in place. */
 template <class T, int ROWS, int WIDTH>
-__device__ void rotate_queries(const Rotary &rotary, const Row &row, int first_token, Tile<ROWS, WIDTH> tile,
+__device__ void rotate_queries(const RotaryTables &rotary, const Row &row, int first_token, Tile<ROWS, WIDTH> tile,
                                int first_row)
 {
     constexpr int UNITS = WIDTH / (2 * CHUNK), ROWS_AT_ONCE = WARP / UNITS, ROUNDS = MMA_ROWS / ROWS_AT_ONCE;

@@ -6,7 +6,7 @@
 
 struct Flow {
     Arena *arena;
-    VECTOR(unsigned char) * roles; /* by value id, 0 until known; filled on demand for values made later */
+    VECTOR(unsigned char) * provenances; /* by value id, 0 until known; filled on demand for values made later */
 };
 
 bool is_product(const Node *node)
@@ -65,34 +65,34 @@ static bool makes_side_data(const Value *value)
            node_is(value->producer, "Sin");
 }
 
-static Role find_role(const Flow *flow, const Value *value)
+static Provenance find_provenance(const Flow *flow, const Value *value)
 {
     const Node *node = value->producer;
     if (!node)
-        return value->is_input && dtype_is_float(value->type.dtype) ? ROLE_INPUT_DATA : ROLE_SIDE_DATA;
+        return value->is_input && dtype_is_float(value->type.dtype) ? FROM_INPUT_DATA : FROM_SIDE_DATA;
     if (makes_activation(node))
-        return ROLE_ACTIVATION;
-    Role role = ROLE_SIDE_DATA;
+        return FROM_ACTIVATION;
+    Provenance provenance = FROM_SIDE_DATA;
     for (int i = 0; i < node->input_count && !(node->op->traits & OP_READS_SHAPE); i++)
-        if (node->inputs[i] && role_of(flow, node->inputs[i]) > role)
-            role = role_of(flow, node->inputs[i]);
-    return role == ROLE_INPUT_DATA && makes_side_data(value) ? ROLE_SIDE_DATA : role;
+        if (node->inputs[i] && provenance_of(flow, node->inputs[i]) > provenance)
+            provenance = provenance_of(flow, node->inputs[i]);
+    return provenance == FROM_INPUT_DATA && makes_side_data(value) ? FROM_SIDE_DATA : provenance;
 }
 
-Role role_of(const Flow *flow, const Value *value)
+Provenance provenance_of(const Flow *flow, const Value *value)
 {
-    while (flow->roles->count <= value->id)
-        VECTOR_PUSH(flow->arena, *flow->roles, 0);
-    if (!flow->roles->items[value->id]) {
-        Role role = find_role(flow, value);
-        flow->roles->items[value->id] = role;
+    while (flow->provenances->count <= value->id)
+        VECTOR_PUSH(flow->arena, *flow->provenances, 0);
+    if (!flow->provenances->items[value->id]) {
+        Provenance provenance = find_provenance(flow, value);
+        flow->provenances->items[value->id] = provenance;
     }
-    return flow->roles->items[value->id];
+    return flow->provenances->items[value->id];
 }
 
 bool is_activation(const Flow *flow, const Value *value)
 {
-    return role_of(flow, value) == ROLE_ACTIVATION;
+    return provenance_of(flow, value) == FROM_ACTIVATION;
 }
 
 /* In the graph's order, so that no question recurses far. */
@@ -101,10 +101,10 @@ void flow_refresh(const Flow *flow, const Graph *graph)
     FOR_EACH_NODE (node, graph) {
         for (int i = 0; i < node->output_count; i++) {
             const Value *value = node->outputs[i];
-            if (value && value->id < flow->roles->count)
-                flow->roles->items[value->id] = 0;
+            if (value && value->id < flow->provenances->count)
+                flow->provenances->items[value->id] = 0;
             if (value)
-                role_of(flow, value);
+                provenance_of(flow, value);
         }
     }
 }
@@ -113,6 +113,6 @@ Flow *flow_create(Arena *arena)
 {
     Flow *flow = NEW(arena, Flow);
     flow->arena = arena;
-    flow->roles = arena_alloc(arena, 1, sizeof *flow->roles);
+    flow->provenances = arena_alloc(arena, 1, sizeof *flow->provenances);
     return flow;
 }

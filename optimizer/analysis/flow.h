@@ -12,16 +12,16 @@ typedef struct Flow Flow;
 
 /* One serves a whole model. */
 Flow *flow_create(Arena *arena);
-/* Works out the roles in a sorted and inferred graph anew. Those of the graphs around it must be known. */
+/* Works out the provenances in a sorted and inferred graph anew. Those of the graphs around it must be known. */
 void flow_refresh(const Flow *flow, const Graph *graph);
 
 typedef enum {
-    ROLE_SIDE_DATA = 1,
-    ROLE_INPUT_DATA, /* from a floating input, which may be a mask or a cache as well as a hidden state */
-    ROLE_ACTIVATION, /* from a product, a convolution, a norm or an operator that we do not know */
-} Role;
+    FROM_SIDE_DATA = 1,
+    FROM_INPUT_DATA, /* from a floating input, which may be a mask or a cache as well as a hidden state */
+    FROM_ACTIVATION, /* from a product, a convolution, a norm or an operator that we do not know */
+} Provenance;
 
-Role role_of(const Flow *flow, const Value *value);
+Provenance provenance_of(const Flow *flow, const Value *value);
 bool is_activation(const Flow *flow, const Value *value);
 
 /* A product of any kind: MatMul, Gemm and their quantised or fused forms. */

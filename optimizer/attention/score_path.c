@@ -51,10 +51,10 @@ typedef struct {
 static bool search_up(Search *search, const Value *value, int steps)
 {
     const Node *node = value->producer;
-    if (!node || !node->op || role_of(search->flow, value) == ROLE_SIDE_DATA || --search->budget < 0)
+    if (!node || !node->op || provenance_of(search->flow, value) == FROM_SIDE_DATA || --search->budget < 0)
         return false;
-    if (is_plain_product(node) && role_of(search->flow, node->inputs[0]) != ROLE_SIDE_DATA &&
-        role_of(search->flow, node->inputs[1]) != ROLE_SIDE_DATA) {
+    if (is_plain_product(node) && provenance_of(search->flow, node->inputs[0]) != FROM_SIDE_DATA &&
+        provenance_of(search->flow, node->inputs[1]) != FROM_SIDE_DATA) {
         search->product = node;
         return true;
     }

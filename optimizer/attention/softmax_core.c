@@ -74,7 +74,7 @@ static Node *weighted_sum_after(const Flow *flow, const Node *softmax, const Val
         }
         *shared = *shared || readers == 1 ? *shared : value;
         if (next && is_plain_product(next))
-            return role_of(flow, next->inputs[next->inputs[0] == value]) != ROLE_SIDE_DATA ? next : NULL;
+            return provenance_of(flow, next->inputs[next->inputs[0] == value]) != FROM_SIDE_DATA ? next : NULL;
         value = next ? node_output(next, 0) : NULL;
     }
     return NULL;

@@ -16,7 +16,7 @@ typedef struct {
 
 static const Value *side_operand(const Flow *flow, const Node *product)
 {
-    Role left = role_of(flow, product->inputs[0]), right = role_of(flow, product->inputs[1]);
+    Provenance left = provenance_of(flow, product->inputs[0]), right = provenance_of(flow, product->inputs[1]);
     return left == right ? NULL : product->inputs[left < right ? 0 : 1];
 }
 
@@ -56,7 +56,7 @@ static bool feeds_sum(const Flow *flow, const Value *value, int steps)
     for (const Use *use = value->uses; use; use = use->next) {
         const Node *reader = use->node;
         if ((node_is(reader, "Add") || node_is(reader, "Sub")) &&
-            role_of(flow, reader->inputs[!use->index]) != ROLE_SIDE_DATA)
+            provenance_of(flow, reader->inputs[!use->index]) != FROM_SIDE_DATA)
             return true;
         if (steps && only_rearranges(reader) && node_output(reader, 0) &&
             feeds_sum(flow, reader->outputs[0], steps - 1))
@@ -84,7 +84,7 @@ static bool is_opaque(const Value *value, const void *context)
 {
     const Search *search = context;
     const Node *node = value->producer;
-    if (role_of(search->rw->flow, value) == ROLE_SIDE_DATA || is_mixed(search, value))
+    if (provenance_of(search->rw->flow, value) == FROM_SIDE_DATA || is_mixed(search, value))
         return false;
     if (node_is(node, "Concat")) /* of channels, not of heads or tokens */
         return axis_attribute(node, 0, value->type.rank) < (value->type.rank > 4 ? 3 : value->type.rank - 1);

@@ -47,9 +47,9 @@ static bool add_part(Reader *reader, const Term *load, Factor factor, int64_t ch
     return true;
 }
 
-static Role role_of_term(const Reader *reader, const Term *term)
+static Provenance role_of_term(const Reader *reader, const Term *term)
 {
-    return term->at.value ? role_of(reader->flow, term->at.value) : ROLE_SIDE_DATA;
+    return term->at.value ? provenance_of(reader->flow, term->at.value) : FROM_SIDE_DATA;
 }
 
 static Factor negated(Factor factor)

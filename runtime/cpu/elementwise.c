@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/elementwise.h"
 
-#include "ops/contrib/defaults.h"
+#include "ops/microsoft/defaults.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/program.h"
 

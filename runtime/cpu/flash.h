@@ -1,7 +1,7 @@
 #ifndef RUNTIME_CPU_FLASH_H
 #define RUNTIME_CPU_FLASH_H
 
-#include "ops/contrib/attention_call.h"
+#include "ops/attention/call.h"
 #include "runtime/cpu/state.h"
 
 /* Fills the first output, and the present ones. Its scratch memory does not depend on the lengths. */

@@ -1,6 +1,6 @@
 /* MatMul, FusedMatMul and Gemm. */
 
-#include "ops/contrib/products.h"
+#include "ops/microsoft/products.h"
 #include "runtime/cpu/epilogues.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"

@@ -1,8 +1,8 @@
 /* Products by quantised weights, which stay one byte each and become floats a panel at a time. */
 
-#include "ops/contrib/products.h"
-#include "ops/contrib/steps.h"
 #include "ops/eval.h"
+#include "ops/microsoft/products.h"
+#include "ops/microsoft/steps.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"
 

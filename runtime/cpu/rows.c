@@ -1,6 +1,6 @@
 /* Norms and softmax along the last axis. */
 
-#include "ops/contrib/defaults.h"
+#include "ops/microsoft/defaults.h"
 #include "runtime/cpu/floats.h"
 
 enum { TASK_ELEMENTS = 1 << 13, MOST_ADDENDS = 3 };

@@ -55,7 +55,7 @@ static void draw_sizes(Random *random, Family family, Case *test)
 
 static void draw_rotary(Random *random, Case *test)
 {
-    Rotary *rotary = &test->shape.rotary;
+    RotaryTables *rotary = &test->shape.rotary;
     const int most = test->shape.head_size / 2;
     if (most == 0 || random_chance(random, 2))
         return;

@@ -53,7 +53,7 @@ static void create_inputs(Problem *problem)
 static void create_rotary(Problem *problem)
 {
     const Case *test = &problem->test;
-    Rotary *rotary = &problem->host.rotary;
+    RotaryTables *rotary = &problem->host.rotary;
     rotary->rows = most_slots(test) + 1;
     if (test->positions == POSITIONS_TABLE_PER_ROW) {
         rotary->position_batch_stride = 3;

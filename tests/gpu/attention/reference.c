@@ -33,7 +33,7 @@ int row_past(const AttentionArgs *args, int row)
 
 static int64_t position_of(const AttentionArgs *args, int row, int token)
 {
-    const Rotary *rotary = &args->rotary;
+    const RotaryTables *rotary = &args->rotary;
     const int64_t first = row * rotary->position_batch_stride;
     if (!rotary->positions)
         return first + row_past(args, row) + token;
@@ -44,7 +44,7 @@ static int64_t position_of(const AttentionArgs *args, int row, int token)
 
 static void rotate(const AttentionArgs *args, int row, int token, double *channels)
 {
-    const Rotary *rotary = &args->rotary;
+    const RotaryTables *rotary = &args->rotary;
     const int64_t position = (int64_t)fmin(fmax((double)position_of(args, row, token), 0), rotary->rows - 1);
     for (int pair = 0; pair < rotary->pairs; pair++) {
         const double cosine = ((const double *)rotary->cos)[position * rotary->pairs + pair];

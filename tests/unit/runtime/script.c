@@ -1,7 +1,7 @@
 #include "tests/unit/runtime/script.h"
 
 #include "graph/table.h"
-#include "runtime/drive/random.h"
+#include "runtime/inputs/random.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
-#include "runtime/drive/made_up.h"
+#include "runtime/inputs/made_up.h"
 #include "tests/unit/runtime/cases.h"
 #include "tests/unit/runtime/recorder.h"
 

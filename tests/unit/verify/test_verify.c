@@ -1,7 +1,7 @@
 /* The "fused" model here is the demo decoder with a fault planted in one block. */
 
-#include "api/compare.h"
-#include "api/verify.h"
+#include "api/verify/compare.h"
+#include "api/verify/verify.h"
 #include "proto/model_file.h"
 #include "tests/unit/suite.h"
 

@@ -1,0 +1,249 @@
+/* From an attention node to its description. */
+
+#include "ops/attention/form.h"
+#include "ops/families.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    const char *domain, *name;
+    AttentionReader *read;
+    int past;
+} AttentionKind;
+
+static const AttentionKind *kind_of(const Node *node)
+{
+    static const AttentionKind kinds[] = {
+        {DOMAIN_ONNX, "Attention", read_standard_attention, .past = 4},
+        {DOMAIN_MICROSOFT, "GroupQueryAttention", read_group_query_attention, .past = 3},
+        {DOMAIN_MICROSOFT, "MultiHeadAttention", read_multi_head_attention, .past = 6},
+        {DOMAIN_MICROSOFT, "Attention", read_projecting_attention, .past = 4},
+        {DOMAIN_MICROSOFT, "PackedAttention", read_packed_attention, .past = ABSENT},
+        {DOMAIN_MICROSOFT, "PackedMultiHeadAttention", read_packed_multi_head_attention, .past = ABSENT},
+    };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (strcmp(node->op_type, kinds[i].name) == 0 && strcmp(node->domain, kinds[i].domain) == 0)
+            return &kinds[i];
+    return NULL;
+}
+
+bool node_is_attention(const Node *node)
+{
+    return node && kind_of(node);
+}
+
+int attention_past_input(const Node *node)
+{
+    return node_is_attention(node) ? kind_of(node)->past : ABSENT;
+}
+
+static AttentionDescription blank_description(const Node *node, DType dtype)
+{
+    const HeadView no_heads = {.index = ABSENT};
+    const ScoreView no_scores = {.index = ABSENT};
+    return (AttentionDescription){
+        .dtype = dtype,
+        .weights = ABSENT,
+        .qkv_bias = ABSENT,
+        .rotation = {.cos = ABSENT, .sin = ABSENT, .positions = ABSENT},
+        .past_key = no_heads,
+        .past_value = no_heads,
+        .present_key = no_heads,
+        .present_value = no_heads,
+        .lengths = ABSENT,
+        .scale = node_float(node, "scale", 0),
+        .bias = no_scores,
+        .mask = no_scores,
+        .key_limit = INT64_MAX,
+        .keys_before = UNBOUNDED,
+        .keys_after = UNBOUNDED,
+        .sink = ABSENT,
+        .scores = ABSENT,
+    };
+}
+
+static Status read_form(Infer *infer, AttentionForm *form)
+{
+    const AttentionKind *kind = kind_of(infer->node);
+    if (!kind)
+        return reject(infer, "is no attention operator");
+    *form = (AttentionForm){.description = blank_description(infer->node, infer->in[0]->dtype)};
+    return kind->read(infer, form);
+}
+
+static Status attention_infer(Infer *infer)
+{
+    AttentionForm form;
+    return read_form(infer, &form);
+}
+
+static HeadView view_of(HeadLayout layout, int index, int64_t tokens, int64_t heads, int64_t size)
+{
+    return layout == LAYOUT_BY_HEADS ? view_by_heads(index, tokens, heads, size)
+                                     : view_by_tokens(index, tokens, heads, size);
+}
+
+static void lay_out_joined(AttentionDescription *d)
+{
+    int64_t key_start = d->heads * d->head_size, value_start = key_start + d->kv_heads * d->head_size;
+    int64_t width = value_start + d->kv_heads * d->value_size;
+    d->query = (HeadView){d->query.index, 0, d->queries * width, width, d->head_size};
+    d->key = (HeadView){d->key.index, key_start, d->queries * width, width, d->head_size};
+    d->value = (HeadView){d->value.index, value_start, d->queries * width, width, d->value_size};
+}
+
+static void lay_out_interleaved(AttentionDescription *d, bool with_query)
+{
+    int64_t parts = with_query ? 3 : 2;
+    d->key = d->value = view_by_tokens(d->key.index, d->keys, d->kv_heads, parts * d->head_size);
+    if (with_query)
+        d->query = d->key;
+    d->key.offset = (parts - 2) * d->head_size;
+    d->value.offset = (parts - 1) * d->head_size;
+}
+
+static void lay_out_heads(const AttentionForm *form, AttentionDescription *d)
+{
+    d->query = view_of(form->query_layout, d->query.index, d->queries, d->heads, d->head_size);
+    d->key = view_of(form->key_layout, d->key.index, d->keys, d->kv_heads, d->head_size);
+    d->value = view_of(form->key_layout, d->value.index, d->keys, d->kv_heads, d->value_size);
+    d->output = view_of(form->query_layout, 0, d->queries, d->heads, d->value_size);
+    if (form->key_layout == LAYOUT_JOINED)
+        lay_out_joined(d);
+    if (form->key_layout == LAYOUT_INTERLEAVED)
+        lay_out_interleaved(d, form->query_layout == LAYOUT_INTERLEAVED);
+    if (d->packed)
+        d->query.batch_stride = d->key.batch_stride = d->value.batch_stride = d->output.batch_stride = 0;
+}
+
+/* Where one tensor holds both, the values follow all the keys. */
+static void lay_out_cache(const AttentionDescription *d, int64_t slots, HeadView *key, HeadView *value)
+{
+    *key = view_by_heads(key->index, slots, d->kv_heads, d->head_size);
+    *value = view_by_heads(value->index, slots, d->kv_heads, d->value_size);
+    if (key->index != ABSENT && key->index == value->index)
+        value->offset = d->batch * key->batch_stride;
+}
+
+static void lay_out_scores(const Infer *infer, bool batch_first, ScoreView *view)
+{
+    if (view->index == ABSENT)
+        return;
+    const Type *type = infer->in[view->index];
+    int64_t *from_the_right[] = {&view->key_stride, &view->query_stride, &view->head_stride, &view->batch_stride};
+    int64_t stride = 1;
+    for (int axis = type->rank - 1; axis >= 0; axis--) {
+        int64_t *target = batch_first && axis == 0 ? &view->batch_stride : from_the_right[type->rank - 1 - axis];
+        *target = type->dims[axis].constant == 1 ? 0 : stride;
+        stride *= type->dims[axis].constant;
+    }
+}
+
+static Status take_sizes(const AttentionForm *form, AttentionDescription *d, Error *err)
+{
+    d->batch = form->batch.constant;
+    d->heads = form->heads.constant;
+    d->kv_heads = form->kv_heads.constant;
+    d->head_size = form->head_size.constant;
+    d->value_size = form->value_size.constant;
+    d->queries = form->queries.constant;
+    d->keys = form->keys.constant;
+    d->slots = form->slots.constant;
+    d->past_slots = form->past_slots.constant;
+    d->packed_tokens = form->packed_tokens.constant;
+    if (d->key_limit > d->slots)
+        d->key_limit = d->slots;
+
+    /* An empty tensor may have axes of any size, so the tensors themselves do not bound these. */
+    int64_t longest = d->queries > d->slots ? d->queries : d->slots;
+    int64_t widest = d->head_size > d->value_size ? d->head_size : d->value_size;
+    const int64_t extents[] = {d->batch, longest, d->heads, widest};
+    bool fits = shape_is_sane(COUNT_OF(extents), extents);
+    for (size_t i = 0; i < COUNT_OF(extents); i++)
+        fits = fits && extents[i] <= INT32_MAX;
+    if (!fits)
+        return fail(err, BAD_MODEL, "%" PRId64 " rows of %" PRId64 " tokens with %" PRId64 " heads are too large",
+                    d->batch, longest, d->heads);
+    return OK;
+}
+
+Status attention_describe(const Node *node, const Type *const *in, Arena *scratch, AttentionDescription *description,
+                          Error *err)
+{
+    Infer infer = infer_again(node, in, scratch, err);
+    AttentionForm form;
+    TRY(read_form(&infer, &form));
+
+    AttentionDescription *d = description;
+    *d = form.description;
+    TRY(take_sizes(&form, d, err));
+    /* Only the standard operator can say that the scale is 0. */
+    if (d->scale == 0 && !(node_is(node, "Attention") && node_attribute(node, "scale")))
+        d->scale = (float)(1 / sqrt((double)d->head_size));
+    lay_out_heads(&form, d);
+    lay_out_cache(d, d->past_slots, &d->past_key, &d->past_value);
+    lay_out_cache(d, d->slots, &d->present_key, &d->present_value);
+    lay_out_scores(&infer, false, &d->bias);
+    lay_out_scores(&infer, form.mask_has_batch_first, &d->mask);
+    return OK;
+}
+
+const OpDef attention_ops[] = {
+    {DOMAIN_ONNX,
+     "Attention",
+     23,
+     {3, 7},
+     {1, 4},
+     {T_FLOAT, T_AS_0, T_FLOAT, T_NUMBER, T_AS_0, T_FLOAT, T_INT64},
+     {T_AS_0, T_AS_0, T_CUSTOM, T_AS_0},
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {DOMAIN_MICROSOFT,
+     "GroupQueryAttention",
+     1,
+     {1, 16},
+     {1, 4},
+     {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0},
+     {T_AS_0, T_CUSTOM, T_CUSTOM, T_AS_0},
+     .shape_inputs = 1 << GROUP_QUERY_TOTAL_LENGTH,
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {DOMAIN_MICROSOFT,
+     "MultiHeadAttention",
+     1,
+     {1, 10},
+     {1, 4},
+     {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0, T_AS_0},
+     {T_AS_0, T_AS_0, T_AS_0},
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {DOMAIN_MICROSOFT,
+     "Attention",
+     1,
+     {2, 7},
+     {1, 2},
+     {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0},
+     {T_AS_0, T_AS_0},
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {DOMAIN_MICROSOFT,
+     "PackedAttention",
+     1,
+     {5, 6},
+     {1, 1},
+     {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0},
+     {T_AS_0},
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {DOMAIN_MICROSOFT,
+     "PackedMultiHeadAttention",
+     1,
+     {1, 7},
+     {1, 1},
+     {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0},
+     {T_AS_0},
+     .infer = attention_infer,
+     .eval = attention_eval},
+    {0},
+};

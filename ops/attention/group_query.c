@@ -1,0 +1,165 @@
+#include "ops/attention/form.h"
+
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    PAST_KEY,
+    PAST_VALUE,
+    LAST_SLOTS,
+    TOTAL_LENGTH = GROUP_QUERY_TOTAL_LENGTH,
+    COS,
+    SIN,
+    POSITIONS,
+    BIAS,
+    SINK,
+    FIRST_UNSUPPORTED, /* a quantised cache's scales, and norms of Q and K */
+};
+enum { SCORES_OUTPUT = 3 };
+
+static Status read_head_counts(const Infer *infer, AttentionForm *form)
+{
+    int64_t kv_heads;
+    TRY(read_head_count(infer, form));
+    TRY(require_count(infer, "kv_num_heads", &kv_heads));
+    if (form->heads.constant % kv_heads)
+        return reject(infer, "num_heads (%" PRId64 ") is no multiple of kv_num_heads (%" PRId64 ")",
+                      form->heads.constant, kv_heads);
+    form->kv_heads = dim_of(kv_heads);
+    return OK;
+}
+
+static Status read_qkv(const Infer *infer, AttentionForm *form)
+{
+    TRY(require_rank(infer, QUERY, 3, 3));
+    TRY(require_together(infer, KEY, VALUE, "key and value"));
+    const Dim *query = infer->in[QUERY]->dims;
+    bool joined = !infer_input(infer, KEY);
+    int64_t parts = form->heads.constant + (joined ? 2 * form->kv_heads.constant : 0);
+    TRY(split_evenly(infer, "the query", query[2], parts, &form->head_size));
+    form->batch = query[0];
+    form->queries = form->keys = query[1];
+    form->value_size = form->head_size;
+    if (joined) {
+        form->query_layout = form->key_layout = LAYOUT_JOINED;
+        return OK;
+    }
+    use_qkv_inputs(form, QUERY, KEY, VALUE);
+    Dim width = dim_mul(form->kv_heads, form->head_size);
+    TRY(require_sizes(infer, KEY, "the key", SIZES(form->batch, form->keys, width)));
+    return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->keys, width));
+}
+
+static Status read_rotation(const Infer *infer, AttentionForm *form)
+{
+    if (!node_int(infer->node, "do_rotary", 0))
+        return OK;
+    if (!infer_input(infer, COS) || !infer_input(infer, SIN))
+        return reject(infer, "do_rotary needs cos_cache and sin_cache");
+    TRY(require_rank(infer, COS, 2, 2));
+    TRY(require_sizes(infer, POSITIONS, "position_ids", SIZES(form->batch, form->queries)));
+    const Type *table = infer_input(infer, COS);
+    TRY(require_sizes(infer, SIN, "sin_cache", table->rank, table->dims));
+    Dim pairs = table->dims[1];
+    if (dim_is_constant(pairs) && dim_is_constant(form->head_size) && pairs.constant > form->head_size.constant / 2)
+        return reject(infer, "cos_cache has %" PRId64 " columns, but a head has only %" PRId64 " channels",
+                      pairs.constant, form->head_size.constant);
+    form->description.rotation = (Rotation){
+        .cos = COS,
+        .sin = SIN,
+        .rows = table->dims[0].constant,
+        .pairs = pairs.constant,
+        .interleaved = node_int(infer->node, "rotary_interleaved", 0),
+        .positions = given_index(infer, POSITIONS),
+        .position_batch_stride = infer_input(infer, POSITIONS) ? form->queries.constant : 0,
+    };
+    return OK;
+}
+
+static Status read_options(const Infer *infer, AttentionForm *form)
+{
+    const Node *node = infer->node;
+    AttentionDescription *d = &form->description;
+    int64_t window = node_int(node, "local_window_size", -1);
+    d->keys_before = window > 0 ? window - 1 : UNBOUNDED;
+    d->keys_after = node_int(node, "causal", 1) ? 0 : UNBOUNDED;
+    d->softcap = node_float(node, "softcap", 0);
+    d->sink = given_index(infer, SINK);
+    d->has_sink = infer_input(infer, SINK) || node_int(node, "smooth_softmax", 0) == 1;
+
+    if (window == 0)
+        return unsupported(infer, "we do not implement a local_window_size of 0");
+    if (node_int(node, "sliding_window_cache", 0))
+        return unsupported(infer, "we do not implement sliding_window_cache");
+    if (node_output(node, SCORES_OUTPUT))
+        return unsupported(infer, "we do not implement the scores as an output");
+    for (int i = FIRST_UNSUPPORTED; i < node->input_count; i++)
+        if (infer_input(infer, i))
+            return unsupported(infer, "we do not implement a quantised cache or norms of Q and K");
+    return require_sizes(infer, SINK, "head_sink", SIZES(form->heads));
+}
+
+/* False if the total length is known only at run time, and there is no symbol to stand for it. */
+static bool find_total(const Infer *infer, const AttentionForm *form, Dim *total)
+{
+    List list = infer_list(infer, TOTAL_LENGTH, NULL);
+    if (list.known)
+        *total = list_at(&list, 0);
+    else if (!infer_input(infer, PAST_KEY))
+        *total = form->queries;
+    else if (infer->pool)
+        *total = dim_found_size(infer->pool, infer->node->inputs[TOTAL_LENGTH], MAX_RANK);
+    else
+        return false;
+    return true;
+}
+
+static Status type_cache(const Infer *infer, DType dtype)
+{
+    for (int i = PAST_KEY; i <= PAST_VALUE; i++) {
+        const Type *past = infer_input(infer, i);
+        if (is_typed(infer, past) && past->dtype != dtype && dtype != DTYPE_UNKNOWN)
+            return reject(infer, "input %d is %s, but must be %s", i, dtype_name(past->dtype), dtype_name(dtype));
+    }
+    for (int i = 1; i < SCORES_OUTPUT && i < infer->node->output_count; i++)
+        infer->out[i].dtype = dtype;
+    return OK;
+}
+
+static Status read_cache(const Infer *infer, AttentionForm *form)
+{
+    AttentionDescription *d = &form->description;
+    Dim total;
+    TRY(type_cache(infer, d->dtype));
+    TRY(read_past(infer, PAST_KEY, form));
+    if (!find_total(infer, form, &total))
+        return OK;
+    Dim most = form->slots;
+    if (dim_is_constant(total) && dim_is_constant(most) && dim_is_constant(form->queries) &&
+        (total.constant < form->queries.constant || total.constant > most.constant))
+        return fail(infer->err, BAD_INPUT,
+                    "total_sequence_length is %" PRId64 ", but there are %" PRId64 " new tokens and room for %" PRId64
+                    " past ones",
+                    total.constant, form->queries.constant, form->past_slots.constant);
+    form->slots = infer_input(infer, PAST_KEY) ? dim_max(form->past_slots, total) : form->queries;
+    d->lengths = LAST_SLOTS;
+    d->lengths_kind = LENGTHS_LAST_SLOT;
+    d->first_prompt = dim_equal(total, form->queries);
+    d->key_limit = total.constant;
+    declare_present(infer, form);
+    return read_score_bias(infer, BIAS, total, form);
+}
+
+Status read_group_query_attention(Infer *infer, AttentionForm *form)
+{
+    TRY(read_head_counts(infer, form));
+    if (!infer_input(infer, LAST_SLOTS) || !infer_input(infer, TOTAL_LENGTH))
+        return reject(infer, "seqlens_k and total_sequence_length are required");
+    TRY(read_options(infer, form));
+    TRY(read_qkv(infer, form));
+    TRY(require_elements(infer, LAST_SLOTS, "seqlens_k", form->batch));
+    TRY(require_scalar(infer, TOTAL_LENGTH));
+    TRY(read_rotation(infer, form));
+    declare_sizes(infer, 0, SIZES(form->batch, form->queries, dim_mul(form->heads, form->head_size)));
+    return read_cache(infer, form);
+}

@@ -1,0 +1,149 @@
+/* Elementwise work and copies: one kernel that follows a short program. */
+
+#include "runtime/gpu_launches/lower.h"
+
+_Static_assert((int)MAX_RANK <= (int)MAP_MAX_RANK, "a map takes any view");
+
+/* The inputs that are given, then the output. */
+typedef struct {
+    int count;
+    View views[MAP_MAX_INPUTS + 1];
+    MapOperand *operands[MAP_MAX_INPUTS + 1];
+} Operands;
+
+MapSteps single_map_step(MapOperation operation, int arity, float parameter)
+{
+    MapSteps map = {1, {{.operation = operation, .parameter = parameter}}};
+    for (int i = 0; i < MAP_MAX_SOURCES; i++)
+        map.steps[0].sources[i] = (int8_t)(i < arity ? i : SOURCE_NONE);
+    return map;
+}
+
+static bool moves_in_vectors(const View *view, const void *data, bool is_output)
+{
+    int inner = view->rank - 1;
+    if (view->strides[inner] == 0 && !is_output)
+        return true;
+    if (view->strides[inner] != 1 || view->dims[inner] % VECTOR_LENGTH || !is_vector_aligned(data))
+        return false;
+    for (int axis = 0; axis < inner; axis++)
+        if (view->strides[axis] % VECTOR_LENGTH)
+            return false;
+    return true;
+}
+
+static Status add_operand(Gpu *gpu, Operands *operands, const View *view, const View *output, MapOperand *operand,
+                          Error *err)
+{
+    TRY(gpu_address(gpu, view, (const void **)&operand->data, err));
+    operand->type = element_type(view->dtype);
+    operands->views[operands->count] = view_expanded(view, output->rank, output->dims);
+    operands->operands[operands->count++] = operand;
+    return OK;
+}
+
+/* Gives the program its shape and strides. True if it can move whole vectors. */
+static bool lay_out(Operands *operands, MapProgram *program)
+{
+    views_merge_axes(operands->views, operands->count);
+    const View *shape = operands->views;
+    bool vectorised = true;
+    for (int i = 0; i < operands->count; i++) {
+        vectorised &= moves_in_vectors(&operands->views[i], operands->operands[i]->data, i == operands->count - 1);
+        for (int axis = 0; axis < shape->rank; axis++)
+            operands->operands[i]->strides[axis] = operands->views[i].strides[shape->rank - 1 - axis];
+    }
+    program->rank = shape->rank;
+    program->count = (uint32_t)view_count(shape);
+    for (int axis = 0; axis < shape->rank; axis++)
+        program->dims[axis] = (uint32_t)shape->dims[shape->rank - 1 - axis];
+    if (vectorised) {
+        program->dims[0] /= VECTOR_LENGTH;
+        program->count /= VECTOR_LENGTH;
+    }
+    return vectorised;
+}
+
+/* The kernel counts in 32 bits. */
+static Status map_in_halves(Gpu *gpu, const MapSteps *map, int count, const View *const *inputs, const View *output,
+                            Error *err)
+{
+    int axis = 0;
+    while (output->dims[axis] == 1)
+        axis++;
+    const int64_t bounds[] = {0, output->dims[axis] / 2, output->dims[axis]};
+    for (int half = 0; half < 2; half++) {
+        int64_t first = bounds[half], length = bounds[half + 1] - first;
+        View parts[MAP_MAX_INPUTS], target = view_narrowed(output, axis, first, length);
+        const View *sources[MAP_MAX_INPUTS] = {0};
+        for (int i = 0; i < count; i++) {
+            if (inputs[i]) {
+                parts[i] = view_expanded(inputs[i], output->rank, output->dims);
+                parts[i] = view_narrowed(&parts[i], axis, first, length);
+                sources[i] = &parts[i];
+            }
+        }
+        TRY(gpu_map(gpu, map, count, sources, &target, err));
+    }
+    return OK;
+}
+
+Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inputs, const View *output, Error *err)
+{
+    if (view_count(output) == 0)
+        return OK;
+    if (view_count(output) > INT32_MAX)
+        return map_in_halves(gpu, map, count, inputs, output, err);
+
+    MapProgram program = {.step_count = map->step_count};
+    for (int i = 0; i < map->step_count; i++)
+        program.steps[i] = map->steps[i];
+    Operands operands;
+    operands.count = 0;
+    MapArgs args = {.integers = !dtype_is_float(output->dtype)};
+    for (int i = 0; i < count; i++) {
+        if (inputs[i]) {
+            TRY(add_operand(gpu, &operands, inputs[i], output, &program.inputs[i], err));
+            args.integers &= !dtype_is_float(inputs[i]->dtype);
+        }
+    }
+    TRY(add_operand(gpu, &operands, output, output, &program.output, err));
+    args.vectorised = lay_out(&operands, &program);
+    args.most = (uint32_t)round_to_power_of_two(program.count);
+    TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));
+    queue_add(gpu->queue, LAUNCH_MAP)->map = args;
+    return OK;
+}
+
+Status gpu_apply(Gpu *gpu, MapOperation operation, int count, const View *const *inputs, const View *output, Error *err)
+{
+    MapSteps map = single_map_step(operation, count, 0);
+    return gpu_map(gpu, &map, count, inputs, output, err);
+}
+
+/* A type whose way through the kernel keeps every bit of an element of this one. */
+static DType carrier_of(DType dtype)
+{
+    if (dtype == DTYPE_FLOAT32)
+        return dtype;
+    static const DType integers[] = {DTYPE_UINT8, DTYPE_INT16, DTYPE_INT32, DTYPE_INT64};
+    for (size_t i = 0; i < COUNT_OF(integers); i++)
+        if (dtype_size(integers[i]) == dtype_size(dtype))
+            return integers[i];
+    return DTYPE_UNKNOWN;
+}
+
+Status gpu_copy(void *state, const View *source, const View *target, Error *err)
+{
+    View from = *source, to = *target;
+    from.dtype = to.dtype = carrier_of(target->dtype);
+    if (to.dtype == DTYPE_UNKNOWN)
+        return fail(err, UNSUPPORTED, "the CUDA back end cannot move elements of %s", dtype_name(target->dtype));
+    return gpu_apply(state, MAP_IDENTITY, VIEWS(&from), &to, err);
+}
+
+Status gpu_clear(const Call *call, const View *target)
+{
+    View zero = gpu_host_view(call, target->dtype, 0, NULL, NEW(call->scratch, int64_t));
+    return gpu_copy(call->backend, &zero, target, call->err);
+}
