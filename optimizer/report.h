@@ -51,11 +51,27 @@ typedef struct {
     size_t before, after;
 } OperatorCount;
 
+/* An input that marks padding, in the sense in which attention reads it. */
+typedef struct {
+    const char *name;
+    bool one_is_real;
+} MaskInput;
+
+/* How much of an output the contract specifies. */
+typedef enum {
+    SCOPE_UNTRACED, /* no padded token was followed to it */
+    SCOPE_BY_TOKEN, /* each element belongs to one token, and those of padding are unspecified */
+    SCOPE_PICKED,   /* each row comes from one position, and is unspecified if that is padding */
+    SCOPE_WHOLE,    /* hidden tokens are selected or mixed into it, so all of it counts */
+} OutputScope;
+
 typedef struct {
     FuseOptions options;
     VECTOR(BlockReport *) blocks;
     DeclinedList declined; /* outside any block */
     size_t norms, activations, residual_sums, lone_rotaries;
+    VECTOR(MaskInput) mask_inputs;
+    const OutputScope *output_scopes; /* one for each output of the model; NULL if none was traced */
     Sentences assumptions;
     Sentences notes; /* advice on flags, and what was passed through */
     size_t nodes_before, nodes_after;

@@ -37,6 +37,12 @@ static void record(AttentionPass *pass, const Block *block, const Mask *mask, bo
     }
     if (block->operands.key.past && dim_is(pass->past_length, 0))
         pass->past_length = value_dim(block->operands.key.past, 2);
+    const Padding *padding = &mask->padding;
+    if (padding->is_declared && padding->source->is_input && !pass->rw->report->mask_inputs.count) {
+        bool one_passes = padding->test == TEST_EQUAL ? padding->constant == 1 : padding->test == TEST_GREATER;
+        VECTOR_PUSH(pass->rw->model->arena, pass->rw->report->mask_inputs,
+                    (MaskInput){padding->source->name, one_passes == padding->real_if});
+    }
     bool is_encoder = self_attention && !mask->causal && dim_equal(scores->key_count, scores->queries.length);
     VECTOR_PUSH(
         pass->rw->scratch, *pass->fused,
