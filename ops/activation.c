@@ -84,27 +84,28 @@ static Status prelu_infer(Infer *infer)
     return infer_same_shape(infer);
 }
 
-#define ENTRY(name, since, inputs, rule, infer_function, eval_function)                                                \
+#define ENTRY(name, since, inputs, rule, infer_function, eval_function, ...)                                           \
     ONNX_OP(name, since, {inputs, inputs}, {1, 1}, {rule, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE,                           \
-            .infer = (infer_function), .eval = (eval_function))
-#define PLAIN(name, since, eval_function) ENTRY(name, since, 1, T_FLOAT, infer_same_shape, eval_function)
+            .infer = (infer_function), .eval = (eval_function), __VA_ARGS__)
+#define PLAIN(name, since, eval_function, ...)                                                                         \
+    ENTRY(name, since, 1, T_FLOAT, infer_same_shape, eval_function, __VA_ARGS__)
 
 const OpDef activation_ops[] = {
     PLAIN("Celu", 12, celu_eval),
-    PLAIN("Elu", 6, elu_eval),
-    PLAIN("HardSigmoid", 6, hard_sigmoid_eval),
-    PLAIN("HardSwish", 14, hard_swish_eval),
-    PLAIN("LeakyRelu", 6, leaky_relu_eval),
+    PLAIN("Elu", 6, elu_eval, .halves = HALVES_FLOAT16),
+    PLAIN("HardSigmoid", 6, hard_sigmoid_eval, .halves = HALVES_FLOAT16),
+    PLAIN("HardSwish", 14, hard_swish_eval, .halves = HALVES_FLOAT16),
+    PLAIN("LeakyRelu", 6, leaky_relu_eval, .halves = HALVES_FLOAT16),
     PLAIN("Mish", 18, mish_eval),
-    PLAIN("Selu", 6, selu_eval),
-    PLAIN("Sigmoid", 6, sigmoid_eval),
-    PLAIN("Softplus", 1, softplus_eval),
+    PLAIN("Selu", 6, selu_eval, .halves = HALVES_FLOAT16),
+    PLAIN("Sigmoid", 6, sigmoid_eval, .halves = HALVES_BOTH),
+    PLAIN("Softplus", 1, softplus_eval, .halves = HALVES_FLOAT16),
     PLAIN("Softsign", 1, softsign_eval),
     PLAIN("Swish", 24, swish_eval),
     PLAIN("ThresholdedRelu", 10, thresholded_relu_eval),
     ENTRY("GeGLU", 29, 2, T_FLOAT, gelu_infer, gelu_eval),
-    ENTRY("Gelu", 20, 1, T_FLOAT, gelu_infer, gelu_eval),
-    ENTRY("PRelu", 7, 2, T_NUMBER, prelu_infer, prelu_eval),
+    ENTRY("Gelu", 20, 1, T_FLOAT, gelu_infer, gelu_eval, .halves = HALVES_BOTH),
+    ENTRY("PRelu", 7, 2, T_NUMBER, prelu_infer, prelu_eval, .halves = HALVES_FLOAT16),
     ENTRY("Shrink", 9, 1, T_NUMBER, infer_same_shape, shrink_eval),
     ENTRY("SwiGLU", 28, 2, T_FLOAT, gated_infer, swiglu_eval),
     {0},

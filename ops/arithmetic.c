@@ -154,23 +154,24 @@ static Status clip_eval(Eval *eval)
     return OK;
 }
 
-#define ENTRY(name, since, least, most, rule, infer_function, eval_function)                                           \
+#define ENTRY(name, since, least, most, rule, infer_function, eval_function, ...)                                      \
     ONNX_OP(name, since, {least, most}, {1, 1}, {rule, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE, .infer = (infer_function),   \
-            .eval = (eval_function))
+            .eval = (eval_function), __VA_ARGS__)
 
 const OpDef arithmetic_ops[] = {
-    ENTRY("Add", 7, 2, 2, T_NUMBER, add_infer, add_eval),
-    ENTRY("Sub", 7, 2, 2, T_NUMBER, sub_infer, sub_eval),
-    ENTRY("Mul", 7, 2, 2, T_NUMBER, mul_infer, mul_eval),
-    ENTRY("Div", 7, 2, 2, T_NUMBER, div_infer, div_eval),
+    ENTRY("Add", 7, 2, 2, T_NUMBER, add_infer, add_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_ADD}),
+    ENTRY("Sub", 7, 2, 2, T_NUMBER, sub_infer, sub_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_SUB}),
+    ENTRY("Mul", 7, 2, 2, T_NUMBER, mul_infer, mul_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_MUL}),
+    ENTRY("Div", 7, 2, 2, T_NUMBER, div_infer, div_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_DIV},
+          .is_unbounded = true),
     ENTRY("Mod", 10, 2, 2, T_NUMBER, mod_infer, mod_eval),
-    ENTRY("Sum", 6, 1, VARIADIC, T_NUMBER, add_infer, add_eval),
+    ENTRY("Sum", 6, 1, VARIADIC, T_NUMBER, add_infer, add_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_ADD}),
     ENTRY("Mean", 6, 1, VARIADIC, T_FLOAT, infer_broadcast, mean_eval),
-    ENTRY("Min", 6, 1, VARIADIC, T_NUMBER, min_infer, min_eval),
-    ENTRY("Max", 6, 1, VARIADIC, T_NUMBER, max_infer, max_eval),
+    ENTRY("Min", 6, 1, VARIADIC, T_NUMBER, min_infer, min_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_MIN}),
+    ENTRY("Max", 6, 1, VARIADIC, T_NUMBER, max_infer, max_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_MAX}),
     ONNX_OP("Pow", 7, {2, 2}, {1, 1}, {T_NUMBER, T_NUMBER}, {T_AS_0}, OP_ELEMENTWISE, .infer = infer_broadcast,
-            .eval = pow_eval),
+            .eval = pow_eval, .halves = HALVES_FLOAT16, .is_unbounded = true),
     ONNX_OP("Clip", 6, {1, 3}, {1, 1}, {T_NUMBER, T_AS_0, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE, .infer = clip_infer,
-            .eval = clip_eval),
+            .eval = clip_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_CLIP}),
     {0},
 };

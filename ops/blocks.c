@@ -55,7 +55,9 @@ static Status blocks_eval(Eval *eval)
 }
 
 const OpDef block_ops[] = {
-    ONNX_OP("DepthToSpace", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .infer = blocks_infer, .eval = blocks_eval),
-    ONNX_OP("SpaceToDepth", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .infer = blocks_infer, .eval = blocks_eval),
+    ONNX_OP("DepthToSpace", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .infer = blocks_infer, .eval = blocks_eval,
+            .kind = KIND_MOVER, .halves = HALVES_FLOAT16),
+    ONNX_OP("SpaceToDepth", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .infer = blocks_infer, .eval = blocks_eval,
+            .kind = KIND_MOVER, .halves = HALVES_FLOAT16),
     {0},
 };

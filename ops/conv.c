@@ -128,8 +128,11 @@ static Status conv_eval(Eval *eval)
 }
 
 const OpDef conv_ops[] = {
-    ONNX_OP("Conv", 1, {2, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = conv_infer, .eval = conv_eval),
+    ONNX_OP("Conv", 1, {2, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = conv_infer, .eval = conv_eval,
+            .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[1] = FOR_WEIGHT},
+            .halves = HALVES_FLOAT16),
     ONNX_OP("ConvTranspose", 1, {2, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = conv_infer,
-            .eval = conv_eval),
+            .eval = conv_eval, .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[1] = FOR_WEIGHT},
+            .halves = HALVES_FLOAT16),
     {0},
 };

@@ -166,8 +166,21 @@ static Status einsum_eval(Eval *eval)
     return OK;
 }
 
+static void einsum_depends(const Link *link, Dependence *on)
+{
+    Equation equation;
+    if (read_equation(link->infer, &equation) != OK)
+        return;
+    const Subscripts *own = &equation.inputs[link->input];
+    for (int axis = 0; axis < own->rank; axis++)
+        for (int kept = 0; kept < equation.output.rank; kept++)
+            if (own->labels[axis] == equation.output.labels[kept])
+                follow_result_axis(link, axis, kept, on);
+}
+
 const OpDef einsum_ops[] = {
     ONNX_OP("Einsum", 12, {1, VARIADIC}, {1, 1}, {T_NUMBER, T_AS_0}, {T_AS_0}, .infer = einsum_infer,
-            .eval = einsum_eval),
+            .eval = einsum_eval, .depends = einsum_depends, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT},
+            .halves = HALVES_FLOAT16),
     {0},
 };

@@ -3,11 +3,12 @@
 
 /* The operator table, in parts. Each is an array that ends with an entry that has no name. */
 
-#include "ops/op.h"
+#include "ops/dependence.h"
 
-/* An entry of the default domain: name, first opset, inputs, outputs, `takes`, `gives`, and then the rest. */
+/* An entry: name, first opset, inputs, outputs, `takes`, `gives`, and then the rest. */
 // clang-format off
 #define ONNX_OP(...) {DOMAIN_ONNX, __VA_ARGS__}
+#define MICROSOFT_OP(...) {DOMAIN_MICROSOFT, __VA_ARGS__}
 // clang-format on
 
 extern const OpDef source_ops[];

@@ -89,13 +89,54 @@ static Status gather_nd_eval(Eval *eval)
     return OK;
 }
 
-#define ENTRY(name, since, infer_function, eval_function)                                                              \
+static void follow_run(const Link *link, int first, int count, int result_first, Dependence *on)
+{
+    for (int i = 0; i < count; i++)
+        follow_axis(on, first + i, link->index[result_first + i]);
+}
+
+static void gather_depends(const Link *link, Dependence *on)
+{
+    int axis, rank = link->infer->in[0]->rank, added = link->infer->in[1]->rank;
+    if (infer_axis(link->infer, 0, &axis) != OK)
+        return;
+    if (link->input == 1) {
+        follow_run(link, 0, added, axis, on);
+        return;
+    }
+    follow_run(link, 0, axis, 0, on);
+    follow_run(link, axis + 1, rank - axis - 1, axis + added, on);
+}
+
+static void gather_elements_depends(const Link *link, Dependence *on)
+{
+    int indexed;
+    if (infer_axis(link->infer, 0, &indexed) != OK)
+        return;
+    for (int axis = 0; axis < link->infer->in[0]->rank; axis++)
+        if (link->input == 1 || axis != indexed)
+            follow_axis(on, axis, link->index[axis]);
+}
+
+static void gather_nd_depends(const Link *link, Dependence *on)
+{
+    int tuples = link->infer->in[1]->rank - 1, kept = link->node->outputs[0]->type.rank - tuples;
+    if (link->input == 1) {
+        follow_run(link, 0, tuples, 0, on);
+        return;
+    }
+    follow_run(link, 0, (int)node_int(link->node, "batch_dims", 0), 0, on);
+    follow_run(link, link->infer->in[0]->rank - kept, kept, tuples, on);
+}
+
+#define ENTRY(name, since, infer_function, eval_function, ...)                                                         \
     ONNX_OP(name, since, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .moved_inputs = INPUT(0),                         \
-            .infer = (infer_function), .eval = (eval_function))
+            .infer = (infer_function), .eval = (eval_function), .purposes = {[1] = FOR_INDICES}, __VA_ARGS__)
 
 const OpDef gather_ops[] = {
-    ENTRY("Gather", 1, gather_infer, gather_eval),
-    ENTRY("GatherElements", 11, gather_elements_infer, gather_elements_eval),
-    ENTRY("GatherND", 11, gather_nd_infer, gather_nd_eval),
+    ENTRY("Gather", 1, gather_infer, gather_eval, .depends = gather_depends, .halves = HALVES_BOTH),
+    ENTRY("GatherElements", 11, gather_elements_infer, gather_elements_eval, .depends = gather_elements_depends,
+          .halves = HALVES_BOTH),
+    ENTRY("GatherND", 11, gather_nd_infer, gather_nd_eval, .depends = gather_nd_depends, .halves = HALVES_BOTH),
     {0},
 };

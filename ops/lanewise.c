@@ -168,17 +168,51 @@ static Status log_cum_sum_exp_eval(Eval *eval)
     return scan(eval, log_sum_exp_reals, NULL);
 }
 
-#define ENTRY(name, since, inputs, rule, infer_function, eval_function)                                                \
+static void along_axes(const Link *link, int first, int end, Dependence *on)
+{
+    Axes axes = axes_between(first, end);
+    if (link->input == 0)
+        follow_except(link, &axes, on);
+}
+
+static void softmax_depends(const Link *link, Dependence *on)
+{
+    const Infer *infer = link->infer;
+    int axis;
+    if (infer_axis(infer, default_softmax_axis(infer->opset), &axis) == OK)
+        along_axes(link, axis, infer->opset < ONE_AXIS_OPSET ? infer->in[0]->rank : axis + 1, on);
+}
+
+static void lp_normalization_depends(const Link *link, Dependence *on)
+{
+    int axis;
+    if (infer_axis(link->infer, -1, &axis) == OK)
+        along_axes(link, axis, axis + 1, on);
+}
+
+static void scan_depends(const Link *link, Dependence *on)
+{
+    List list = infer_list(link->infer, 1, NULL);
+    int axis;
+    if (list_is_constant(&list) && read_scan_axis(link->infer, &axis) == OK)
+        along_axes(link, axis, axis + 1, on);
+}
+
+#define ENTRY(name, since, inputs, rule, infer_function, eval_function, ...)                                           \
     ONNX_OP(name, since, {inputs, inputs}, {1, 1}, {rule, T_INDEX}, {T_AS_0}, .infer = (infer_function),               \
-            .eval = (eval_function))
+            .eval = (eval_function), __VA_ARGS__)
 
 const OpDef lanewise_ops[] = {
-    ENTRY("Softmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval),
-    ENTRY("LogSoftmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval),
-    ENTRY("Hardmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval),
-    ENTRY("LpNormalization", 1, 1, T_FLOAT, lp_normalization_infer, lp_normalization_eval),
-    ENTRY("CumSum", 11, 2, T_NUMBER, scan_infer, cum_sum_eval),
-    ENTRY("CumProd", 26, 2, T_NUMBER, scan_infer, cum_prod_eval),
-    ENTRY("LogCumSumExp", 29, 1, T_FLOAT, scan_infer, log_cum_sum_exp_eval),
+    ENTRY("Softmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends, .halves = HALVES_BOTH),
+    ENTRY("LogSoftmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends,
+          .halves = HALVES_FLOAT16),
+    ENTRY("Hardmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends),
+    ENTRY("LpNormalization", 1, 1, T_FLOAT, lp_normalization_infer, lp_normalization_eval,
+          .depends = lp_normalization_depends, .kind = KIND_NORM),
+    ENTRY("CumSum", 11, 2, T_NUMBER, scan_infer, cum_sum_eval, .depends = scan_depends, .kind = KIND_SUM,
+          .purposes = {[1] = FOR_AXES}),
+    ENTRY("CumProd", 26, 2, T_NUMBER, scan_infer, cum_prod_eval, .depends = scan_depends, .purposes = {[1] = FOR_AXES},
+          .is_unbounded = true),
+    ENTRY("LogCumSumExp", 29, 1, T_FLOAT, scan_infer, log_cum_sum_exp_eval, .depends = scan_depends),
     {0},
 };

@@ -138,14 +138,29 @@ static Status concat_eval(Eval *eval)
     return OK;
 }
 
+static void concat_depends(const Link *link, Dependence *on)
+{
+    int joined;
+    if (infer_axis(link->infer, 0, &joined) != OK)
+        return;
+    Dim place = link->index[joined];
+    for (int i = 0; i < link->input; i++) {
+        if (link->node->inputs[i]->type.rank == RANK_UNKNOWN)
+            return;
+        place = dim_sub(place, value_dim(link->node->inputs[i], joined));
+    }
+    for (int axis = 0; axis < link->infer->in[0]->rank; axis++)
+        follow_axis(on, axis, axis == joined ? place : link->index[axis]);
+}
+
 const OpDef layout_ops[] = {
     ONNX_OP("Transpose", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .moved_inputs = INPUT(0), .infer = transpose_infer,
-            .index_map = transpose_index, .eval = transpose_eval),
+            .index_map = transpose_index, .eval = transpose_eval, .halves = HALVES_BOTH),
     ONNX_OP("Expand", 8, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
-            .infer = expand_infer, .index_map = repeat_index, .eval = expand_eval),
+            .infer = expand_infer, .index_map = repeat_index, .eval = expand_eval, .halves = HALVES_BOTH),
     ONNX_OP("Tile", 6, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
-            .infer = tile_infer, .index_map = repeat_index, .eval = tile_eval),
+            .infer = tile_infer, .index_map = repeat_index, .eval = tile_eval, .halves = HALVES_FLOAT16),
     ONNX_OP("Concat", 4, {1, VARIADIC}, {1, 1}, {T_ANY, T_AS_0}, {T_AS_0}, .moved_inputs = ALL_INPUTS,
-            .infer = concat_infer, .eval = concat_eval),
+            .infer = concat_infer, .eval = concat_eval, .depends = concat_depends, .halves = HALVES_BOTH),
     {0},
 };

@@ -127,28 +127,32 @@ static Status where_eval(Eval *eval)
     return OK;
 }
 
-#define ENTRY(name, since, inputs, rule, result, infer_function, eval_function)                                        \
+#define ENTRY(name, since, inputs, rule, result, infer_function, eval_function, ...)                                   \
     ONNX_OP(name, since, {inputs, inputs}, {1, 1}, {rule, T_AS_0}, {result}, OP_ELEMENTWISE,                           \
-            .infer = (infer_function), .eval = (eval_function))
+            .infer = (infer_function), .eval = (eval_function), __VA_ARGS__)
 
 const OpDef logic_ops[] = {
-    ENTRY("Equal", 7, 2, T_NUMBER, T_BOOL, equal_infer, equal_eval),
-    ENTRY("Less", 7, 2, T_NUMBER, T_BOOL, less_infer, less_eval),
-    ENTRY("LessOrEqual", 12, 2, T_NUMBER, T_BOOL, less_or_equal_infer, less_or_equal_eval),
-    ENTRY("Greater", 7, 2, T_NUMBER, T_BOOL, greater_infer, greater_eval),
-    ENTRY("GreaterOrEqual", 12, 2, T_NUMBER, T_BOOL, greater_or_equal_infer, greater_or_equal_eval),
-    ENTRY("IsNaN", 9, 1, T_FLOAT, T_BOOL, infer_same_shape, is_nan_eval),
+    ENTRY("Equal", 7, 2, T_NUMBER, T_BOOL, equal_infer, equal_eval, .halves = HALVES_FLOAT16,
+          .formula = {PRIMITIVE_EQUAL}),
+    ENTRY("Less", 7, 2, T_NUMBER, T_BOOL, less_infer, less_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_LESS}),
+    ENTRY("LessOrEqual", 12, 2, T_NUMBER, T_BOOL, less_or_equal_infer, less_or_equal_eval, .halves = HALVES_FLOAT16,
+          .formula = {PRIMITIVE_LESS, .swapped = true, .negated = true}),
+    ENTRY("Greater", 7, 2, T_NUMBER, T_BOOL, greater_infer, greater_eval, .halves = HALVES_FLOAT16,
+          .formula = {PRIMITIVE_LESS, .swapped = true}),
+    ENTRY("GreaterOrEqual", 12, 2, T_NUMBER, T_BOOL, greater_or_equal_infer, greater_or_equal_eval,
+          .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_LESS, .negated = true}),
+    ENTRY("IsNaN", 9, 1, T_FLOAT, T_BOOL, infer_same_shape, is_nan_eval, .halves = HALVES_FLOAT16),
     ENTRY("IsInf", 10, 1, T_FLOAT, T_BOOL, infer_same_shape, is_inf_eval),
-    ENTRY("Not", 1, 1, T_BOOL, T_BOOL, not_infer, not_eval),
-    ENTRY("And", 7, 2, T_BOOL, T_BOOL, and_infer, and_eval),
-    ENTRY("Or", 7, 2, T_BOOL, T_BOOL, or_infer, or_eval),
-    ENTRY("Xor", 7, 2, T_BOOL, T_BOOL, xor_infer, xor_eval),
+    ENTRY("Not", 1, 1, T_BOOL, T_BOOL, not_infer, not_eval, .formula = {PRIMITIVE_NOT}),
+    ENTRY("And", 7, 2, T_BOOL, T_BOOL, and_infer, and_eval, .formula = {PRIMITIVE_MIN}),
+    ENTRY("Or", 7, 2, T_BOOL, T_BOOL, or_infer, or_eval, .formula = {PRIMITIVE_MAX}),
+    ENTRY("Xor", 7, 2, T_BOOL, T_BOOL, xor_infer, xor_eval, .formula = {PRIMITIVE_EQUAL, .negated = true}),
     ENTRY("BitwiseNot", 18, 1, T_INTEGER, T_AS_0, infer_same_shape, bitwise_not_eval),
     ENTRY("BitwiseAnd", 18, 2, T_INTEGER, T_AS_0, infer_broadcast, bitwise_and_eval),
     ENTRY("BitwiseOr", 18, 2, T_INTEGER, T_AS_0, infer_broadcast, bitwise_or_eval),
     ENTRY("BitwiseXor", 18, 2, T_INTEGER, T_AS_0, infer_broadcast, bitwise_xor_eval),
     ENTRY("BitShift", 11, 2, T_INTEGER, T_AS_0, shift_infer, shift_eval),
     ONNX_OP("Where", 9, {3, 3}, {1, 1}, {T_BOOL, T_ANY, T_AS_1}, {T_AS_1}, OP_ELEMENTWISE, .infer = where_infer,
-            .eval = where_eval),
+            .eval = where_eval, .kind = KIND_MOVER, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_SELECT}),
     {0},
 };

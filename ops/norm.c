@@ -165,17 +165,26 @@ static Status batch_norm_eval(Eval *eval)
     return OK;
 }
 
+static void group_norm_depends(const Link *link, Dependence *on)
+{
+    if (link->input == 0)
+        follow_axis(on, 0, link->index[0]);
+}
+
 const OpDef norm_ops[] = {
     /* ONNX Runtime has taken LayerNormalization in the default domain since long before opset 17. */
     ONNX_OP("LayerNormalization", 1, {2, 3}, {1, 3}, {T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0}, .infer = layer_norm_infer,
-            .eval = layer_norm_eval),
+            .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .halves = HALVES_BOTH),
     ONNX_OP("RMSNormalization", 23, {2, 2}, {1, 1}, {T_FLOAT, T_FLOAT}, {T_AS_1}, .infer = layer_norm_infer,
-            .eval = layer_norm_eval),
+            .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .traits = OP_KEEPS_MEAN,
+            .halves = HALVES_BOTH),
     ONNX_OP("InstanceNormalization", 6, {3, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0},
-            .infer = instance_norm_infer, .eval = instance_norm_eval),
+            .infer = instance_norm_infer, .eval = instance_norm_eval, .depends = depends_within_channel,
+            .kind = KIND_NORM, .halves = HALVES_FLOAT16),
     ONNX_OP("GroupNormalization", 18, {3, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = group_norm_infer,
-            .eval = group_norm_eval),
+            .eval = group_norm_eval, .depends = group_norm_depends, .kind = KIND_NORM),
     ONNX_OP("BatchNormalization", 7, {5, 5}, {1, 5}, {T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0},
-            .infer = batch_norm_infer, .eval = batch_norm_eval),
+            .infer = batch_norm_infer, .eval = batch_norm_eval, .depends = depends_on_same_element, .kind = KIND_NORM,
+            .halves = HALVES_FLOAT16),
     {0},
 };

@@ -93,34 +93,80 @@ static const OpDef *entry_of(const Node *node, int64_t opset)
     return op_find(node->domain, node->op_type, opset);
 }
 
+const OpDef *node_entry(const Node *node)
+{
+    if (!node || node->op || !node->graph)
+        return node ? node->op : NULL;
+    return op_find(node->domain, node->op_type, model_opset(node->graph->model, node->domain));
+}
+
+bool node_has_trait(const Node *node, OpTraits trait)
+{
+    const OpDef *op = node_entry(node);
+    return op && op->traits & trait;
+}
+
+OpKind node_kind(const Node *node)
+{
+    const OpDef *op = node_entry(node);
+    return !op ? KIND_OTHER : op->moved_inputs ? KIND_MOVER : op->kind;
+}
+
+Primitive node_primitive(const Node *node)
+{
+    const OpDef *op = node_entry(node);
+    return op ? op->formula.primitive : PRIMITIVE_NONE;
+}
+
+Purpose node_purpose(const Node *node, int input)
+{
+    const OpDef *op = node_entry(node);
+    return op && input < MAX_TYPED_INPUTS ? op->purposes[input] : FOR_DATA;
+}
+
+int node_place_for(const Node *node, Purpose purpose)
+{
+    const OpDef *op = node_entry(node);
+    for (int input = 0; op && input < MAX_TYPED_INPUTS; input++)
+        if (op->purposes[input] == purpose)
+            return input;
+    return -1;
+}
+
+Value *node_input_for(const Node *node, Purpose purpose)
+{
+    int input = node_place_for(node, purpose);
+    return input < 0 ? NULL : node_input(node, input);
+}
+
 /* Room for the types around one node, which only an unusually wide one takes from the arena. */
 typedef struct {
     Type *types; /* of the inputs, then of the outputs */
     const Type **in;
     Type usual_types[USUAL_ARITY];
     const Type *usual_in[USUAL_ARITY];
-} Frame;
+} NodeTypes;
 
-static Infer open_frame(Frame *frame, const Node *node, Arena *arena, Error *err)
+static Infer open_types(NodeTypes *room, const Node *node, Arena *arena, Error *err)
 {
     size_t count = (size_t)node->input_count + (size_t)node->output_count;
-    frame->types = count <= USUAL_ARITY ? frame->usual_types : NEW_ARRAY(arena, Type, count);
-    frame->in = count <= USUAL_ARITY ? frame->usual_in : NEW_ARRAY(arena, const Type *, count);
+    room->types = count <= USUAL_ARITY ? room->usual_types : NEW_ARRAY(arena, Type, count);
+    room->in = count <= USUAL_ARITY ? room->usual_in : NEW_ARRAY(arena, const Type *, count);
     for (int i = 0; i < node->input_count; i++)
-        frame->in[i] = node->inputs[i] ? &frame->types[i] : NULL;
+        room->in[i] = node->inputs[i] ? &room->types[i] : NULL;
     int64_t opset = model_opset(node->graph->model, node->domain);
-    return (Infer){node, opset, frame->in, frame->types + node->input_count, NULL, arena, err};
+    return (Infer){node, opset, room->in, room->types + node->input_count, NULL, arena, err};
 }
 
 Status node_infer(Node *node, Error *err)
 {
     Model *model = node->graph->model;
-    Frame frame;
-    Infer infer = open_frame(&frame, node, model->arena, err);
+    NodeTypes room;
+    Infer infer = open_types(&room, node, model->arena, err);
     infer.pool = model->dims;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i])
-            frame.types[i] = current_type(node->inputs[i]);
+            room.types[i] = current_type(node->inputs[i]);
 
     node->op = entry_of(node, infer.opset);
     Status status = node->op ? op_infer(node->op, &infer) : UNSUPPORTED;
@@ -139,8 +185,8 @@ Status node_infer(Node *node, Error *err)
 
 Status node_evaluate(const Node *node, const Tensor *const *in, Tensor *out, Arena *arena, Error *err)
 {
-    Frame frame;
-    Infer infer = open_frame(&frame, node, arena, err);
+    NodeTypes room;
+    Infer infer = open_types(&room, node, arena, err);
     const OpDef *op = entry_of(node, infer.opset);
     if (!op) {
         error_set(err, UNSUPPORTED, "this operator is not implemented");
@@ -149,9 +195,9 @@ Status node_evaluate(const Node *node, const Tensor *const *in, Tensor *out, Are
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i])
             continue;
-        frame.types[i] = type_of_tensor(in[i]);
+        room.types[i] = type_of_tensor(in[i]);
         if (op->traits & OP_READS_SHAPE)
-            frame.types[i].constant = NULL;
+            room.types[i].constant = NULL;
     }
     TRY(op_infer(op, &infer));
 

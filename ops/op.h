@@ -28,15 +28,97 @@ typedef struct {
 } Eval;
 
 typedef enum {
-    OP_ELEMENTWISE = 1 << 0,    /* each output element depends only on the broadcast inputs at its own index */
-    OP_RESHAPES = 1 << 1,       /* the output has the first input's elements in the same order */
-    OP_READS_SHAPE = 1 << 2,    /* never looks at its input's elements */
-    OP_RANDOM = 1 << 3,         /* must not be folded or merged */
-    OP_SIZED_BY_DATA = 1 << 4,  /* only `eval` learns an output's shape, and allocates it */
-    OP_TAKES_UNRANKED = 1 << 5, /* `infer` copes with inputs of unknown rank; other operators are spared the call */
-    OP_CONTROL_FLOW = 1 << 6,   /* has subgraphs, which the caller infers and runs: there is no `eval` */
-    OP_REDUCES = 1 << 7,        /* one of the Reduce operators, over its `axes` */
+    OP_ELEMENTWISE = 1 << 0,     /* each output element depends only on the broadcast inputs at its own index */
+    OP_RESHAPES = 1 << 1,        /* the output has the first input's elements in the same order */
+    OP_READS_SHAPE = 1 << 2,     /* never looks at its input's elements */
+    OP_RANDOM = 1 << 3,          /* must not be folded or merged */
+    OP_SIZED_BY_DATA = 1 << 4,   /* only `eval` learns an output's shape, and allocates it */
+    OP_TAKES_UNRANKED = 1 << 5,  /* `infer` copes with inputs of unknown rank; other operators are spared the call */
+    OP_CONTROL_FLOW = 1 << 6,    /* has subgraphs, which the caller infers and runs: there is no `eval` */
+    OP_REDUCES = 1 << 7,         /* one of the Reduce operators, over its `axes` */
+    OP_ROUNDS_BY_RANGE = 1 << 8, /* quantises input 0 by its own range, which `depends` counts as rounding */
+    OP_KEEPS_MEAN = 1 << 9,      /* a norm by the root mean square */
+    OP_TRANSPOSES = 1 << 10,     /* a product that heeds `transA` and `transB` */
+    OP_LISTS_NONZERO = 1 << 11,  /* gives a column of coordinates for each element that is not 0 */
 } OpTraits;
+
+/* What an operator is for, as far as the passes tell operators apart. */
+typedef enum {
+    KIND_OTHER,
+    KIND_MOVER, /* computes nothing, like all that have `moved_inputs` */
+    KIND_SUM,   /* adds up or multiplies many elements of one input */
+    /* The rest are the layers that networks are made of. */
+    KIND_PRODUCT,
+    KIND_CONVOLUTION,
+    KIND_NORM,
+    KIND_ROTARY,
+    KIND_ATTENTION,
+} OpKind;
+
+/* The 16-bit types in which both the ONNX schema and ONNX Runtime let an operator work. */
+typedef enum { HALVES_NONE, HALVES_FLOAT16, HALVES_BOTH } Halves;
+
+/* What an input is for. */
+typedef enum {
+    FOR_DATA,
+    FOR_WEIGHT,  /* the right factor of a product, or a convolution's filters */
+    FOR_BIAS,    /* added to a product, or to attention's scores */
+    FOR_INDICES, /* say where to read or write, along the axes that `depends` leaves combined */
+    FOR_UPDATES, /* written there */
+    FOR_AXES,
+    FOR_KEYS,
+    FOR_VALUES,
+    FOR_PAST_KEYS, /* and the values too, if no input is for those */
+    FOR_PAST_VALUES,
+    FOR_LENGTHS, /* small int32 data that says which keys each row has */
+    FOR_POSITIONS,
+    FOR_FLOAT32, /* a parameter that keeps this type whatever the others have */
+} Purpose;
+
+/* The operations that formulas are made of. */
+typedef enum {
+    PRIMITIVE_NONE,
+    PRIMITIVE_CAST,
+    PRIMITIVE_NEGATE,
+    PRIMITIVE_NOT,
+    PRIMITIVE_COS,
+    PRIMITIVE_SIN,
+    PRIMITIVE_ADD,
+    PRIMITIVE_SUB,
+    PRIMITIVE_MUL,
+    PRIMITIVE_DIV,
+    PRIMITIVE_MIN,
+    PRIMITIVE_MAX,
+    PRIMITIVE_LESS,
+    PRIMITIVE_EQUAL,
+    PRIMITIVE_SELECT,
+    PRIMITIVE_ABS,
+    PRIMITIVE_CLIP,
+} Primitive;
+
+/* An elementwise operator applies this to its inputs, and a reduction to the elements that it combines. */
+typedef struct {
+    Primitive primitive;
+    bool swapped, negated; /* the operands; the result */
+} OpFormula;
+
+/* One element of an output, and the input that it is asked about. Both have a known rank. */
+typedef struct {
+    const Node *node;
+    int output, input;
+    const Dim *index;
+    const Infer *infer; /* for reading the node's parameters */
+} Link;
+
+enum { ALL_AXES = (1 << MAX_RANK) - 1 };
+
+/* The elements of that input on which it may depend. An index outside the input stands for none. */
+typedef struct {
+    Dim index[MAX_RANK];
+    unsigned combined; /* bit i: any element along axis i, whatever index[i] says */
+} Dependence;
+
+struct AttentionForm;
 
 typedef struct {
     int least, most;
@@ -84,12 +166,37 @@ struct OpDef {
     bool (*index_map)(const Node *node, int output, const Dim *index, Dim *input_index);
     /* The reference: folds constants, runs what has no faster kernel, and judges those that do. See op_evaluate. */
     Status (*eval)(Eval *eval);
+    /*
+     * Which axes of an input it keeps apart; see dependence.h. Elementwise operators and those with an `index_map` need
+     * none. Any other that lacks it is taken to combine everything.
+     */
+    void (*depends)(const Link *link, Dependence *on);
+    OpKind kind;
+    Halves halves; /* with none, --dtype puts Casts around it */
+    Purpose purposes[MAX_TYPED_INPUTS];
+    OpFormula formula;
+    bool is_unbounded; /* may give an infinity for inputs of modest size */
+    Status (*read_attention)(Infer *infer, struct AttentionForm *form); /* of KIND_ATTENTION; see attention/form.h */
 };
 
 /* NULL for an operator that we do not know at this opset. */
 const OpDef *op_find(const char *domain, const char *name, int64_t opset);
 /* The whole table, in no special order; NULL past its end. */
 const OpDef *op_at(size_t index);
+
+/* The node's entry, also before it is inferred. These all take NULL, and an operator that we do not know. */
+const OpDef *node_entry(const Node *node);
+bool node_has_trait(const Node *node, OpTraits trait);
+OpKind node_kind(const Node *node);
+Primitive node_primitive(const Node *node);
+Purpose node_purpose(const Node *node, int input);
+/* The first input that the operator has for a purpose, whether or not the node gives it; -1 if there is none. */
+int node_place_for(const Node *node, Purpose purpose);
+/* NULL if it is left out. */
+Value *node_input_for(const Node *node, Purpose purpose);
+
+/* Works from the inferred types of the node's values. Where they do not tell, every axis is combined. */
+Dependence node_dependence(const Node *node, int output, int input, const Dim *index);
 
 /* Checks the arity and the element types, calls `infer`, and checks the shapes that result. Errors name the node. */
 Status op_infer(const OpDef *op, Infer *infer);

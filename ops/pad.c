@@ -135,8 +135,24 @@ static Status pad_eval(Eval *eval)
     return OK;
 }
 
+static void pad_depends(const Link *link, Dependence *on)
+{
+    int mode;
+    Margin margins[MAX_RANK];
+    if (link->input != 0 || infer_choice(link->infer, "mode", modes, &mode) != OK ||
+        read_margins(link->infer, margins) != OK)
+        return;
+    for (int axis = 0; axis < link->infer->in[0]->rank; axis++) {
+        Margin margin = margins[axis];
+        bool is_plain = mode == MODE_CONSTANT || (dim_is(margin.before, 0) && dim_is(margin.after, 0));
+        if (is_plain && !size_is_unknown(margin.before) && !dim_has_kind(margin.before, ATOM_NUMBER))
+            follow_axis(on, axis, dim_sub(link->index[axis], margin.before));
+    }
+}
+
 const OpDef pad_ops[] = {
     ONNX_OP("Pad", 2, {1, 4}, {1, 1}, {T_ANY, T_INDEX, T_AS_0, T_INDEX}, {T_AS_0},
-            .shape_inputs = INPUT(PAD_AMOUNTS) | INPUT(PAD_AXES), .infer = pad_infer, .eval = pad_eval),
+            .shape_inputs = INPUT(PAD_AMOUNTS) | INPUT(PAD_AXES), .infer = pad_infer, .eval = pad_eval,
+            .depends = pad_depends, .kind = KIND_MOVER, .purposes = {[PAD_AXES] = FOR_AXES}, .halves = HALVES_FLOAT16),
     {0},
 };

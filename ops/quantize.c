@@ -195,12 +195,22 @@ static Status dynamic_quantize_eval(Eval *eval)
     return OK;
 }
 
+/* The scale and the zero point stand for the range, and so for no element. */
+static void dynamic_quantize_depends(const Link *link, Dependence *on)
+{
+    if (link->output == 0)
+        depends_elementwise(link, on);
+    else if (link->infer->in[0]->rank > 0)
+        follow_axis(on, 0, dim_of(-1));
+}
+
 const OpDef quantize_ops[] = {
     ONNX_OP("QuantizeLinear", 10, {2, 3}, {1, 1}, {T_NUMBER, T_NUMBER, T_PACKED}, .traits = OP_TAKES_UNRANKED,
-            .infer = quantize_infer, .eval = quantize_eval),
+            .infer = quantize_infer, .eval = quantize_eval, .depends = depends_on_same_element),
     ONNX_OP("DequantizeLinear", 10, {2, 3}, {1, 1}, {T_PACKED, T_FLOAT, T_PACKED}, .traits = OP_TAKES_UNRANKED,
-            .infer = dequantize_infer, .eval = dequantize_eval),
-    ONNX_OP("DynamicQuantizeLinear", 11, {1, 1}, {3, 3}, {T_FLOAT32}, {T_UINT8, T_FLOAT32, T_UINT8}, OP_TAKES_UNRANKED,
-            .infer = dynamic_quantize_infer, .eval = dynamic_quantize_eval),
+            .infer = dequantize_infer, .eval = dequantize_eval, .depends = depends_on_same_element),
+    ONNX_OP("DynamicQuantizeLinear", 11, {1, 1}, {3, 3}, {T_FLOAT32}, {T_UINT8, T_FLOAT32, T_UINT8},
+            OP_TAKES_UNRANKED | OP_ROUNDS_BY_RANGE, .infer = dynamic_quantize_infer, .eval = dynamic_quantize_eval,
+            .depends = dynamic_quantize_depends),
     {0},
 };

@@ -134,14 +134,18 @@ static Status scaled_eval(Eval *eval)
     return OK;
 }
 
-#define PLAIN(name)                                                                                                    \
+#define PLAIN(name, ...)                                                                                               \
     ONNX_OP(name, 10, {2, 4}, {1, 1}, {T_BYTE, T_BYTE, T_AS_0, T_AS_1}, {T_INT32}, .infer = product_infer,             \
-            .eval = plain_eval)
-#define SCALED(name, most_inputs)                                                                                      \
+            .eval = plain_eval, __VA_ARGS__)
+#define SCALED(name, most_inputs, ...)                                                                                 \
     ONNX_OP(name, 10, {8, most_inputs}, {1, 1},                                                                        \
             {T_BYTE, T_FLOAT, T_AS_0, T_BYTE, T_FLOAT, T_BYTE, T_FLOAT, T_BYTE, T_INT32}, .infer = product_infer,      \
-            .eval = scaled_eval)
+            .eval = scaled_eval, __VA_ARGS__)
 
 const OpDef quantized_product_ops[] = {
-    PLAIN("MatMulInteger"), PLAIN("ConvInteger"), SCALED("QLinearMatMul", 8), SCALED("QLinearConv", 9), {0},
+    PLAIN("MatMulInteger", .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}),
+    PLAIN("ConvInteger", .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[1] = FOR_WEIGHT}),
+    SCALED("QLinearMatMul", 8, .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[3] = FOR_WEIGHT}),
+    SCALED("QLinearConv", 9, .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[3] = FOR_WEIGHT}),
+    {0},
 };

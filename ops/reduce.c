@@ -189,24 +189,33 @@ static Status global_pool_eval(Eval *eval)
     return reduce_axes(eval, &spatial, &(Reducer){node_is(eval->node, "GlobalMaxPool") ? max_reals : mean_reals});
 }
 
-#define ENTRY(name, infer_function, eval_function)                                                                     \
+static void reduce_depends(const Link *link, Dependence *on)
+{
+    List list = infer_list(link->infer, 1, "axes");
+    Axes axes;
+    if (list_is_constant(&list) && read_axes(link->infer, &axes) == OK)
+        follow_unreduced(link, &axes, on);
+}
+
+#define ENTRY(name, infer_function, eval_function, ...)                                                                \
     ONNX_OP(name, 1, {1, 2}, {1, 1}, {T_NUMBER, T_INDEX}, {T_AS_0}, OP_REDUCES, .shape_inputs = INPUT(1),              \
-            .infer = (infer_function), .eval = (eval_function))
+            .infer = (infer_function), .eval = (eval_function), .depends = reduce_depends,                             \
+            .purposes = {[1] = FOR_AXES}, __VA_ARGS__)
 
 const OpDef reduce_ops[] = {
-    ENTRY("ReduceSum", sum_infer, sum_eval),
-    ENTRY("ReduceProd", product_infer, product_eval),
-    ENTRY("ReduceMax", max_infer, max_eval),
-    ENTRY("ReduceMin", min_infer, min_eval),
-    ENTRY("ReduceMean", reduce_infer, mean_eval),
-    ENTRY("ReduceL1", reduce_infer, l1_eval),
-    ENTRY("ReduceL2", reduce_infer, l2_eval),
-    ENTRY("ReduceSumSquare", reduce_infer, sum_square_eval),
-    ENTRY("ReduceLogSum", reduce_infer, log_sum_eval),
-    ENTRY("ReduceLogSumExp", reduce_infer, log_sum_exp_eval),
+    ENTRY("ReduceSum", sum_infer, sum_eval, .kind = KIND_SUM, .formula = {PRIMITIVE_ADD}),
+    ENTRY("ReduceProd", product_infer, product_eval, .kind = KIND_SUM, .is_unbounded = true),
+    ENTRY("ReduceMax", max_infer, max_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_MAX}),
+    ENTRY("ReduceMin", min_infer, min_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_MIN}),
+    ENTRY("ReduceMean", reduce_infer, mean_eval, .kind = KIND_SUM),
+    ENTRY("ReduceL1", reduce_infer, l1_eval, .kind = KIND_SUM),
+    ENTRY("ReduceL2", reduce_infer, l2_eval, .kind = KIND_SUM),
+    ENTRY("ReduceSumSquare", reduce_infer, sum_square_eval, .kind = KIND_SUM),
+    ENTRY("ReduceLogSum", reduce_infer, log_sum_eval, .kind = KIND_SUM, .is_unbounded = true),
+    ENTRY("ReduceLogSumExp", reduce_infer, log_sum_exp_eval, .kind = KIND_SUM),
     ONNX_OP("GlobalAveragePool", 1, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = global_pool_infer,
-            .eval = global_pool_eval),
+            .eval = global_pool_eval, .depends = depends_within_channel, .halves = HALVES_FLOAT16),
     ONNX_OP("GlobalMaxPool", 1, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = global_pool_infer,
-            .eval = global_pool_eval),
+            .eval = global_pool_eval, .depends = depends_within_channel, .halves = HALVES_FLOAT16),
     {0},
 };

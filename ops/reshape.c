@@ -234,18 +234,18 @@ static Status dropout_eval(Eval *eval)
     return eval_copy(eval);
 }
 
-#define ENTRY(name, since, least, most, more_traits, infer_function)                                                   \
+#define ENTRY(name, since, least, most, more_traits, infer_function, ...)                                              \
     ONNX_OP(name, since, {least, most}, {1, 1}, {T_PACKED, T_INDEX}, {T_AS_0}, OP_RESHAPES | (more_traits),            \
             .shape_inputs = (most) > 1 ? INPUT(1) : 0, .moved_inputs = INPUT(0), .infer = (infer_function),            \
-            .index_map = reshape_index, .eval = eval_copy)
+            .index_map = reshape_index, .eval = eval_copy, __VA_ARGS__)
 
 const OpDef reshape_ops[] = {
-    ENTRY("Identity", 1, 1, 1, OP_ELEMENTWISE, identity_infer),
-    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED, reshape_infer),
-    ENTRY("Flatten", 1, 1, 1, 0, flatten_infer),
-    ENTRY("Squeeze", 1, 1, 2, 0, squeeze_infer),
-    ENTRY("Unsqueeze", 1, 1, 2, 0, unsqueeze_infer),
+    ENTRY("Identity", 1, 1, 1, OP_ELEMENTWISE, identity_infer, .halves = HALVES_BOTH),
+    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED, reshape_infer, .halves = HALVES_BOTH),
+    ENTRY("Flatten", 1, 1, 1, 0, flatten_infer, .halves = HALVES_BOTH),
+    ENTRY("Squeeze", 1, 1, 2, 0, squeeze_infer, .halves = HALVES_BOTH),
+    ENTRY("Unsqueeze", 1, 1, 2, 0, unsqueeze_infer, .halves = HALVES_BOTH),
     ONNX_OP("Dropout", 7, {1, 3}, {1, 2}, {T_NUMBER, T_FLOAT, T_BOOL}, {T_AS_0, T_BOOL}, OP_RANDOM | OP_TAKES_UNRANKED,
-            .infer = dropout_infer, .eval = dropout_eval),
+            .infer = dropout_infer, .eval = dropout_eval, .depends = depends_on_same_element),
     {0},
 };

@@ -268,7 +268,7 @@ static Status resize_eval(Eval *eval)
 const OpDef resize_ops[] = {
     ONNX_OP("Resize", 10, {1, 4}, {1, 1}, {T_NUMBER, T_FLOAT, T_FLOAT, T_INDEX}, {T_AS_0},
             .shape_inputs = INPUT(RESIZE_REGION) | INPUT(RESIZE_SCALES) | INPUT(RESIZE_SIZES), .infer = resize_infer,
-            .eval = resize_eval),
+            .eval = resize_eval, .purposes = {[RESIZE_REGION] = FOR_FLOAT32, FOR_FLOAT32}, .halves = HALVES_FLOAT16),
     ONNX_OP("Upsample", 7, {1, 2}, {1, 1}, {T_NUMBER, T_FLOAT}, {T_AS_0}, .shape_inputs = INPUT(1),
             .infer = resize_infer, .eval = resize_eval),
     {0},

@@ -174,16 +174,47 @@ static Status trilu_eval(Eval *eval)
     return OK;
 }
 
-#define ENTRY(name, since, infer_function, eval_function)                                                              \
+/* The data keeps its place. The other inputs keep theirs but along the axis that is written along. */
+static void follow_unwritten_axes(const Link *link, int default_axis, Dependence *on)
+{
+    int written;
+    if (infer_axis(link->infer, default_axis, &written) != OK)
+        return;
+    for (int axis = 0; axis < link->infer->in[link->input]->rank; axis++)
+        if (link->input == 0 || axis != written)
+            follow_axis(on, axis, link->index[axis]);
+}
+
+static void scatter_elements_depends(const Link *link, Dependence *on)
+{
+    follow_unwritten_axes(link, 0, on);
+}
+
+static void tensor_scatter_depends(const Link *link, Dependence *on)
+{
+    follow_unwritten_axes(link, CACHE_AXIS, on);
+}
+
+static void scatter_nd_depends(const Link *link, Dependence *on)
+{
+    int rank = link->infer->in[link->input]->rank, tuples = link->infer->in[1]->rank - 1;
+    int shift = link->infer->in[0]->rank - rank;
+    for (int axis = link->input == 0 ? 0 : tuples; link->input != 1 && axis < rank; axis++)
+        follow_axis(on, axis, link->index[axis + shift]);
+}
+
+#define ENTRY(name, since, infer_function, eval_function, ...)                                                         \
     ONNX_OP(name, since, {3, 3}, {1, 1}, {T_ANY, T_INDEX, T_AS_0}, {T_AS_0}, .infer = (infer_function),                \
-            .eval = (eval_function))
+            .eval = (eval_function), .purposes = {[1] = FOR_INDICES, FOR_UPDATES}, __VA_ARGS__)
 
 const OpDef scatter_ops[] = {
-    ENTRY("Scatter", 9, scatter_elements_infer, scatter_elements_eval),
-    ENTRY("ScatterElements", 11, scatter_elements_infer, scatter_elements_eval),
-    ENTRY("ScatterND", 11, scatter_nd_infer, scatter_nd_eval),
+    ENTRY("Scatter", 9, scatter_elements_infer, scatter_elements_eval, .depends = scatter_elements_depends),
+    ENTRY("ScatterElements", 11, scatter_elements_infer, scatter_elements_eval, .depends = scatter_elements_depends,
+          .halves = HALVES_BOTH),
+    ENTRY("ScatterND", 11, scatter_nd_infer, scatter_nd_eval, .depends = scatter_nd_depends, .halves = HALVES_BOTH),
     ONNX_OP("TensorScatter", 24, {2, 3}, {1, 1}, {T_ANY, T_AS_0, T_INDEX}, {T_AS_0}, .infer = tensor_scatter_infer,
-            .eval = tensor_scatter_eval),
-    ONNX_OP("Trilu", 14, {1, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .infer = trilu_infer, .eval = trilu_eval),
+            .eval = tensor_scatter_eval, .depends = tensor_scatter_depends),
+    ONNX_OP("Trilu", 14, {1, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .infer = trilu_infer, .eval = trilu_eval,
+            .depends = depends_on_same_element, .kind = KIND_MOVER, .halves = HALVES_FLOAT16),
     {0},
 };

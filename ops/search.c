@@ -235,16 +235,54 @@ static Status one_hot_eval(Eval *eval)
     return OK;
 }
 
+static void extreme_depends(const Link *link, int default_axis, Dependence *on)
+{
+    int axis;
+    if (infer_axis(link->infer, default_axis, &axis) != OK)
+        return;
+    Axes axes = axes_between(axis, axis + 1);
+    follow_unreduced(link, &axes, on);
+}
+
+static void arg_extreme_depends(const Link *link, Dependence *on)
+{
+    extreme_depends(link, 0, on);
+}
+
+static void top_k_depends(const Link *link, Dependence *on)
+{
+    extreme_depends(link, -1, on);
+}
+
+static void compress_depends(const Link *link, Dependence *on)
+{
+    if (has_axis(link->node))
+        extreme_depends(link, 0, on);
+}
+
+static void one_hot_depends(const Link *link, Dependence *on)
+{
+    int rank = link->infer->in[0]->rank, added;
+    if (link->input != 0 || resolve_axis(link->infer, node_int(link->node, "axis", -1), rank + 1, &added) != OK)
+        return;
+    for (int axis = 0; axis < rank; axis++)
+        follow_axis(on, axis, link->index[axis + (axis >= added)]);
+}
+
 const OpDef search_ops[] = {
-    ONNX_OP("ArgMax", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval),
-    ONNX_OP("ArgMin", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval),
+    ONNX_OP("ArgMax", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16),
+    ONNX_OP("ArgMin", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16),
     ONNX_OP("TopK", 1, {1, 2}, {2, 2}, {T_NUMBER, T_INDEX}, {T_AS_0, T_INT64}, .shape_inputs = INPUT(1),
-            .infer = top_k_infer, .eval = top_k_eval),
-    ONNX_OP("NonZero", 9, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, OP_SIZED_BY_DATA | OP_TAKES_UNRANKED,
-            .shape_inputs = INPUT(0), .infer = non_zero_infer, .eval = non_zero_eval),
+            .infer = top_k_infer, .eval = top_k_eval, .depends = top_k_depends, .halves = HALVES_FLOAT16),
+    ONNX_OP("NonZero", 9, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64},
+            OP_SIZED_BY_DATA | OP_TAKES_UNRANKED | OP_LISTS_NONZERO, .shape_inputs = INPUT(0), .infer = non_zero_infer,
+            .eval = non_zero_eval),
     ONNX_OP("Compress", 9, {2, 2}, {1, 1}, {T_ANY, T_BOOL}, {T_AS_0}, OP_SIZED_BY_DATA, .shape_inputs = INPUT(1),
-            .infer = compress_infer, .eval = compress_eval),
+            .infer = compress_infer, .eval = compress_eval, .depends = compress_depends, .kind = KIND_MOVER,
+            .halves = HALVES_FLOAT16),
     ONNX_OP("OneHot", 9, {3, 3}, {1, 1}, {T_NUMBER, T_NUMBER, T_ANY}, .shape_inputs = INPUT(ONE_HOT_DEPTH),
-            .infer = one_hot_infer, .eval = one_hot_eval),
+            .infer = one_hot_infer, .eval = one_hot_eval, .depends = one_hot_depends),
     {0},
 };

@@ -196,8 +196,10 @@ static Status split_eval(Eval *eval)
 const OpDef slice_ops[] = {
     ONNX_OP("Slice", 1, {1, 5}, {1, 1}, {T_ANY, T_INDEX, T_INDEX, T_INDEX, T_INDEX}, {T_AS_0},
             .shape_inputs = INPUT(SLICE_STARTS) | INPUT(SLICE_ENDS) | INPUT(SLICE_AXES) | INPUT(SLICE_STEPS),
-            .moved_inputs = INPUT(0), .infer = slice_infer, .index_map = slice_index, .eval = slice_eval),
+            .moved_inputs = INPUT(0), .infer = slice_infer, .index_map = slice_index, .eval = slice_eval,
+            .purposes = {[SLICE_AXES] = FOR_AXES}, .halves = HALVES_BOTH),
     ONNX_OP("Split", 2, {1, 2}, {1, VARIADIC}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1),
-            .moved_inputs = INPUT(0), .infer = split_infer, .index_map = split_index, .eval = split_eval),
+            .moved_inputs = INPUT(0), .infer = split_infer, .index_map = split_index, .eval = split_eval,
+            .halves = HALVES_BOTH),
     {0},
 };

@@ -57,37 +57,37 @@ DEFINE_EVAL(relu, relu_integers)
 DEFINE_TRACKING_INFER(neg_infer, 1, rule_negate)
 DEFINE_TRACKING_INFER(abs_infer, 1, rule_abs)
 
-#define UNARY(name, since, rule, infer_function, eval_function)                                                        \
+#define UNARY(name, since, rule, infer_function, eval_function, ...)                                                   \
     ONNX_OP(name, since, {1, 1}, {1, 1}, {rule}, {T_AS_0}, OP_ELEMENTWISE, .infer = (infer_function),                  \
-            .eval = (eval_function))
-#define REAL(name, since, eval_function) UNARY(name, since, T_FLOAT, infer_same_shape, eval_function)
+            .eval = (eval_function), __VA_ARGS__)
+#define REAL(name, since, eval_function, ...) UNARY(name, since, T_FLOAT, infer_same_shape, eval_function, __VA_ARGS__)
 
 const OpDef unary_ops[] = {
-    UNARY("Abs", 6, T_NUMBER, abs_infer, abs_eval),
-    UNARY("Erf", 9, T_NUMBER, infer_same_shape, erf_eval),
-    UNARY("Neg", 6, T_NUMBER, neg_infer, neg_eval),
-    UNARY("Relu", 6, T_NUMBER, infer_same_shape, relu_eval),
+    UNARY("Abs", 6, T_NUMBER, abs_infer, abs_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_ABS}),
+    UNARY("Erf", 9, T_NUMBER, infer_same_shape, erf_eval, .halves = HALVES_FLOAT16),
+    UNARY("Neg", 6, T_NUMBER, neg_infer, neg_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_NEGATE}),
+    UNARY("Relu", 6, T_NUMBER, infer_same_shape, relu_eval, .halves = HALVES_BOTH),
     UNARY("Sign", 9, T_NUMBER, infer_same_shape, sign_eval),
     REAL("Acos", 7, acos_eval),
     REAL("Acosh", 9, acosh_eval),
     REAL("Asin", 7, asin_eval),
     REAL("Asinh", 9, asinh_eval),
     REAL("Atan", 7, atan_eval),
-    REAL("Atanh", 9, atanh_eval),
+    REAL("Atanh", 9, atanh_eval, .is_unbounded = true),
     REAL("Ceil", 6, ceil_eval),
-    REAL("Cos", 7, cos_eval),
-    REAL("Cosh", 9, cosh_eval),
-    REAL("Exp", 6, exp_eval),
-    REAL("Expm1", 29, expm1_eval),
+    REAL("Cos", 7, cos_eval, .formula = {PRIMITIVE_COS}),
+    REAL("Cosh", 9, cosh_eval, .is_unbounded = true),
+    REAL("Exp", 6, exp_eval, .is_unbounded = true),
+    REAL("Expm1", 29, expm1_eval, .is_unbounded = true),
     REAL("Floor", 6, floor_eval),
-    REAL("Log", 6, log_eval),
-    REAL("Log1p", 29, log1p_eval),
-    REAL("Reciprocal", 6, reciprocal_eval),
+    REAL("Log", 6, log_eval, .is_unbounded = true),
+    REAL("Log1p", 29, log1p_eval, .is_unbounded = true),
+    REAL("Reciprocal", 6, reciprocal_eval, .is_unbounded = true),
     REAL("Round", 11, round_eval),
-    REAL("Sin", 7, sin_eval),
-    REAL("Sinh", 9, sinh_eval),
-    REAL("Sqrt", 6, sqrt_eval),
-    REAL("Tan", 7, tan_eval),
-    REAL("Tanh", 6, tanh_eval),
+    REAL("Sin", 7, sin_eval, .formula = {PRIMITIVE_SIN}),
+    REAL("Sinh", 9, sinh_eval, .is_unbounded = true),
+    REAL("Sqrt", 6, sqrt_eval, .halves = HALVES_FLOAT16),
+    REAL("Tan", 7, tan_eval, .is_unbounded = true),
+    REAL("Tanh", 6, tanh_eval, .halves = HALVES_BOTH),
     {0},
 };

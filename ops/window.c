@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include "ops/dependence.h"
+
 /* Sums of products of two such numbers cannot overflow. */
 enum { MAX_GEOMETRY = 1 << 30 };
 
@@ -144,4 +146,19 @@ void steps_inside(int64_t start, int64_t step, int64_t count, int64_t size, int6
     *end = size > start ? (size - start + step - 1) / step : 0;
     *end = *end < count ? *end : count;
     *first = *first < *end ? *first : *end;
+}
+
+void depends_on_window(const Link *link, Dependence *on)
+{
+    int weights = node_place_for(link->node, FOR_WEIGHT);
+    Window window;
+    if (link->input != 0 || read_window(link->infer, weights < 0 ? NULL : link->infer->in[weights], &window) != OK)
+        return;
+    follow_broadcast(link, weights < 0 ? FIRST_SPATIAL_AXIS : CHANNEL_AXIS, 0, on);
+    for (int i = 0; i < window.rank; i++) {
+        int axis = FIRST_SPATIAL_AXIS + i;
+        if (window.kernel[i] == 1 && window.strides[i] == 1 && window.pad_before[i] == 0 &&
+            dim_equal(window.output[i], link->infer->in[0]->dims[axis]))
+            follow_axis(on, axis, link->index[axis]);
+    }
 }

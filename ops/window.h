@@ -23,6 +23,9 @@ Status read_window(const Infer *infer, const Type *weights, Window *window);
 /* Gives output 0 the input's batch, these channels and the window's positions. */
 void set_windowed_shape(Infer *infer, const Window *window, Dim channels);
 
+/* A `depends` for convolutions and pools. They keep rows apart, and the axes along which the window is one element. */
+void depends_on_window(const Link *link, Dependence *on);
+
 /* The steps i in [*first, *end), out of `count`, for which start + i * step lies in [0, size). */
 void steps_inside(int64_t start, int64_t step, int64_t count, int64_t size, int64_t *first, int64_t *end);
 

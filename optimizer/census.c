@@ -67,9 +67,8 @@ void census_before(Rewrite *rw)
 static void count_work(Report *report, const Graph *graph)
 {
     FOR_EACH_NODE (node, graph) {
-        const Value *input = node_input(node, 0), *weight = node_input(node, 1);
-        if (!(is_product(node) || node_is_microsoft(node, "PackedAttention")) || !input || !weight ||
-            !weight->type.constant || input->type.rank < 2)
+        const Value *input = node_input(node, 0), *weight = node_input_for(node, FOR_WEIGHT);
+        if (node_kind(node) == KIND_CONVOLUTION || !input || !weight || !weight->type.constant || input->type.rank < 2)
             continue;
         bool is_packed = input->type.rank == 2 && dim_has_kind(value_dim(input, 0), ATOM_FOUND_SIZE);
         if (input->type.rank == 2 && !is_packed && dim_atom(value_dim(input, 0)))

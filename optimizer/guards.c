@@ -207,20 +207,9 @@ static int first_tensor_output(const Graph *graph)
     return -1;
 }
 
-/* The int32 input of an attention node that is small and made on the host; -1 if it has none. */
-static int counts_input(const Node *node)
-{
-    if (node_is_microsoft(node, "GroupQueryAttention") || node_is_microsoft(node, "PackedMultiHeadAttention"))
-        return 5;
-    return node_is_microsoft(node, "PackedAttention") ||
-                   (node_is_microsoft(node, "MultiHeadAttention") && node_input(node, 4))
-               ? 4
-               : -1;
-}
-
 static void tie_to_attention(Rewrite *rw, Node *attention, Value *zero)
 {
-    Value *counts = counts_input(attention) >= 0 ? node_input(attention, counts_input(attention)) : NULL;
+    Value *counts = node_input_for(attention, FOR_LENGTHS);
     if (!counts || counts->type.rank < 1) {
         tie_to_shape(rw, attention, 0, zero);
         return;
@@ -228,7 +217,7 @@ static void tie_to_attention(Rewrite *rw, Node *attention, Value *zero)
     Value *tied = BUILD(rw->build, "Add", counts, zero);
     for (Use *use = counts->uses, *next; use; use = next) {
         next = use->next;
-        if (use->node->graph == rw->graph && use->index == counts_input(use->node))
+        if (use->node->graph == rw->graph && node_purpose(use->node, use->index) == FOR_LENGTHS)
             node_set_input(use->node, use->index, tied);
     }
 }
@@ -243,7 +232,7 @@ Status guards_finish(Rewrite *rw)
     guard_sizes(rw, rw->guards->first_own_binding, true);
 
     Node *attention = graph->first;
-    while (attention && !is_attention_node(attention))
+    while (attention && node_kind(attention) != KIND_ATTENTION)
         attention = attention->next;
     Value *sums[2] = {NULL, NULL};
     for (size_t i = 0; i < rw->guards->is_late.count; i++) {

@@ -14,8 +14,7 @@ enum { X, MEAN, SQUARE, VARIANCE, SPREAD };
 
 bool is_rms_norm(const Node *node)
 {
-    return (node_is(node, "RMSNormalization") || node_is(node, "SimplifiedLayerNormalization")) && node->op &&
-           node_output(node, 0);
+    return node_has_trait(node, OP_KEEPS_MEAN) && node->input_count == 2 && node->op && node_output(node, 0);
 }
 
 bool is_summation(const Node *node)

@@ -6,36 +6,14 @@
 #include <math.h>
 #include <string.h>
 
-typedef struct {
-    const char *domain, *name;
-    AttentionReader *read;
-    int past;
-} AttentionKind;
-
-static const AttentionKind *kind_of(const Node *node)
-{
-    static const AttentionKind kinds[] = {
-        {DOMAIN_ONNX, "Attention", read_standard_attention, .past = 4},
-        {DOMAIN_MICROSOFT, "GroupQueryAttention", read_group_query_attention, .past = 3},
-        {DOMAIN_MICROSOFT, "MultiHeadAttention", read_multi_head_attention, .past = 6},
-        {DOMAIN_MICROSOFT, "Attention", read_projecting_attention, .past = 4},
-        {DOMAIN_MICROSOFT, "PackedAttention", read_packed_attention, .past = ABSENT},
-        {DOMAIN_MICROSOFT, "PackedMultiHeadAttention", read_packed_multi_head_attention, .past = ABSENT},
-    };
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcmp(node->op_type, kinds[i].name) == 0 && strcmp(node->domain, kinds[i].domain) == 0)
-            return &kinds[i];
-    return NULL;
-}
-
 bool node_is_attention(const Node *node)
 {
-    return node && kind_of(node);
+    return node_kind(node) == KIND_ATTENTION;
 }
 
 int attention_past_input(const Node *node)
 {
-    return node_is_attention(node) ? kind_of(node)->past : ABSENT;
+    return node_place_for(node, FOR_PAST_KEYS);
 }
 
 static AttentionDescription blank_description(const Node *node, DType dtype)
@@ -65,11 +43,10 @@ static AttentionDescription blank_description(const Node *node, DType dtype)
 
 static Status read_form(Infer *infer, AttentionForm *form)
 {
-    const AttentionKind *kind = kind_of(infer->node);
-    if (!kind)
+    if (!node_is_attention(infer->node))
         return reject(infer, "is no attention operator");
     *form = (AttentionForm){.description = blank_description(infer->node, infer->in[0]->dtype)};
-    return kind->read(infer, form);
+    return node_entry(infer->node)->read_attention(infer, form);
 }
 
 static Status attention_infer(Infer *infer)
@@ -190,60 +167,42 @@ Status attention_describe(const Node *node, const Type *const *in, Arena *scratc
 }
 
 const OpDef attention_ops[] = {
-    {DOMAIN_ONNX,
-     "Attention",
-     23,
-     {3, 7},
-     {1, 4},
-     {T_FLOAT, T_AS_0, T_FLOAT, T_NUMBER, T_AS_0, T_FLOAT, T_INT64},
-     {T_AS_0, T_AS_0, T_CUSTOM, T_AS_0},
-     .infer = attention_infer,
-     .eval = attention_eval},
-    {DOMAIN_MICROSOFT,
-     "GroupQueryAttention",
-     1,
-     {1, 16},
-     {1, 4},
-     {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0},
-     {T_AS_0, T_CUSTOM, T_CUSTOM, T_AS_0},
-     .shape_inputs = 1 << GROUP_QUERY_TOTAL_LENGTH,
-     .infer = attention_infer,
-     .eval = attention_eval},
-    {DOMAIN_MICROSOFT,
-     "MultiHeadAttention",
-     1,
-     {1, 10},
-     {1, 4},
-     {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0, T_AS_0},
-     {T_AS_0, T_AS_0, T_AS_0},
-     .infer = attention_infer,
-     .eval = attention_eval},
-    {DOMAIN_MICROSOFT,
-     "Attention",
-     1,
-     {2, 7},
-     {1, 2},
-     {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0},
-     {T_AS_0, T_AS_0},
-     .infer = attention_infer,
-     .eval = attention_eval},
-    {DOMAIN_MICROSOFT,
-     "PackedAttention",
-     1,
-     {5, 6},
-     {1, 1},
-     {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0},
-     {T_AS_0},
-     .infer = attention_infer,
-     .eval = attention_eval},
-    {DOMAIN_MICROSOFT,
-     "PackedMultiHeadAttention",
-     1,
-     {1, 7},
-     {1, 1},
-     {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0},
-     {T_AS_0},
-     .infer = attention_infer,
-     .eval = attention_eval},
+    ONNX_OP("Attention", 23, {3, 7}, {1, 4}, {T_FLOAT, T_AS_0, T_FLOAT, T_NUMBER, T_AS_0, T_FLOAT, T_INT64},
+            {T_AS_0, T_AS_0, T_CUSTOM, T_AS_0}, .infer = attention_infer, .eval = attention_eval,
+            .kind = KIND_ATTENTION, .read_attention = read_standard_attention,
+            .purposes = {[1] = FOR_KEYS, FOR_VALUES, FOR_BIAS, FOR_PAST_KEYS, FOR_PAST_VALUES}, .halves = HALVES_BOTH),
+    MICROSOFT_OP(
+        "GroupQueryAttention", 1, {1, 16}, {1, 4},
+        {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0},
+        {T_AS_0, T_CUSTOM, T_CUSTOM, T_AS_0}, .shape_inputs = 1 << GROUP_QUERY_TOTAL_LENGTH, .infer = attention_infer,
+        .eval = attention_eval, .kind = KIND_ATTENTION, .read_attention = read_group_query_attention,
+        .purposes = {[1] = FOR_KEYS,
+                     FOR_VALUES,
+                     FOR_PAST_KEYS,
+                     FOR_PAST_VALUES,
+                     FOR_LENGTHS,
+                     [9] = FOR_POSITIONS,
+                     FOR_BIAS,
+                     [12] = FOR_FLOAT32,
+                     FOR_FLOAT32},
+        .halves = HALVES_BOTH),
+    MICROSOFT_OP("MultiHeadAttention", 1, {1, 10}, {1, 4},
+                 {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0, T_AS_0}, {T_AS_0, T_AS_0, T_AS_0},
+                 .infer = attention_infer, .eval = attention_eval, .kind = KIND_ATTENTION,
+                 .read_attention = read_multi_head_attention,
+                 .purposes = {[1] = FOR_KEYS, FOR_VALUES, [4] = FOR_LENGTHS, FOR_BIAS, FOR_PAST_KEYS, FOR_PAST_VALUES},
+                 .halves = HALVES_BOTH),
+    MICROSOFT_OP("Attention", 1, {2, 7}, {1, 2}, {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_AS_0, T_AS_0}, {T_AS_0, T_AS_0},
+                 .infer = attention_infer, .eval = attention_eval, .kind = KIND_ATTENTION,
+                 .read_attention = read_projecting_attention,
+                 .purposes = {[1] = FOR_WEIGHT, [3] = FOR_LENGTHS, FOR_PAST_KEYS, FOR_BIAS}, .halves = HALVES_FLOAT16),
+    MICROSOFT_OP("PackedAttention", 1, {5, 6}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0}, {T_AS_0},
+                 .infer = attention_infer, .eval = attention_eval, .kind = KIND_ATTENTION,
+                 .read_attention = read_packed_attention, .purposes = {[1] = FOR_WEIGHT, [4] = FOR_LENGTHS, FOR_BIAS},
+                 .halves = HALVES_FLOAT16),
+    MICROSOFT_OP("PackedMultiHeadAttention", 1, {1, 7}, {1, 1},
+                 {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0}, {T_AS_0}, .infer = attention_infer,
+                 .eval = attention_eval, .kind = KIND_ATTENTION, .read_attention = read_packed_multi_head_attention,
+                 .purposes = {[1] = FOR_KEYS, FOR_VALUES, [5] = FOR_LENGTHS, FOR_BIAS}, .halves = HALVES_FLOAT16),
     {0},
 };

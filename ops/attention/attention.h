@@ -29,6 +29,10 @@ typedef enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED } 
 
 enum { UNBOUNDED = -1 };
 
+/* In a node's metadata: nothing reads the results of its padded queries. */
+#define PADDED_QUERIES_KEY "onnx_fuse.padded_queries"
+#define PADDED_QUERIES_UNSPECIFIED "unspecified"
+
 typedef struct {
     DType dtype;
     int64_t batch, heads, kv_heads; /* query head n reads key head n / (heads / kv_heads) */

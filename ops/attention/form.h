@@ -16,7 +16,7 @@ typedef enum {
     LAYOUT_INTERLEAVED, /* [batch, token, head, part, channel], with the parts Q, K and V, or K and V alone */
 } HeadLayout;
 
-typedef struct {
+typedef struct AttentionForm {
     AttentionDescription description; /* the reader sets all but its sizes and strides */
     Dim batch, heads, kv_heads, head_size, value_size, queries, keys, slots, past_slots, packed_tokens;
     HeadLayout query_layout, key_layout; /* the value's is the key's */

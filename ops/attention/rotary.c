@@ -187,24 +187,24 @@ static Status rotary_eval(Eval *eval)
     return OK;
 }
 
+static void rotary_depends(const Link *link, Dependence *on)
+{
+    int rank = link->infer->in[link->input]->rank;
+    bool is_for_positions = node_purpose(link->node, link->input) == FOR_POSITIONS;
+    if (link->input == 0) {
+        depends_along_last_axis(link, on);
+    } else if (rank == (is_for_positions ? 2 : 3)) {
+        follow_result_axis(link, 0, 0, on);
+        follow_result_axis(link, 1, link->infer->in[0]->rank - 2, on);
+    }
+}
+
 const OpDef rotary_ops[] = {
-    {DOMAIN_ONNX,
-     "RotaryEmbedding",
-     23,
-     {3, 4},
-     {1, 1},
-     {T_FLOAT, T_AS_0, T_AS_0, T_INT64},
-     {T_AS_0},
-     .infer = rotary_infer,
-     .eval = rotary_eval},
-    {DOMAIN_MICROSOFT,
-     "RotaryEmbedding",
-     1,
-     {4, 4},
-     {1, 1},
-     {T_FLOAT, T_INT64, T_AS_0, T_AS_0},
-     {T_AS_0},
-     .infer = rotary_infer,
-     .eval = rotary_eval},
+    ONNX_OP("RotaryEmbedding", 23, {3, 4}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0, T_INT64}, {T_AS_0}, .infer = rotary_infer,
+            .eval = rotary_eval, .depends = rotary_depends, .kind = KIND_ROTARY, .purposes = {[3] = FOR_POSITIONS},
+            .halves = HALVES_BOTH),
+    MICROSOFT_OP("RotaryEmbedding", 1, {4, 4}, {1, 1}, {T_FLOAT, T_INT64, T_AS_0, T_AS_0}, {T_AS_0},
+                 .infer = rotary_infer, .eval = rotary_eval, .depends = rotary_depends, .kind = KIND_ROTARY,
+                 .purposes = {[1] = FOR_POSITIONS}, .halves = HALVES_BOTH),
     {0},
 };

@@ -123,15 +123,15 @@ static Status block_product_eval(Eval *eval)
     return steps_finish(&steps, step_add_bias(&steps, product, BLOCK_WEIGHTS_BIAS));
 }
 
+static void block_product_depends(const Link *link, Dependence *on)
+{
+    if (link->input == 0)
+        depends_along_last_axis(link, on);
+}
+
 const OpDef block_weight_ops[] = {
-    {DOMAIN_MICROSOFT,
-     "MatMulNBits",
-     1,
-     {3, 6},
-     {1, 1},
-     {T_FLOAT, T_UINT8, T_AS_0, T_NUMBER, T_INT32, T_AS_0},
-     {T_AS_0},
-     .infer = block_product_infer,
-     .eval = block_product_eval},
+    MICROSOFT_OP("MatMulNBits", 1, {3, 6}, {1, 1}, {T_FLOAT, T_UINT8, T_AS_0, T_NUMBER, T_INT32, T_AS_0}, {T_AS_0},
+                 .infer = block_product_infer, .eval = block_product_eval, .depends = block_product_depends,
+                 .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}, .halves = HALVES_BOTH),
     {0},
 };

@@ -124,41 +124,24 @@ static Status dynamic_quantize_eval(Eval *eval)
     return finish_integer_product(&steps, operands, &a[SCALE], eval->in[B_SCALE], BIAS);
 }
 
+static void fused_matmul_depends(const Link *link, Dependence *on)
+{
+    if (!node_int(link->node, link->input ? "transBatchB" : "transBatchA", 0))
+        depends_as_product(link, on);
+}
+
 const OpDef microsoft_product_ops[] = {
-    {DOMAIN_MICROSOFT,
-     "FusedMatMul",
-     1,
-     {2, 2},
-     {1, 1},
-     {T_FLOAT, T_AS_0},
-     {T_AS_0},
-     .infer = fused_matmul_infer,
-     .eval = fused_matmul_eval},
-    {DOMAIN_MICROSOFT,
-     "FusedGemm",
-     1,
-     {2, 3},
-     {1, 1},
-     {T_FLOAT, T_AS_0, T_AS_0},
-     {T_AS_0},
-     .infer = fused_gemm_infer,
-     .eval = fused_gemm_eval},
-    {DOMAIN_MICROSOFT,
-     "MatMulIntegerToFloat",
-     1,
-     {4, 7},
-     {1, 1},
-     {T_BYTE, T_BYTE, T_FLOAT, T_FLOAT, T_AS_0, T_AS_1, T_FLOAT},
-     .infer = integer_to_float_infer,
-     .eval = integer_to_float_eval},
-    {DOMAIN_MICROSOFT,
-     "DynamicQuantizeMatMul",
-     1,
-     {3, 5},
-     {1, 1},
-     {T_FLOAT32, T_BYTE, T_AS_0, T_AS_1, T_AS_0},
-     {T_AS_0},
-     .infer = matmul_infer,
-     .eval = dynamic_quantize_eval},
+    MICROSOFT_OP("FusedMatMul", 1, {2, 2}, {1, 1}, {T_FLOAT, T_AS_0}, {T_AS_0}, .infer = fused_matmul_infer,
+                 .eval = fused_matmul_eval, .depends = fused_matmul_depends, .traits = OP_TRANSPOSES,
+                 .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}, .halves = HALVES_BOTH),
+    MICROSOFT_OP("FusedGemm", 1, {2, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0}, .infer = fused_gemm_infer,
+                 .eval = fused_gemm_eval, .depends = depends_as_product, .traits = OP_TRANSPOSES, .kind = KIND_PRODUCT,
+                 .purposes = {[1] = FOR_WEIGHT, FOR_BIAS}),
+    MICROSOFT_OP("MatMulIntegerToFloat", 1, {4, 7}, {1, 1}, {T_BYTE, T_BYTE, T_FLOAT, T_FLOAT, T_AS_0, T_AS_1, T_FLOAT},
+                 .infer = integer_to_float_infer, .eval = integer_to_float_eval, .depends = depends_as_product,
+                 .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}),
+    MICROSOFT_OP("DynamicQuantizeMatMul", 1, {3, 5}, {1, 1}, {T_FLOAT32, T_BYTE, T_AS_0, T_AS_1, T_AS_0}, {T_AS_0},
+                 .infer = matmul_infer, .eval = dynamic_quantize_eval, .traits = OP_ROUNDS_BY_RANGE,
+                 .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}),
     {0},
 };

@@ -2,8 +2,6 @@
 
 #include "ops/op.h"
 
-#include <string.h>
-
 struct Flow {
     Arena *arena;
     VECTOR(unsigned char) * provenances; /* by value id, 0 until known; filled on demand for values made later */
@@ -11,31 +9,12 @@ struct Flow {
 
 bool is_product(const Node *node)
 {
-    static const char *const standard[] = {"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum"};
-    static const char *const microsoft[] = {"FusedMatMul", "FusedGemm", "MatMulNBits", "DynamicQuantizeMatMul",
-                                            "MatMulIntegerToFloat"};
-    for (size_t i = 0; i < COUNT_OF(standard); i++)
-        if (node_is(node, standard[i]))
-            return true;
-    for (size_t i = 0; i < COUNT_OF(microsoft); i++)
-        if (node_is_microsoft(node, microsoft[i]))
-            return true;
-    return false;
-}
-
-bool is_attention_node(const Node *node)
-{
-    static const char *const operators[] = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PackedAttention",
-                                            "PackedMultiHeadAttention"};
-    for (size_t i = 0; i < COUNT_OF(operators); i++)
-        if (node_is_microsoft(node, operators[i]))
-            return true;
-    return node_is(node, "Attention");
+    return node_kind(node) == KIND_PRODUCT;
 }
 
 bool is_weight_product(const Flow *flow, const Node *node)
 {
-    const Value *weight = is_product(node) ? node_input(node, 1) : NULL;
+    const Value *weight = is_product(node) ? node_input_for(node, FOR_WEIGHT) : NULL;
     return weight && !is_activation(flow, weight) && (weight->type.rank <= 2 || weight->type.constant);
 }
 
@@ -46,8 +25,7 @@ static bool is_outer_product(const Node *node)
 
 static bool makes_activation(const Node *node)
 {
-    if (!node->op || (is_product(node) && !is_outer_product(node)) || is_attention_node(node) ||
-        node_is(node, "Conv") || strstr(node->op_type, "Normalization"))
+    if (!node->op || (node_kind(node) >= KIND_PRODUCT && node_kind(node) != KIND_ROTARY && !is_outer_product(node)))
         return true;
     const Graph *body;
     for (size_t i = 0; (body = node_subgraph(node, i)); i++)

@@ -6,7 +6,7 @@
  * it, so a wrong guess costs a fusion, never an answer.
  */
 
-#include "graph/graph.h"
+#include "ops/op.h"
 
 typedef struct Flow Flow;
 
@@ -26,8 +26,6 @@ bool is_activation(const Flow *flow, const Value *value);
 
 /* A product of any kind: MatMul, Gemm and their quantised or fused forms. */
 bool is_product(const Node *node);
-/* An attention operator of either domain. */
-bool is_attention_node(const Node *node);
 /* A product whose second operand is a weight, not an activation. */
 bool is_weight_product(const Flow *flow, const Node *node);
 

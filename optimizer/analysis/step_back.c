@@ -10,43 +10,26 @@ static Dim index_from(Tracer *tracer, Value *indices, const Dim *index, Dim size
     return dim_at_least(found, dim_of(0)) ? dim_bounded(found, size) : dim_mod(found, size);
 }
 
-static bool step_gather(Tracer *tracer, const Element *from, Element *to)
+/* The axes that a lookup combines are those that its indices address, each by one entry of a tuple if there are
+ * several. */
+static bool step_lookup(Tracer *tracer, const Element *from, Element *to)
 {
     const Node *node = from->value->producer;
-    int axis = axis_attribute(node, 0, to->value->type.rank), added = node->inputs[1]->type.rank - 1;
-    if (axis < 0)
+    int place = node_place_for(node, FOR_INDICES), addressed = 0;
+    Value *indices = node->inputs[place];
+    Dependence data = node_dependence(node, 0, 0, from->index), tuple = node_dependence(node, 0, place, from->index);
+    int last = indices->type.rank - 1;
+    if (tuple.combined && tuple.combined != 1U << last)
         return false;
-    for (int i = 0; i < to->value->type.rank; i++)
-        if (i != axis)
-            to->index[i] = from->index[i < axis ? i : i + added];
-    to->index[axis] = index_from(tracer, node->inputs[1], from->index + axis, value_dim(to->value, axis));
-    return true;
-}
-
-static bool step_gather_elements(Tracer *tracer, const Element *from, Element *to)
-{
-    const Node *node = from->value->producer;
-    int axis = axis_attribute(node, 0, to->value->type.rank);
-    if (axis < 0)
+    if (!dim_is(tuple.combined ? value_dim(indices, last) : dim_of(1), __builtin_popcount(data.combined)))
         return false;
-    *to = element_of(to->value, from->index);
-    to->index[axis] = index_from(tracer, node->inputs[1], from->index, value_dim(to->value, axis));
-    return true;
-}
-
-static bool step_gather_nd(Tracer *tracer, const Element *from, Element *to)
-{
-    const Node *node = from->value->producer;
-    Value *indices = node->inputs[1];
-    int leading = indices->type.rank - 1;
-    if (leading < 0 || node_int(node, "batch_dims", 0) != 0 || !dim_is_constant(value_dim(indices, -1)))
-        return false;
-    int64_t depth = value_dim(indices, -1).constant;
-    Element tuple = *from;
-    for (int i = 0; i < to->value->type.rank; i++) {
-        tuple.index[leading] = dim_of(i);
-        to->index[i] = i < depth ? index_from(tracer, indices, tuple.index, value_dim(to->value, i))
-                                 : from->index[leading + i - depth];
+    for (int axis = 0; axis < to->value->type.rank; axis++) {
+        to->index[axis] = data.index[axis];
+        if (!(data.combined >> axis & 1))
+            continue;
+        if (tuple.combined)
+            tuple.index[last] = dim_of(addressed++);
+        to->index[axis] = index_from(tracer, indices, tuple.index, value_dim(to->value, axis));
     }
     return true;
 }
@@ -113,12 +96,8 @@ bool step_back(Tracer *tracer, Element *element)
     bool found = false;
     if (is_layout(node))
         found = node->op->index_map(node, element->value->output_index, element->index, source.index);
-    else if (node_is(node, "Gather"))
-        found = step_gather(tracer, element, &source);
-    else if (node_is(node, "GatherElements"))
-        found = step_gather_elements(tracer, element, &source);
-    else if (node_is(node, "GatherND"))
-        found = step_gather_nd(tracer, element, &source);
+    else if (node->op->moved_inputs && node_input_for(node, FOR_INDICES))
+        found = step_lookup(tracer, element, &source);
     else if (node_is(node, "Concat"))
         found = step_concat(element, &source);
     else if (node_is(node, "ScatterND"))

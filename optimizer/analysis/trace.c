@@ -1,15 +1,9 @@
-/* The formula of each operator that masks and rotations are written with. */
+/* The formula of an element: from its operator's entry, or by a rule for those that read their own index. */
 
+#include "ops/op.h"
 #include "optimizer/analysis/term.h"
 
 enum { MAX_DEPTH = 100, MAX_CONCAT_PARTS = 16 };
-
-typedef struct Rule {
-    const char *op_type;
-    const Term *(*trace)(Tracer *tracer, const Element *at, const struct Rule *rule);
-    TermKind kind;
-    bool swapped, negated;
-} Rule;
 
 static const Term *trace_input(Tracer *tracer, const Element *at, int input)
 {
@@ -17,49 +11,49 @@ static const Term *trace_input(Tracer *tracer, const Element *at, int input)
     return element_of_input(at, input, &element) ? trace(tracer, element) : NULL;
 }
 
-static const Term *trace_unary(Tracer *tracer, const Element *at, const Rule *rule)
-{
-    return term_apply(tracer, rule->kind, at->value->type.dtype, trace_input(tracer, at, 0), NULL);
-}
-
-static const Term *trace_binary(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_binary(Tracer *tracer, const Element *at, TermKind kind, OpFormula formula)
 {
     DType dtype = at->value->type.dtype;
     const Term *result = trace_input(tracer, at, 0);
     for (int i = 1; i < at->value->producer->input_count; i++) {
         const Term *next = trace_input(tracer, at, i);
-        result = term_apply(tracer, rule->kind, dtype, rule->swapped ? next : result, rule->swapped ? result : next);
+        result = term_apply(tracer, kind, dtype, formula.swapped ? next : result, formula.swapped ? result : next);
     }
-    return rule->negated ? term_apply(tracer, TERM_NOT, dtype, result, NULL) : result;
+    return formula.negated ? term_apply(tracer, TERM_NOT, dtype, result, NULL) : result;
 }
 
-static const Term *trace_abs(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_elementwise(Tracer *tracer, const Element *at, OpFormula formula)
 {
+    static const TermKind kinds[] = {
+        [PRIMITIVE_CAST] = TERM_CAST,   [PRIMITIVE_NEGATE] = TERM_NEGATE, [PRIMITIVE_NOT] = TERM_NOT,
+        [PRIMITIVE_COS] = TERM_COS,     [PRIMITIVE_SIN] = TERM_SIN,       [PRIMITIVE_ADD] = TERM_ADD,
+        [PRIMITIVE_SUB] = TERM_SUB,     [PRIMITIVE_MUL] = TERM_MUL,       [PRIMITIVE_DIV] = TERM_DIV,
+        [PRIMITIVE_MIN] = TERM_MIN,     [PRIMITIVE_MAX] = TERM_MAX,       [PRIMITIVE_LESS] = TERM_LESS,
+        [PRIMITIVE_EQUAL] = TERM_EQUAL,
+    };
     DType dtype = at->value->type.dtype;
-    const Term *operand = trace_input(tracer, at, 0);
-    return term_apply(tracer, rule->kind, dtype, operand, term_apply(tracer, TERM_NEGATE, dtype, operand, NULL));
+    const Term *first = trace_input(tracer, at, 0);
+    switch (formula.primitive) {
+    case PRIMITIVE_ABS:
+        return term_apply(tracer, TERM_MAX, dtype, first, term_apply(tracer, TERM_NEGATE, dtype, first, NULL));
+    case PRIMITIVE_CLIP:
+        for (int i = 1; i <= 2; i++)
+            if (node_input(at->value->producer, i))
+                first = term_apply(tracer, i == 1 ? TERM_MAX : TERM_MIN, dtype, first, trace_input(tracer, at, i));
+        return first;
+    case PRIMITIVE_SELECT: {
+        const Term *chosen = trace_input(tracer, at, 1);
+        return term_select(tracer, first, chosen, trace_input(tracer, at, 2));
+    }
+    default:
+        if (formula.primitive >= PRIMITIVE_ADD)
+            return trace_binary(tracer, at, kinds[formula.primitive], formula);
+        return term_apply(tracer, kinds[formula.primitive], dtype, first, NULL);
+    }
 }
 
-static const Term *trace_clip(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_concat(Tracer *tracer, const Element *at)
 {
-    const Term *result = trace_input(tracer, at, 0);
-    for (int i = 1; i <= 2; i++)
-        if (node_input(at->value->producer, i))
-            result = term_apply(tracer, i == 1 ? rule->kind : TERM_MIN, at->value->type.dtype, result,
-                                trace_input(tracer, at, i));
-    return result;
-}
-
-static const Term *trace_where(Tracer *tracer, const Element *at, const Rule *rule)
-{
-    (void)rule;
-    const Term *condition = trace_input(tracer, at, 0), *chosen = trace_input(tracer, at, 1);
-    return term_select(tracer, condition, chosen, trace_input(tracer, at, 2));
-}
-
-static const Term *trace_concat(Tracer *tracer, const Element *at, const Rule *rule)
-{
-    (void)rule;
     const Node *node = at->value->producer;
     int axis = axis_attribute(node, 0, at->value->type.rank);
     if (axis < 0 || node->input_count > MAX_CONCAT_PARTS)
@@ -89,7 +83,7 @@ static const Term *trace_scalar(Tracer *tracer, Value *value)
     return value->type.rank != RANK_UNKNOWN ? trace(tracer, (Element){value}) : NULL;
 }
 
-static const Term *trace_range(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_range(Tracer *tracer, const Element *at)
 {
     const Node *node = at->value->producer;
     DType dtype = at->value->type.dtype;
@@ -97,19 +91,17 @@ static const Term *trace_range(Tracer *tracer, const Element *at, const Rule *ru
     const Term *steps = term_integer(tracer, dtype, at->index[0]);
     if (!value_scalar(node->inputs[2], &step) || step != 1)
         steps = term_apply(tracer, TERM_MUL, dtype, steps, trace_scalar(tracer, node->inputs[2]));
-    return term_apply(tracer, rule->kind, dtype, trace_scalar(tracer, node->inputs[0]), steps);
+    return term_apply(tracer, TERM_ADD, dtype, trace_scalar(tracer, node->inputs[0]), steps);
 }
 
-static const Term *trace_constant_of_shape(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_constant_of_shape(Tracer *tracer, const Element *at)
 {
-    (void)rule;
     const Tensor *fill = node_tensor(at->value->producer, "value");
     return term_number(tracer, at->value->type.dtype, fill && tensor_count(fill) ? tensor_double(fill, 0) : 0);
 }
 
-static const Term *trace_trilu(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_trilu(Tracer *tracer, const Element *at)
 {
-    (void)rule;
     const Node *node = at->value->producer;
     int rank = at->value->type.rank;
     const Term *shift =
@@ -122,15 +114,15 @@ static const Term *trace_trilu(Tracer *tracer, const Element *at, const Rule *ru
 }
 
 /* With an inner size of 1, as in positions times frequencies, a matrix product is a plain one. */
-static const Term *trace_outer_product(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_outer_product(Tracer *tracer, const Element *at)
 {
     const Node *node = at->value->producer;
     if (node->inputs[0]->type.rank < 2 || node->inputs[1]->type.rank < 2 || !dim_is(value_dim(node->inputs[0], -1), 1))
         return NULL;
-    return trace_binary(tracer, at, rule);
+    return trace_binary(tracer, at, TERM_MUL, (OpFormula){0});
 }
 
-static const Term *trace_reduction(Tracer *tracer, const Element *at, const Rule *rule)
+static const Term *trace_reduction(Tracer *tracer, const Element *at)
 {
     const Node *node = at->value->producer;
     const Atom *key = dim_atom(tracer->key);
@@ -143,41 +135,19 @@ static const Term *trace_reduction(Tracer *tracer, const Element *at, const Rule
         if (i != axis && dim_mentions(operand.index[i], key))
             return NULL;
     }
-    return term_apply(tracer, rule->kind, at->value->type.dtype, trace(tracer, operand), NULL);
+    Primitive primitive = node_primitive(node);
+    TermKind kind = primitive == PRIMITIVE_MIN   ? TERM_MIN_OVER_KEYS
+                    : primitive == PRIMITIVE_MAX ? TERM_MAX_OVER_KEYS
+                                                 : TERM_SUM_OVER_KEYS;
+    return term_apply(tracer, kind, at->value->type.dtype, trace(tracer, operand), NULL);
 }
 
-static const Rule rules[] = {
-    {"Cast", trace_unary, TERM_CAST},
-    {"Neg", trace_unary, TERM_NEGATE},
-    {"Not", trace_unary, TERM_NOT},
-    {"Cos", trace_unary, TERM_COS},
-    {"Sin", trace_unary, TERM_SIN},
-    {"Add", trace_binary, TERM_ADD},
-    {"Sum", trace_binary, TERM_ADD},
-    {"Sub", trace_binary, TERM_SUB},
-    {"Mul", trace_binary, TERM_MUL},
-    {"Div", trace_binary, TERM_DIV},
-    {"Min", trace_binary, TERM_MIN},
-    {"And", trace_binary, TERM_MIN},
-    {"Max", trace_binary, TERM_MAX},
-    {"Or", trace_binary, TERM_MAX},
-    {"Equal", trace_binary, TERM_EQUAL},
-    {"Xor", trace_binary, TERM_EQUAL, .negated = true},
-    {"Less", trace_binary, TERM_LESS},
-    {"Greater", trace_binary, TERM_LESS, .swapped = true},
-    {"GreaterOrEqual", trace_binary, TERM_LESS, .negated = true},
-    {"LessOrEqual", trace_binary, TERM_LESS, .swapped = true, .negated = true},
-    {"Abs", trace_abs, TERM_MAX},
-    {"Clip", trace_clip, TERM_MAX},
-    {"Where", trace_where},
-    {"Concat", trace_concat},
-    {"Range", trace_range, TERM_ADD},
-    {"ConstantOfShape", trace_constant_of_shape},
-    {"Trilu", trace_trilu},
-    {"MatMul", trace_outer_product, TERM_MUL},
-    {"ReduceMin", trace_reduction, TERM_MIN_OVER_KEYS},
-    {"ReduceMax", trace_reduction, TERM_MAX_OVER_KEYS},
-    {"ReduceSum", trace_reduction, TERM_SUM_OVER_KEYS},
+static const struct {
+    const char *op_type;
+    const Term *(*trace)(Tracer *tracer, const Element *at);
+} rules[] = {
+    {"Concat", trace_concat}, {"Range", trace_range},          {"ConstantOfShape", trace_constant_of_shape},
+    {"Trilu", trace_trilu},   {"MatMul", trace_outer_product},
 };
 
 static const Term *known_element(Tracer *tracer, const Element *at)
@@ -201,9 +171,11 @@ static const Term *formula(Tracer *tracer, const Element *at)
         return term_of_constant(tracer, at);
     if (!node || !node->op || (tracer->is_opaque && tracer->is_opaque(at->value, tracer->context)))
         return NULL;
+    if (node->op->formula.primitive)
+        return is_reduction(node) ? trace_reduction(tracer, at) : trace_elementwise(tracer, at, node->op->formula);
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (node_is(node, rules[i].op_type))
-            return rules[i].trace(tracer, at, &rules[i]);
+            return rules[i].trace(tracer, at);
     return NULL;
 }
 

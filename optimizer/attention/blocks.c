@@ -7,7 +7,7 @@ enum { MAX_STEPS = 48, MAX_SKETCH_NODES = 160 };
 
 static bool has_own_projection(const Node *node)
 {
-    return node_is_microsoft(node, "Attention") || node_is_microsoft(node, "PackedAttention");
+    return node_kind(node) == KIND_ATTENTION && node_input_for(node, FOR_WEIGHT);
 }
 
 typedef struct {
@@ -97,7 +97,8 @@ static bool is_already_standard(const Rewrite *rw, const Node *node)
 void list_blocks(Rewrite *rw)
 {
     FOR_EACH_NODE (node, rw->graph) {
-        bool is_done = node->op && ((is_attention_node(node) && node->domain[0]) || is_already_standard(rw, node));
+        bool is_done =
+            node->op && ((node_kind(node) == KIND_ATTENTION && node->domain[0]) || is_already_standard(rw, node));
         const Node *last = is_done ? node : block_end(rw, node);
         if (!last || !node_output(last, 0))
             continue;

@@ -37,7 +37,7 @@ static Axes combined_axes(const Node *node, int input)
     Axes none = {0, 0}, all = {0, rank};
     if (!node->op)
         return all;
-    if (keeps_elements_apart(node) || is_attention_node(node) || IS_ONE_OF(node, "RotaryEmbedding"))
+    if (keeps_elements_apart(node) || node_kind(node) == KIND_ATTENTION || IS_ONE_OF(node, "RotaryEmbedding"))
         return none;
     if (is_product(node) && !IS_ONE_OF(node, "Einsum")) {
         bool is_last = (input == 0) != node_int(node, input ? "transB" : "transA", 0);

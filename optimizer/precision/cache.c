@@ -30,16 +30,16 @@ static bool is_rearranged_input(const Value *value)
     return value && value->is_input;
 }
 
-static void mark_attention(Conversion *conversion, const Node *node, const AttentionLayout *layout)
+static void mark_attention(Conversion *conversion, const Node *node)
 {
     /* A model that is handed its queries is handed its keys too, and those are no cache. */
-    const bool keys_count = layout->key >= 0 && !is_rearranged_input(node_input(node, 0));
-    const int parts = node_is_microsoft(node, "Attention") ? 1 : 2; /* that one holds keys and values in one tensor */
-    for (int part = 0; part < parts; part++) {
+    const bool keys_count = !is_rearranged_input(node_input(node, 0));
+    for (int part = 0; part < 2; part++) {
+        const Purpose past = part ? FOR_PAST_VALUES : FOR_PAST_KEYS;
         if (keys_count)
-            mark(conversion, node_input(node, layout->key + part));
-        if (layout->past_key >= 0) {
-            mark(conversion, node_input(node, layout->past_key + part));
+            mark(conversion, node_input_for(node, part ? FOR_VALUES : FOR_KEYS));
+        if (node_place_for(node, past) >= 0) {
+            mark(conversion, node_input_for(node, past));
             mark(conversion, node_output(node, 1 + part));
         }
     }
@@ -58,9 +58,8 @@ static void mark_sources(Conversion *conversion, const Graph *graph)
         const Graph *subgraph;
         for (size_t i = 0; (subgraph = node_subgraph(node, i)); i++)
             mark_sources(conversion, subgraph);
-        const AttentionLayout *layout = attention_layout(node);
-        if (layout)
-            mark_attention(conversion, node, layout);
+        if (is_understood(node) && node_kind(node) == KIND_ATTENTION)
+            mark_attention(conversion, node);
         if (appends_to_input(node) ||
             (is_layout_node(node) && any_marked(conversion, node->outputs, node->output_count)))
             for (int i = 0; i < node->input_count; i++)

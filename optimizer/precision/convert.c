@@ -111,10 +111,10 @@ static Status convert_input(Conversion *conversion, Node *node, int index, bool 
 static Status convert_node(Conversion *conversion, Node *node)
 {
     const bool narrow = conversion->nodes[node->id] == PRECISION_NARROW;
-    if (reads_any_float(node) || (!narrow && node_is(node, "Cast")))
+    if (node_has_trait(node, OP_READS_SHAPE) || (!narrow && node_is(node, "Cast")))
         return OK;
     for (int i = 0; i < node->input_count; i++)
-        TRY(convert_input(conversion, node, i, narrow && input_follows_node(node, i)));
+        TRY(convert_input(conversion, node, i, narrow && node_purpose(node, i) != FOR_FLOAT32));
     for (int i = 0; narrow && i < node->output_count; i++) {
         Value *output = node->outputs[i];
         if (!output || !is_convertible(output->type.dtype))

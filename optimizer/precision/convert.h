@@ -6,6 +6,7 @@
  * Then Casts are put wherever the two kinds meet.
  */
 
+#include "ops/op.h"
 #include "optimizer/passes.h"
 
 /* Where a float's elements come from, which says how much range and precision they need. */
@@ -61,19 +62,6 @@ bool operator_takes(const Node *node, DType dtype);
 /* Products, norms and attention: worth converting whatever they read. */
 bool is_layer_operator(const Node *node);
 bool only_moves_elements(const Node *node);
-/* True if the node looks at an input of any float type and gives the same result. */
-bool reads_any_float(const Node *node);
-/* False for an input of a narrow node that the schema fixes at float32. */
-bool input_follows_node(const Node *node, int index);
-
-/* Where an attention operator has its operands; -1 for those that it lacks. Values follow their keys. */
-typedef struct {
-    const char *domain, *op_type;
-    int key, past_key, bias;
-} AttentionLayout;
-
-/* NULL for any other operator. */
-const AttentionLayout *attention_layout(const Node *node);
 
 /* Sets `is_cache` on the model's inputs and outputs that hold keys and values from step to step. */
 void find_cache(Conversion *conversion);

@@ -26,23 +26,7 @@ static bool is_float(const Value *value)
     return value && is_convertible(value->type.dtype);
 }
 
-static bool is_elementwise(const Node *node)
-{
-    return node->op && node->op->traits & OP_ELEMENTWISE;
-}
-
-static bool sums_elements(const Node *node)
-{
-    static const char *const operators[] = {"CumSum",       "ReduceL1",        "ReduceL2",
-                                            "ReduceLogSum", "ReduceLogSumExp", "ReduceMean",
-                                            "ReduceProd",   "ReduceSum",       "ReduceSumSquare"};
-    for (size_t i = 0; i < COUNT_OF(operators); i++)
-        if (node_is(node, operators[i]))
-            return true;
-    return false;
-}
-
-static bool is_product(const Node *node)
+static bool is_bare_product(const Node *node)
 {
     return node_is(node, "MatMul") || node_is(node, "Einsum");
 }
@@ -94,7 +78,7 @@ static bool applies_weights(const Node *node, const Operands *operands)
 {
     if (node_is(node, "Gather"))
         return is_matrix_constant(node->inputs[0]);
-    if (is_product(node))
+    if (is_bare_product(node))
         return operands->activation || operands->statistic || (operands->matrix_constant && !is_outer_product(node));
     return is_layer_operator(node);
 }
@@ -107,7 +91,7 @@ static Origin origin_of_results(const Node *node, const Operands *operands)
     if (!operands->activation)
         return operands->statistic ? ORIGIN_STATISTIC : ORIGIN_POSITIONS;
     const bool leaves_range = node_is(node, "Exp") || (operands->misfit_number && !only_moves_elements(node));
-    return sums_elements(node) || leaves_range ? ORIGIN_STATISTIC : ORIGIN_ACTIVATION;
+    return node_kind(node) == KIND_SUM || leaves_range ? ORIGIN_STATISTIC : ORIGIN_ACTIVATION;
 }
 
 /* A count may be beyond the new type, or be kept from 0 by a number that is. */
@@ -125,7 +109,8 @@ static Precision first_choice(const Conversion *conversion, const Node *node, co
         return PRECISION_NARROW;
     if (only_moves_elements(node))
         return origin == ORIGIN_ACTIVATION ? PRECISION_NARROW : PRECISION_AS_READERS;
-    const bool is_delicate = (operands->statistic && is_elementwise(node)) || divides_by_count(conversion, node);
+    const bool is_delicate =
+        (operands->statistic && node_has_trait(node, OP_ELEMENTWISE)) || divides_by_count(conversion, node);
     return origin == ORIGIN_ACTIVATION && !is_delicate ? PRECISION_NARROW : PRECISION_KEPT;
 }
 
@@ -169,9 +154,8 @@ static void raise_score_role(Conversion *conversion, const Value *value, ScoreRo
 
 static void trace_scores(Conversion *conversion, const Node *node)
 {
-    const AttentionLayout *layout = attention_layout(node);
-    if (layout)
-        raise_score_role(conversion, node_input(node, layout->bias), SCORE_WHOLE_BIAS);
+    if (node_kind(node) == KIND_ATTENTION)
+        raise_score_role(conversion, node_input_for(node, FOR_BIAS), SCORE_WHOLE_BIAS);
     const Value *output = node_output(node, 0);
     ScoreRole role = output ? plan_of(conversion, output)->score_role : SCORE_NONE;
     const bool adds = node_is(node, "Add") || node_is(node, "Sub") || node_is(node, "Sum");
@@ -202,7 +186,7 @@ static bool squares_for_statistic(const Node *node)
 {
     const bool squares = node_is(node, "Pow") || (node_is(node, "Mul") && node_input(node, 0) == node_input(node, 1));
     const Node *reader = squares && is_understood(node) ? value_only_reader(node->outputs[0]) : NULL;
-    return reader && sums_elements(reader);
+    return node_kind(reader) == KIND_SUM;
 }
 
 static bool has_wide_reader(const Conversion *conversion, const Node *node)
@@ -231,8 +215,8 @@ static void plan_backwards(Conversion *conversion, const Graph *graph)
             *precision = has_wide_reader(conversion, node) ? PRECISION_KEPT : PRECISION_NARROW;
         if (node_is(node, "Cast") && !is_float(node_output(node, 0)))
             *precision = PRECISION_KEPT;
-        for (int i = 0; i < node->input_count && !reads_any_float(node); i++)
-            if (node->inputs[i] && (*precision == PRECISION_KEPT || !input_follows_node(node, i)))
+        for (int i = 0; i < node->input_count && !node_has_trait(node, OP_READS_SHAPE); i++)
+            if (node->inputs[i] && (*precision == PRECISION_KEPT || node_purpose(node, i) == FOR_FLOAT32))
                 plan_of(conversion, node->inputs[i])->has_wide_reader = true;
     }
 }

@@ -1,12 +1,14 @@
 /*
  * Holds every entry of the table against itself on random nodes. No node may crash it, and symbolic shapes, tracked
- * elements and index maps must agree with what `eval` does. OPS_TRIALS sets the number of nodes for each operator.
+ * elements, index maps and dependences must agree with what `eval` does. OPS_TRIALS sets the number of nodes for each
+ * operator.
  */
 
 #include "ops/walk.h"
 #include "tests/unit/ops/random_node.h"
 #include "tests/unit/suite.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -118,6 +120,47 @@ static void check_index_map(const Case *tried, int output)
     }
 }
 
+/* True if the entry lets this element of an output depend on that one of an input. */
+static bool may_depend(const Case *tried, int output, const int64_t *at, int input, const int64_t *changed)
+{
+    Dim index[MAX_RANK];
+    for (int axis = 0; axis < tried->out[output].rank; axis++)
+        index[axis] = dim_of(at[axis]);
+    Dependence on = node_dependence(tried->trial.node, output, input, index);
+    for (int axis = 0; axis < tried->trial.in[input]->rank; axis++)
+        if (!(on.combined >> axis & 1) && !comes_to(tried, on.index[axis], changed[axis]))
+            return false;
+    return true;
+}
+
+/* Changes one element of an input, and sees what moves. */
+static void check_dependence(Case *tried, int input)
+{
+    RandomNode *trial = &tried->trial;
+    const Tensor *given = trial->in[input], *in[MAX_RANDOM_INPUTS];
+    if (!given || !dtype_is_number(given->dtype) || !tensor_count(given) || trial->node->inputs[input]->type.elements ||
+        trial->node->op->shape_inputs >> input & 1 || node_purpose(trial->node, input) == FOR_AXES)
+        return;
+    int64_t flat = random_below(trial, (int)tensor_count(given)), changed[MAX_RANK] = {0};
+    for (int64_t i = 0; i < flat; i++)
+        next_index(given->rank, given->dims, changed);
+    Tensor *other = tensor_create(trial->small.arena, given->dtype, given->rank, given->dims, given->data);
+    store_double(other->dtype, other->data, flat, tensor_double(given, flat) == 0);
+    memcpy(in, trial->in, sizeof in);
+    in[input] = other;
+    Tensor out[MAX_RANDOM_OUTPUTS];
+    if (node_evaluate(trial->node, in, out, trial->small.arena, trial->small.err) != OK)
+        return;
+    for (int i = 0; i < trial->node->output_count && dtype_is_number(out[i].dtype); i++) {
+        int64_t at[MAX_RANK] = {0};
+        for (int64_t j = 0; j < tensor_count(&out[i]); j++, next_index(out[i].rank, out[i].dims, at)) {
+            double before = tensor_double(&tried->out[i], j), after = tensor_double(&out[i], j);
+            if (before != after && !(isnan(before) && isnan(after)))
+                EXPECT(trial, tried->seed, may_depend(tried, i, at, input, changed));
+        }
+    }
+}
+
 static void check_inference(Case *tried)
 {
     RandomNode *trial = &tried->trial;
@@ -136,6 +179,9 @@ static void check_inference(Case *tried)
         if (trial->node->op->index_map)
             check_index_map(tried, i);
     }
+    bool couples_by_rounding = node_has_trait(trial->node, OP_ROUNDS_BY_RANGE);
+    for (int i = couples_by_rounding; i < trial->node->input_count && bindings_hold(tried); i++)
+        check_dependence(tried, i);
 }
 
 static void try_case(Case *tried)
