@@ -95,8 +95,9 @@ typedef VECTOR(Property) Properties;
 
 struct Node {
     const char *name, *domain, *op_type, *overload;
-    const OpDef *op; /* set by ops/; NULL for an operator that we do not know */
-    uint32_t id;     /* dense within the model */
+    const OpDef *op;     /* set by ops/; NULL for an operator that we do not know */
+    const char *refusal; /* why its operator's entry does not cover this node, which then counts as unknown; or NULL */
+    uint32_t id;         /* dense within the model */
     int input_count, output_count;
     Value **inputs, **outputs; /* NULL for an optional one that is left out; change them only by the functions below */
     Use **input_uses;
@@ -196,7 +197,7 @@ void node_move(Node *node, Graph *graph, Node *before);
 /* NULL past the end. */
 Value *node_input(const Node *node, int index);
 Value *node_output(const Node *node, int index);
-/* Both take NULL. */
+/* Both take NULL. A node with a `refusal` is none of the operators that these three ask about. */
 bool node_is(const Node *node, const char *op_type);
 bool node_is_microsoft(const Node *node, const char *op_type);
 /* Whether its type is among the names, which end with NULL. The domain is not looked at. */

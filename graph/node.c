@@ -146,12 +146,13 @@ Value *node_output(const Node *node, int index)
 
 bool node_is(const Node *node, const char *op_type)
 {
-    return node && !node->domain[0] && node->op_type[0] == op_type[0] && strcmp(node->op_type, op_type) == 0;
+    return node && !node->refusal && !node->domain[0] && node->op_type[0] == op_type[0] &&
+           strcmp(node->op_type, op_type) == 0;
 }
 
 bool node_is_one_of(const Node *node, const char *const *names)
 {
-    for (; *names; names++)
+    for (; *names && !node->refusal; names++)
         if (strcmp(node->op_type, *names) == 0)
             return true;
     return false;
@@ -159,7 +160,7 @@ bool node_is_one_of(const Node *node, const char *const *names)
 
 bool node_is_microsoft(const Node *node, const char *op_type)
 {
-    return node && strcmp(node->domain, DOMAIN_MICROSOFT) == 0 && strcmp(node->op_type, op_type) == 0;
+    return node && !node->refusal && strcmp(node->domain, DOMAIN_MICROSOFT) == 0 && strcmp(node->op_type, op_type) == 0;
 }
 
 const char *node_label(const Node *node)

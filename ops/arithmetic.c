@@ -155,8 +155,8 @@ static Status clip_eval(Eval *eval)
 }
 
 #define ENTRY(name, since, least, most, rule, infer_function, eval_function, ...)                                      \
-    ONNX_OP(name, since, {least, most}, {1, 1}, {rule, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE, .infer = (infer_function),   \
-            .eval = (eval_function), __VA_ARGS__)
+    ONNX_OP(name, since, {least, most}, {1, 1}, {rule, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE | OP_EXACT_RULES,             \
+            .infer = (infer_function), .eval = (eval_function), __VA_ARGS__)
 
 const OpDef arithmetic_ops[] = {
     ENTRY("Add", 7, 2, 2, T_NUMBER, add_infer, add_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_ADD}),

@@ -38,7 +38,8 @@ static Status loop_infer(Infer *infer)
 }
 
 const OpDef control_ops[] = {
-    ONNX_OP("If", 1, {1, 1}, {0, VARIADIC}, {T_BOOL}, .traits = OP_CONTROL_FLOW | OP_TAKES_UNRANKED, .infer = if_infer),
+    ONNX_OP("If", 1, {1, 1}, {0, VARIADIC}, {T_BOOL}, .traits = OP_CONTROL_FLOW | OP_TAKES_UNRANKED | OP_EXACT_RULES,
+            .infer = if_infer),
     ONNX_OP("Loop", 1, {0, VARIADIC}, {0, VARIADIC}, .traits = OP_CONTROL_FLOW | OP_TAKES_UNRANKED,
             .infer = loop_infer),
     {0},

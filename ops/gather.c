@@ -134,7 +134,8 @@ static void gather_nd_depends(const Link *link, Dependence *on)
             .infer = (infer_function), .eval = (eval_function), .purposes = {[1] = FOR_INDICES}, __VA_ARGS__)
 
 const OpDef gather_ops[] = {
-    ENTRY("Gather", 1, gather_infer, gather_eval, .depends = gather_depends, .halves = HALVES_BOTH),
+    ENTRY("Gather", 1, gather_infer, gather_eval, .depends = gather_depends, .traits = OP_EXACT_RULES,
+          .halves = HALVES_BOTH),
     ENTRY("GatherElements", 11, gather_elements_infer, gather_elements_eval, .depends = gather_elements_depends,
           .halves = HALVES_BOTH),
     ENTRY("GatherND", 11, gather_nd_infer, gather_nd_eval, .depends = gather_nd_depends, .halves = HALVES_BOTH),

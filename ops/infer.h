@@ -19,6 +19,12 @@ static inline bool size_is_unknown(Dim size)
     return dim_equal(size, UNKNOWN_SIZE);
 }
 
+/* Whether the node has to be evaluated, and not only to have shapes. */
+static inline bool is_to_run(const Infer *infer)
+{
+    return !infer->pool || infer->must_run;
+}
+
 /* NULL if it is left out or past the end. */
 const Type *infer_input(const Infer *infer, int index);
 /* A value's type with all bindings applied to its sizes. */

@@ -203,7 +203,8 @@ static void scan_depends(const Link *link, Dependence *on)
             .eval = (eval_function), __VA_ARGS__)
 
 const OpDef lanewise_ops[] = {
-    ENTRY("Softmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends, .halves = HALVES_BOTH),
+    ENTRY("Softmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends, .traits = OP_EXACT_RULES,
+          .halves = HALVES_BOTH),
     ENTRY("LogSoftmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends,
           .halves = HALVES_FLOAT16),
     ENTRY("Hardmax", 1, 1, T_FLOAT, softmax_infer, softmax_eval, .depends = softmax_depends),

@@ -154,8 +154,8 @@ static void concat_depends(const Link *link, Dependence *on)
 }
 
 const OpDef layout_ops[] = {
-    ONNX_OP("Transpose", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, .moved_inputs = INPUT(0), .infer = transpose_infer,
-            .index_map = transpose_index, .eval = transpose_eval, .halves = HALVES_BOTH),
+    ONNX_OP("Transpose", 1, {1, 1}, {1, 1}, {T_ANY}, {T_AS_0}, OP_EXACT_RULES, .moved_inputs = INPUT(0),
+            .infer = transpose_infer, .index_map = transpose_index, .eval = transpose_eval, .halves = HALVES_BOTH),
     ONNX_OP("Expand", 8, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
             .infer = expand_infer, .index_map = repeat_index, .eval = expand_eval, .halves = HALVES_BOTH),
     ONNX_OP("Tile", 6, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),

@@ -29,7 +29,7 @@ static Status lstm_infer(Infer *infer)
     TRY(infer_choice(infer, "direction", directions, &direction));
     TRY(require_rank(infer, SEQUENCE, 3, 3));
     TRY(require_rank(infer, RECURRENCE, 3, 3));
-    if (!infer->pool && (node_attribute(node, "activations") || node_int(node, "input_forget", 0)))
+    if (is_to_run(infer) && (node_attribute(node, "activations") || node_int(node, "input_forget", 0)))
         return unsupported(infer, "only the default activations and gates are implemented");
 
     bool batch_first = node_int(node, "layout", 0);

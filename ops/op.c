@@ -95,7 +95,7 @@ static const OpDef *entry_of(const Node *node, int64_t opset)
 
 const OpDef *node_entry(const Node *node)
 {
-    if (!node || node->op || !node->graph)
+    if (!node || node->op || node->refusal || !node->graph)
         return node ? node->op : NULL;
     return op_find(node->domain, node->op_type, model_opset(node->graph->model, node->domain));
 }
@@ -158,20 +158,37 @@ static Infer open_types(NodeTypes *room, const Node *node, Arena *arena, Error *
     return (Infer){node, opset, room->in, room->types + node->input_count, NULL, arena, err};
 }
 
-Status node_infer(Node *node, Error *err)
+static Infer open_inferred_types(NodeTypes *room, const Node *node, Error *err)
 {
-    Model *model = node->graph->model;
-    NodeTypes room;
-    Infer infer = open_types(&room, node, model->arena, err);
+    const Model *model = node->graph->model;
+    Infer infer = open_types(room, node, model->arena, err);
     infer.pool = model->dims;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i])
-            room.types[i] = current_type(node->inputs[i]);
+            room->types[i] = current_type(node->inputs[i]);
+    return infer;
+}
 
+/* Nothing is learned from a node that is not accepted. The error does not name the node yet. */
+static Status infer_symbolically(const OpDef *op, Infer *infer)
+{
+    const size_t known = dim_binding_count(infer->pool);
+    const Status status = infer_unblamed(op, infer);
+    if (status != OK)
+        dim_unbind_to(infer->pool, known);
+    return status;
+}
+
+Status node_infer(Node *node, Error *err)
+{
+    if (node->refusal)
+        return OK;
+    NodeTypes room;
+    Infer infer = open_inferred_types(&room, node, err);
     node->op = entry_of(node, infer.opset);
-    Status status = node->op ? op_infer(node->op, &infer) : UNSUPPORTED;
+    Status status = node->op ? infer_symbolically(node->op, &infer) : UNSUPPORTED;
     if (status != OK && status != UNSUPPORTED)
-        return status;
+        return blame_node(node, err);
     for (int i = 0; i < node->output_count; i++) {
         if (!node->outputs[i])
             continue;
@@ -181,6 +198,60 @@ Status node_infer(Node *node, Error *err)
             type->dtype = infer.out[i].dtype;
     }
     return OK;
+}
+
+/* Runtimes take more than the standard allows, so most rejections prove nothing of the file. */
+static bool proves_damage(const OpDef *op, const Infer *infer, Status status)
+{
+    return status == BAD_MODEL && infer->opset <= NEWEST_OPSET &&
+           (op->traits & OP_EXACT_RULES || !arity_fits(op, infer->node));
+}
+
+Status node_infer_or_refuse(Node *node, Error *err)
+{
+    NodeTypes room;
+    Infer infer = open_inferred_types(&room, node, err);
+    node->refusal = NULL;
+    const OpDef *op = node->op = entry_of(node, infer.opset);
+    if (!op)
+        return OK;
+    const Status status = infer_symbolically(op, &infer);
+    for (int i = 0; i < node->output_count; i++) {
+        Value *output = node->outputs[i];
+        if (output && status == OK)
+            output->type = infer.out[i];
+        else if (output && output->type.dtype == DTYPE_UNKNOWN)
+            output->type.dtype = infer.out[i].dtype;
+    }
+    if (status == OK)
+        return OK;
+    node->op = NULL;
+    node->refusal = arena_strdup(infer.arena, err->message);
+    return proves_damage(op, &infer, status) ? blame_node(node, err) : OK;
+}
+
+Status node_require_known(const Node *node, Error *err)
+{
+    const int64_t opset = model_opset(node->graph->model, node->domain);
+    const OpDef *op = entry_of(node, opset);
+    if (!op || !(op->eval || op->traits & OP_CONTROL_FLOW))
+        return fail(err, UNSUPPORTED, "the executor lacks the operator %s%s%s (opset %" PRId64 ") of node '%s'",
+                    node->domain, *node->domain ? "::" : "", node->op_type, opset, node_label(node));
+    return check_extensions(op, node, err) == OK ? OK : blame_node(node, err);
+}
+
+Status node_require_runnable(const Node *node, Error *err)
+{
+    TRY(node_require_known(node, err));
+    NodeTypes room;
+    Node afresh = *node;
+    afresh.refusal = NULL;
+    Infer infer = open_inferred_types(&room, &afresh, err);
+    infer.must_run = true;
+    const size_t known = dim_binding_count(infer.pool);
+    const Status status = op_infer(entry_of(node, infer.opset), &infer);
+    dim_unbind_to(infer.pool, known);
+    return status;
 }
 
 Status node_evaluate(const Node *node, const Tensor *const *in, Tensor *out, Arena *arena, Error *err)

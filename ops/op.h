@@ -16,6 +16,7 @@ typedef struct {
     DimPool *pool;         /* NULL in the executor, where a size that depends on data leaves the rank unknown */
     Arena *arena;          /* for `elements` and messages */
     Error *err;
+    bool must_run; /* with a pool: refuse what the executor would, even where the shapes follow */
 } Infer;
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef enum {
     OP_KEEPS_MEAN = 1 << 9,      /* a norm by the root mean square */
     OP_TRANSPOSES = 1 << 10,     /* a product that heeds `transA` and `transB` */
     OP_LISTS_NONZERO = 1 << 11,  /* gives a column of coordinates for each element that is not 0 */
+    OP_EXACT_RULES = 1 << 12,    /* no runtime takes a node that `infer` rejects, so a file with one is damaged */
 } OpTraits;
 
 /* What an operator is for, as far as the passes tell operators apart. */
@@ -177,6 +179,8 @@ struct OpDef {
     OpFormula formula;
     bool is_unbounded; /* may give an infinity for inputs of modest size */
     Status (*read_attention)(Infer *infer, struct AttentionForm *form); /* of KIND_ATTENTION; see attention/form.h */
+    /* All that it may have, between spaces. Not for the default domain, where the opset tells what is new. */
+    const char *attributes;
 };
 
 /* NULL for an operator that we do not know at this opset. */
@@ -211,6 +215,15 @@ Status blame_node(const Node *node, Error *err);
  * business. An entry from outside the table stays in node->op while it bears the node's domain and name.
  */
 Status node_infer(Node *node, Error *err);
+/*
+ * The same for a node that came from a file. If its entry does not accept it, it gets a `refusal` in place of `op` and
+ * its outputs keep their types. That fails only for a node that no runtime would take.
+ */
+Status node_infer_or_refuse(Node *node, Error *err);
+/* Fails for an operator that the executor lacks, and for an attribute or input that its entry does not know. */
+Status node_require_known(const Node *node, Error *err);
+/* Also fails for a form that the executor refuses, as far as the inferred types tell. */
+Status node_require_runnable(const Node *node, Error *err);
 
 /* Infers, allocates the outputs in `arena` and evaluates. Errors name the node. */
 Status node_evaluate(const Node *node, const Tensor *const *in, Tensor *out, Arena *arena, Error *err);

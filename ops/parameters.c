@@ -34,7 +34,7 @@ Status infer_dtype(const Infer *infer, const char *attribute, DType fallback, DT
     if (given < 0 || given > INT32_MAX || (given == DTYPE_UNKNOWN && !infer->pool))
         return reject(infer, "the attribute '%s' names no element type", attribute);
     *dtype = (DType)given;
-    if (!infer->pool && !dtype_is_number(*dtype))
+    if (is_to_run(infer) && *dtype != DTYPE_UNKNOWN && !dtype_is_number(*dtype))
         return unsupported(infer, "the element type %s is not implemented here", dtype_name(*dtype));
     return OK;
 }

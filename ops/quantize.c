@@ -53,7 +53,7 @@ static Status check_parameters(Infer *infer, DType quantized)
     const Type *input = infer->in[0], *scale = infer->in[SCALE], *zero_point = infer_input(infer, ZERO_POINT);
     bool implemented =
         is_packed_integer(quantized) || (dtype_is_integer(quantized) && dtype_bits(quantized) <= WIDEST_QUANTIZED);
-    if (!infer->pool && !implemented)
+    if (is_to_run(infer) && !implemented && (quantized != DTYPE_UNKNOWN || !infer->pool))
         return unsupported(infer, "quantising to %s is not implemented", dtype_name(quantized));
     if (zero_point && zero_point->dtype != quantized && zero_point->dtype != DTYPE_UNKNOWN &&
         quantized != DTYPE_UNKNOWN)

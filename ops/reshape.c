@@ -241,7 +241,7 @@ static Status dropout_eval(Eval *eval)
 
 const OpDef reshape_ops[] = {
     ENTRY("Identity", 1, 1, 1, OP_ELEMENTWISE, identity_infer, .halves = HALVES_BOTH),
-    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED, reshape_infer, .halves = HALVES_BOTH),
+    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED | OP_EXACT_RULES, reshape_infer, .halves = HALVES_BOTH),
     ENTRY("Flatten", 1, 1, 1, 0, flatten_infer, .halves = HALVES_BOTH),
     ENTRY("Squeeze", 1, 1, 2, 0, squeeze_infer, .halves = HALVES_BOTH),
     ENTRY("Unsqueeze", 1, 1, 2, 0, unsqueeze_infer, .halves = HALVES_BOTH),

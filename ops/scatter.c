@@ -3,6 +3,7 @@
 #include "ops/families.h"
 #include "ops/indices.h"
 #include "ops/map.h"
+#include "ops/sizes.h"
 
 enum { UPDATES = 2 };
 enum { REDUCTION_MEAN = 5 };
@@ -14,7 +15,7 @@ static Status check_updates(Infer *infer, const Type *expected)
 {
     int reduction;
     TRY(infer_choice(infer, "reduction", reductions, &reduction));
-    if (reduction && !infer->pool && !dtype_is_number(infer->out->dtype))
+    if (reduction && is_to_run(infer) && is_typed(infer, infer->out) && !dtype_is_number(infer->out->dtype))
         return unsupported(infer, "a reduction of %s is not implemented", dtype_name(infer->out->dtype));
     if (expected->rank != RANK_UNKNOWN)
         TRY(require_rank(infer, UPDATES, expected->rank, expected->rank));

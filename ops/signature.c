@@ -2,6 +2,53 @@
 
 #include "ops/infer.h"
 
+#include <string.h>
+
+static bool count_fits(Arity arity, int count)
+{
+    return count >= arity.least && count <= arity.most;
+}
+
+/* Those that a later version adds do no harm while they are left out. */
+static int listed_inputs(const OpDef *op, const Node *node)
+{
+    int count = node->input_count;
+    while (count > op->inputs.most && !node->inputs[count - 1] && strcmp(op->domain, DOMAIN_MICROSOFT) == 0)
+        count--;
+    return count;
+}
+
+bool arity_fits(const OpDef *op, const Node *node)
+{
+    return count_fits(op->inputs, listed_inputs(op, node)) && count_fits(op->outputs, node->output_count);
+}
+
+bool op_knows_attribute(const OpDef *op, const char *name)
+{
+    const char *words = op->attributes;
+    for (size_t length; words && *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == strlen(name) && strncmp(words, name, length) == 0)
+            return true;
+    }
+    return strcmp(op->domain, DOMAIN_MICROSOFT) != 0;
+}
+
+Status check_extensions(const OpDef *op, const Node *node, Error *err)
+{
+    if (strcmp(op->domain, DOMAIN_MICROSOFT) != 0)
+        return OK;
+    for (size_t i = 0; i < node->attributes.count; i++)
+        if (!op_knows_attribute(op, node->attributes.items[i].name))
+            return fail(err, UNSUPPORTED, "we do not know the attribute '%s'", node->attributes.items[i].name);
+    for (int i = op->inputs.most; i < node->input_count; i++)
+        if (node->inputs[i])
+            return fail(err, UNSUPPORTED, "we do not know input %d ('%s')", i, node->inputs[i]->name);
+    if (node->output_count > op->outputs.most)
+        return fail(err, UNSUPPORTED, "we do not know output %d", op->outputs.most);
+    return OK;
+}
+
 static Status check_list(const Infer *infer, const char *noun, Arity arity, int count, Value *const *values)
 {
     if (count < arity.least)
@@ -100,7 +147,7 @@ static Status check_input(const OpDef *op, const Infer *infer, int index)
     if (dtype_is_number(type->dtype) || rule == T_INDEX)
         return reject(infer, "input %d is %s, but must be %s", index, dtype_name(type->dtype), wanted);
     /* ONNX may well allow it, and its shape follows all the same. */
-    if (infer->pool)
+    if (!is_to_run(infer))
         return OK;
     return unsupported(infer, "input %d is %s, but we implement only %s", index, dtype_name(type->dtype), wanted);
 }
@@ -108,11 +155,12 @@ static Status check_input(const OpDef *op, const Infer *infer, int index)
 Status apply_signature(const OpDef *op, Infer *infer)
 {
     const Node *node = infer->node;
-    for (int i = 0; i < node->output_count; i++) {
+    for (int i = 0; i < node->output_count; i++)
         infer->out[i] = type_unknown();
+    TRY(check_extensions(op, node, infer->err));
+    for (int i = 0; i < node->output_count; i++)
         infer->out[i].dtype = only_dtype(op, infer, rule_at(op->gives, MAX_TYPED_OUTPUTS, op->outputs, i));
-    }
-    TRY(check_list(infer, "input", op->inputs, node->input_count, node->inputs));
+    TRY(check_list(infer, "input", op->inputs, listed_inputs(op, node), node->inputs));
     TRY(check_list(infer, "output", op->outputs, node->output_count, node->outputs));
     for (int i = 0; i < node->input_count; i++)
         TRY(check_input(op, infer, i));

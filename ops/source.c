@@ -51,7 +51,7 @@ static Status constant_of_shape_infer(Infer *infer)
     if (value && tensor_count(value) != 1)
         return reject(infer, "the value has %" PRId64 " elements, but must have one", tensor_count(value));
     infer->out->dtype = value ? value->dtype : DTYPE_FLOAT32;
-    if (!infer->pool && !dtype_size(infer->out->dtype))
+    if (is_to_run(infer) && !dtype_size(infer->out->dtype))
         return unsupported(infer, "the element type %s is not implemented here", dtype_name(infer->out->dtype));
     TRY(infer_listed_shape(infer, 0));
 

@@ -9,6 +9,7 @@
 #include "optimizer/attention/respell.h"
 #include "optimizer/census.h"
 #include "optimizer/guards.h"
+#include "optimizer/odd_nodes.h"
 #include "optimizer/padding/padding.h"
 #include "optimizer/passes.h"
 #include "optimizer/rotary/positions.h"
@@ -140,7 +141,8 @@ static Status rewrite_model(Rewrite *rw)
     Status upgraded = upgrade_opset(rw->model, rw->opset, rw->err);
     if (upgraded == UNSUPPORTED && !rw->options->dtype) {
         report_note(rw, "Nothing was fused, since that needs opset %" PRId64 ": %s.", rw->opset, rw->err->message);
-        return OK;
+        TRY(tidy_graph(rw->graph, rw->err));
+        return infer_graph(rw->graph, rw->err); /* for the notes on odd nodes */
     }
     TRY(upgraded);
     TRY(optimize_graph(rw, rw->graph));
@@ -164,6 +166,7 @@ Status optimize(Model *model, const FuseOptions *options, Report *report, bool *
     census_before(&rw);
     note_newer_formats(&rw);
     TRY(rewrite_model(&rw));
+    note_odd_nodes(&rw);
     if (rw.changed)
         census_after(&rw);
     else

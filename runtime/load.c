@@ -3,7 +3,6 @@
 #include "runtime/last_position.h"
 #include "simplify/simplify.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define GUARD_RULE "onnx_fuse.rule"
@@ -39,26 +38,43 @@ static Status drop_foreign_guards(Graph *graph, const Backend *backend, Error *e
     return OK;
 }
 
+/* A node that inference refused may never run, or may fit its real inputs. If not, the planner says why. */
+static Status defer_refusals(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend, (void)err;
+    FOR_EACH_NODE (node, graph) {
+        node->refusal = NULL;
+        node->op = node_entry(node);
+    }
+    return OK;
+}
+
 static Status require_operators(Graph *graph, const Backend *backend, Error *err)
 {
     (void)backend;
     FOR_EACH_NODE (node, graph) {
+        TRY(node_require_known(node, err));
         TRY(node_infer(node, err));
-        if (!node->op || !(node->op->eval || node_is(node, "If") || node_is(node, "Loop")))
-            return fail(err, UNSUPPORTED, "the executor lacks the operator %s%s%s (opset %" PRId64 ") of node '%s'",
-                        node->domain, *node->domain ? "::" : "", node->op_type, model_opset(graph->model, node->domain),
-                        node_label(node));
     }
     return OK;
+}
+
+static bool has_refusal(const Graph *graph)
+{
+    FOR_EACH_NODE (node, graph)
+        if (node->refusal)
+            return true;
+    return false;
 }
 
 /* A graph whose assumed broadcasts contradict each other may still run, so it then goes without its inputs' ranks. */
 static Status infer_ranks(Graph *graph, Error *err)
 {
-    if (infer_graph(graph, err) == OK)
-        return OK;
-    if (err->status == OUT_OF_MEMORY)
-        return OUT_OF_MEMORY;
+    const Status status = infer_graph(graph, err);
+    const bool is_sound = status == OK && !has_refusal(graph);
+    TRY(for_each_graph(graph, defer_refusals, NULL, err));
+    if (is_sound || status == OUT_OF_MEMORY)
+        return status;
     dim_unbind_to(graph->model->dims, 0);
     for (size_t i = 0; i < graph->inputs.count; i++)
         graph->inputs.items[i].value->type.rank = RANK_UNKNOWN;

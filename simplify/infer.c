@@ -215,13 +215,12 @@ static void infer_guard(Node *node)
 
 Status infer_any_node(Node *node, Error *err)
 {
-    if (!node->op)
-        node->op = op_find(node->domain, node->op_type, model_opset(node->graph->model, node->domain));
+    node->op = node_entry(node);
     if (node_is_guard(node))
         infer_guard(node);
-    else if (node->op)
-        TRY(node_infer(node, err));
     else
+        TRY(node_infer_or_refuse(node, err));
+    if (!node->op)
         keep_recorded_types(node);
 
     if (node_is(node, "If"))

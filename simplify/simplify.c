@@ -1,5 +1,6 @@
 #include "simplify/simplify.h"
 
+#include "ops/op.h"
 #include "simplify/steps.h"
 
 /* Real models settle in three or four. */
@@ -23,7 +24,7 @@ static Status simplify_node(Folder *folder, Node *node, bool *changed, Error *er
         return OK;
     if (respell_node(node)) {
         *changed = true;
-        TRY(infer_any_node(node, err));
+        TRY(node_infer(node, err));
     }
     if (bypass_node(node) || fold_node(folder, node)) {
         *changed = true;

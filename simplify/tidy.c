@@ -99,7 +99,7 @@ static void append_inputs(Signature *signature, const Node *node)
 /* False for a node that must not be merged. */
 static bool sign_node(Signature *signature, const Node *node)
 {
-    const OpDef *op = op_find(node->domain, node->op_type, model_opset(node->graph->model, node->domain));
+    const OpDef *op = node_entry(node);
     if (!op || op->traits & OP_RANDOM)
         return false;
     signature->bytes.count = 0;

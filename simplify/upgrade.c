@@ -220,9 +220,11 @@ typedef struct {
     int64_t from, to;
 } Span;
 
+/* Goes by the name, since a node that we refuse changes its spelling like any other. */
 static bool applies(const Change *change, const Node *node, Span span)
 {
-    return span.from < change->opset && change->opset <= span.to && node_is(node, change->op_type);
+    return span.from < change->opset && change->opset <= span.to && !node->domain[0] &&
+           strcmp(node->op_type, change->op_type) == 0;
 }
 
 static const Node *find_stuck_node(const Graph *graph, Span span)

@@ -205,6 +205,7 @@ const OpDef rotary_ops[] = {
             .halves = HALVES_BOTH),
     MICROSOFT_OP("RotaryEmbedding", 1, {4, 4}, {1, 1}, {T_FLOAT, T_INT64, T_AS_0, T_AS_0}, {T_AS_0},
                  .infer = rotary_infer, .eval = rotary_eval, .depends = rotary_depends, .kind = KIND_ROTARY,
-                 .purposes = {[1] = FOR_POSITIONS}, .halves = HALVES_BOTH),
+                 .purposes = {[1] = FOR_POSITIONS}, .halves = HALVES_BOTH,
+                 .attributes = "num_heads rotary_embedding_dim interleaved is_packed_batching scale"),
     {0},
 };

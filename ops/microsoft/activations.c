@@ -38,6 +38,6 @@ const OpDef microsoft_activation_ops[] = {
     MICROSOFT_OP("FastGelu", 1, {1, 2}, {1, 1}, {T_FLOAT, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE, .infer = biased_infer,
                  .eval = gelu_eval, .halves = HALVES_BOTH),
     MICROSOFT_OP("QuickGelu", 1, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, OP_ELEMENTWISE, .infer = infer_same_shape,
-                 .eval = quick_gelu_eval, .halves = HALVES_BOTH),
+                 .eval = quick_gelu_eval, .halves = HALVES_BOTH, .attributes = "alpha"),
     {0},
 };

@@ -117,6 +117,7 @@ static Status block_gather_eval(Eval *eval)
 
 const OpDef block_gather_ops[] = {
     MICROSOFT_OP("GatherBlockQuantized", 1, {3, 4}, {1, 1}, {T_PACKED, T_INDEX, T_FLOAT, T_AS_0},
-                 .infer = block_gather_infer, .eval = block_gather_eval, .purposes = {[1] = FOR_INDICES}),
+                 .infer = block_gather_infer, .eval = block_gather_eval, .purposes = {[1] = FOR_INDICES},
+                 .attributes = "bits block_size quantize_axis gather_axis"),
     {0},
 };

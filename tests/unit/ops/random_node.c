@@ -1,6 +1,7 @@
 #include "tests/unit/ops/random_node.h"
 
 #include "graph/table.h"
+#include "ops/signature.h"
 
 #include <math.h>
 #include <string.h>
@@ -192,4 +193,7 @@ void random_node_open(RandomNode *trial, const OpDef *op, uint64_t seed)
     }
     trial->node = add_node(&trial->small, op, count, inputs, random_count(trial, op->outputs, MAX_RANDOM_OUTPUTS));
     add_random_attributes(trial);
+    for (size_t i = trial->node->attributes.count; i-- > 0;)
+        if (!op_knows_attribute(op, trial->node->attributes.items[i].name))
+            node_remove_attribute(trial->node, trial->node->attributes.items[i].name);
 }
