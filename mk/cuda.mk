@@ -43,7 +43,7 @@ endif
 # These need a GPU to run. One process serves all cases, since each start of CUDA takes a second.
 OPERATOR_TEST := $(BUILD)/tests/gpu/test_operators
 OPERATOR_TEST_SOURCES := tests/gpu/operators/test_operators.c tests/unit/main.c tests/unit/runtime/cases.c \
-                         tests/unit/runtime/script.c
+                         tests/unit/runtime/judge.c tests/unit/runtime/script.c
 WITH_CUDA_LIBRARY = CK_FORK=no LD_LIBRARY_PATH=$(abspath $(BUILD)/lib):$$LD_LIBRARY_PATH
 
 $(OPERATOR_TEST): $(OPERATOR_TEST_SOURCES:%.c=$(BUILD)/obj/%.o) $(CORE_ARCHIVE)

@@ -25,12 +25,11 @@ typedef struct {
     int64_t batch_stride, token_stride, head_stride;
 } HeadTensor;
 
-/* Added to the scores after scale and softcap. It is indexed by a query's rank in its row and by a key's slot.
- * Any stride may be 0. */
+/* One element for each score. It is indexed by a query's rank in its row and by a key's slot. Any stride may be 0. */
 typedef struct {
     const void *data; /* NULL for none */
     int64_t batch_stride, head_stride, query_stride, key_stride;
-} AttentionBias;
+} ScoreTensor;
 
 /* Rotates the first 2 * pairs channels of each head. A position outside the tables is clamped: callers check it. */
 typedef struct {
@@ -52,9 +51,9 @@ typedef struct {
 } AttentionCache;
 
 /* Query s of row b stands at slot past_lengths[b] + s. It sees the keys that lie in the row's range and pass `causal`
- * and `window`. A query that sees no key, or only keys whose bias is minus infinity, gives zeros. */
+ * and `window`. A query that sees no key, or only keys whose score is minus infinity, gives zeros. */
 typedef struct {
-    AttentionType type;            /* of every tensor, the bias and the tables */
+    AttentionType type;            /* of the heads and the rotary tables */
     int32_t batch;                 /* rows, which may be empty when packed */
     int32_t heads, kv_heads;       /* query head n reads key head n / (heads / kv_heads) */
     int32_t head_size, value_size; /* channels of query and key; of value and output */
@@ -66,15 +65,23 @@ typedef struct {
     const int32_t *starts; /* [batch + 1]; NULL if not packed */
     int32_t packed_tokens; /* upper bound of starts[batch] */
 
-    const int32_t *past_lengths; /* [batch]; NULL for zeros. Without a cache, `key` holds the past too */
-    const int32_t *key_ranges;   /* [batch, 2] of first slot and end slot, clipped to the keys; NULL for all */
+    /* [batch]; NULL for zeros. Without a cache, `key` holds the past too, and a length may be negative. */
+    const int32_t *past_lengths;
+    const int32_t *key_ranges; /* [batch, 2] of first slot and end slot, clipped to the keys; NULL for all */
     AttentionCache cache;
     RotaryTables rotary; /* of queries and new keys, which must be equally many */
-    AttentionBias bias;
 
-    float scale;    /* taken as it is: 0 is not a default */
-    float softcap;  /* score = softcap * tanh(score / softcap); 0 for none */
-    bool causal;    /* no key after the query's slot */
+    float scale;   /* taken as it is: 0 is not a default */
+    float softcap; /* score = softcap * tanh(score / softcap); 0 for none */
+    /* These two are added after the softcap, in float32. */
+    ScoreTensor bias; /* of `type` unless `bias_is_float32` */
+    ScoreTensor mask; /* bytes: where one is 0, `mask_value` */
+    float mask_value;
+    bool bias_is_float32;
+    const void *sinks; /* [heads] of `type`: the score of one more key, which has no value; NULL for none */
+
+    bool causal; /* no key after slot + lookahead */
+    int32_t lookahead;
     int32_t window; /* no key before slot - window + 1; 0 for none */
 
     void *workspace; /* attention_workspace_size() bytes, aligned to 256; needs no clearing and is not kept */

@@ -233,8 +233,10 @@ struct Cudnn {
 
 const char *why_not_cudnn(AttentionContext &context, const AttentionArgs &args)
 {
-    if (args.bias.data || args.softcap != 0 || args.window > 0 || args.scale <= 0)
-        return "it takes no bias, softcap or window, and only a positive scale";
+    if (args.bias.data || args.mask.data || args.sinks || args.softcap != 0 || args.scale <= 0)
+        return "it takes no bias, mask, sinks or softcap, and only a positive scale";
+    if (args.window > 0 || args.lookahead > 0)
+        return "it takes no window";
     if (args.key_ranges)
         return "it takes no padding";
     if (args.batch == 0 || args.queries == 0 || args.keys == 0 || most_keys(args) == 0)

@@ -16,7 +16,7 @@ struct Piece {
 };
 
 /* Merges `count` partial results, loading several at once to pay their latency once. */
-template <class PartialAt> __device__ Piece merge(int count, int column, PartialAt partial_at)
+template <class PartialAt> __device__ Piece merge(const Params &params, int count, int column, PartialAt partial_at)
 {
     constexpr int AT_ONCE = 8;
     Piece total = {{0, 0, 0, 0}, -FLT_MAX, 0};
@@ -32,7 +32,7 @@ template <class PartialAt> __device__ Piece merge(int count, int column, Partial
         }
         Piece next = {{0, 0, 0, 0}, reference, 0};
         const auto add = [&](const Piece &piece, bool counts) {
-            const float factor = counts ? fast_exp2(piece.reference - reference) : 0;
+            const float factor = counts ? fast_exp2((piece.reference - reference) * params.power) : 0;
             next.weighted.x += factor * piece.weighted.x;
             next.weighted.y += factor * piece.weighted.y;
             next.weighted.z += factor * piece.weighted.z;
@@ -54,7 +54,7 @@ __device__ void write_piece(const Params &params, const Task &task, int index, i
     if (column * FLOATS >= params.args.value_size)
         return;
     const Query query = query_of(params, task, index);
-    const float inverse = inverse_or_zero(piece.sum);
+    const float inverse = normalizer<T>(params.args, query.head, piece.reference * (params.power / LOG2_E), piece.sum);
     const float4 &sums = piece.weighted;
     reinterpret_cast<uint2 *>(token_at<T>(params.args.output, task.row, query.token, query.head))[column] = {
         pack<T>(sums.x * inverse, sums.y * inverse), pack<T>(sums.z * inverse, sums.w * inverse)};
@@ -71,10 +71,11 @@ template <int WIDTH, class Visit> __device__ void for_each_piece(int queries, Vi
 
 /* Calls `visit(index, column, piece)` with the merged results of the block's warps. */
 template <int WIDTH, class Visit>
-__device__ void merge_warps(const Plan &plan, const Task &task, Layout<WIDTH> layout, Visit visit)
+__device__ void merge_warps(const Params &params, const Task &task, Layout<WIDTH> layout, Visit visit)
 {
     for_each_piece<WIDTH>(task.query_count, [&](int index, int column) {
-        visit(index, column, merge(plan.warps, column, [&](int warp) { return layout.warp_partials(warp) + index; }));
+        visit(index, column,
+              merge(params, params.plan.warps, column, [&](int warp) { return layout.warp_partials(warp) + index; }));
     });
 }
 
@@ -131,13 +132,13 @@ __device__ void merge_in_cluster(const Params &params, const Task &task, Layout<
     const int splits = params.plan.splits;
     Inbox<WIDTH> &inbox = layout.inbox(params.plan.warps);
     asm volatile("barrier.cluster.wait;" ::: "memory"); /* every inbox is open */
-    merge_warps(params.plan, task, layout, [&](int index, int column, const Piece &piece) {
+    merge_warps(params, task, layout, [&](int index, int column, const Piece &piece) {
         send_piece(params, inbox, task.split, index, column, piece);
     });
     for_each_piece<WIDTH>(queries_to_merge(params, task), [&](int number, int column) {
         Barrier{shared_address(&inbox.barrier)}.wait(0);
         const auto partial_at = [&](int split) { return &inbox.partials[number * splits + split]; };
-        write_piece<T>(params, task, number * splits + task.split, column, merge(splits, column, partial_at));
+        write_piece<T>(params, task, number * splits + task.split, column, merge(params, splits, column, partial_at));
     });
 }
 
@@ -164,7 +165,7 @@ __device__ void merge_in_workspace(const Params &params, const Task &task, Layou
     const auto partial_of = [&](int split, int index) {
         return static_cast<Partial<WIDTH> *>(params.args.workspace) + (team * splits + split) * MMA_ROWS + index;
     };
-    merge_warps(params.plan, task, layout, [&](int index, int column, const Piece &piece) {
+    merge_warps(params, task, layout, [&](int index, int column, const Piece &piece) {
         if (splits == 1) {
             write_piece<T>(params, task, index, column, piece);
             return;
@@ -180,7 +181,7 @@ __device__ void merge_in_workspace(const Params &params, const Task &task, Layou
         return;
     for_each_piece<WIDTH>(task.query_count, [&](int index, int column) {
         const auto partial_at = [&](int split) { return partial_of(split, index); };
-        write_piece<T>(params, task, index, column, merge(splits, column, partial_at));
+        write_piece<T>(params, task, index, column, merge(params, splits, column, partial_at));
     });
 }
 

@@ -42,6 +42,7 @@ struct Params {
     SmallDivisor by_group, by_splits;
     int *counters;
     bool appends;
+    float power; /* see power_per_unit() */
 };
 
 /* One query's attention over some of its keys, not yet divided by the sum of the weights. */

@@ -32,7 +32,7 @@ const char *why_invalid(const AttentionArgs &args)
 {
     const RotaryTables &rotary = args.rotary;
     if (args.batch < 0 || args.queries < 0 || args.keys < 0 || args.packed_tokens < 0 || args.cache.capacity < 0 ||
-        args.window < 0)
+        args.window < 0 || args.lookahead < 0)
         return "a size is negative";
     if (args.head_size < 1 || args.value_size < 1)
         return "a head has no channels";
@@ -67,8 +67,8 @@ const char *why_not_tensor_cores(const AttentionContext &context, const Attentio
     if (!fits(args.query, args.output) || !fits(args.key, args.value) ||
         !fits(attended_keys(args), attended_values(args)))
         return "it needs heads of a multiple of 8 channels, aligned to 16 bytes";
-    if (std::abs(args.bias.key_stride) > INT_MAX)
-        return "it needs a bias whose key stride fits in 32 bits";
+    if (std::max(std::abs(args.bias.key_stride), std::abs(args.mask.key_stride)) > INT_MAX)
+        return "it needs a bias and a mask whose key strides fit in 32 bits";
     return why_not_tiled(args);
 }
 

@@ -172,7 +172,7 @@ template <class T, int PANELS> struct Worker {
     {
 #pragma unroll
         for (int i = 0; i < PATCH; i++) {
-            const float inverse = inverse_or_zero(lanes_sum<LANES>(sum[i]));
+            const float inverse = normalizer<T>(args, queries[i].head, peak[i], lanes_sum<LANES>(sum[i]));
             T *output = token_at<T>(args.output, row, queries[i].token, queries[i].head);
 #pragma unroll
             for (int j = 0; j < PANELS * PATCH; j++) {

@@ -105,7 +105,7 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
     const Task &task;
     Layout<WIDTH> layout;
     int warp;
-    RunningSoftmax softmax;
+    RunningSoftmax<PLAIN> softmax;
     Accumulator<WIDTH> output[1];
 
     __device__ void start_turn(int turn, int stage) const
@@ -135,9 +135,9 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
             scores[0], args, row, keys_seen_by_all(args, row, task.tokens), slots.begin, [&](int half) {
                 return query_of(params, task, min(int(lane() / QUAD) + half * MMA_ROWS / 2, task.query_count - 1));
             });
-        if (softmax.follow(scores[0], remaining_scale<PLAIN>(args)))
+        if (softmax.follow(scores[0], RunningSoftmax<PLAIN>::remaining_scale(args)))
             softmax.correct(output[0]);
-        softmax.weigh(scores[0], remaining_scale<PLAIN>(args));
+        softmax.weigh(scores[0], RunningSoftmax<PLAIN>::remaining_scale(args));
         multiply_values<T>(output, scores, values);
     }
 
@@ -285,8 +285,14 @@ cudaError_t run_flash_decode(const Call &call, bool appends)
         constexpr int WIDTH = decltype(width)::value;
         const Plan plan = make_plan<WIDTH>(*call.context, args);
         const int group = group_size(args);
-        const Params params = {
-            args, plan, group, SmallDivisor(group), SmallDivisor(plan.splits), call.context->counters, appends};
+        const Params params = {args,
+                               plan,
+                               group,
+                               SmallDivisor(group),
+                               SmallDivisor(plan.splits),
+                               call.context->counters,
+                               appends,
+                               power_per_unit(has_plain_scores(args))};
         Grid grid = {plan.splits, plan.warps * WARP,
                      size_t(Layout<WIDTH>(nullptr, plan.stages).bytes(plan.warps, plan.clustered))};
         grid.cluster = plan.clustered ? plan.splits : 1;

@@ -33,7 +33,7 @@ template <class T, class S, bool PLAIN> struct Worker {
     typename S::QueryTile queries;
     int first_row;
     Query first;
-    RunningSoftmax softmax[S::FRAGMENTS];
+    RunningSoftmax<PLAIN> softmax[S::FRAGMENTS];
     Accumulator<S::WIDTH> output[S::FRAGMENTS];
 
     __device__ Query first_of(int fragment) const
@@ -61,11 +61,11 @@ template <class T, class S, bool PLAIN> struct Worker {
                                     [&](int half) { return lane_query(row, first_of(fragment), half); });
 #pragma unroll
         for (int fragment = 0; fragment < S::FRAGMENTS; fragment++)
-            if (softmax[fragment].follow(scores[fragment], remaining_scale<PLAIN>(args)))
+            if (softmax[fragment].follow(scores[fragment], RunningSoftmax<PLAIN>::remaining_scale(args)))
                 softmax[fragment].correct(output[fragment]);
 #pragma unroll
         for (int fragment = 0; fragment < S::FRAGMENTS; fragment++)
-            softmax[fragment].weigh(scores[fragment], remaining_scale<PLAIN>(args));
+            softmax[fragment].weigh(scores[fragment], RunningSoftmax<PLAIN>::remaining_scale(args));
     }
 
     __device__ void finish()
@@ -73,7 +73,7 @@ template <class T, class S, bool PLAIN> struct Worker {
         __syncwarp();
 #pragma unroll
         for (int fragment = 0; fragment < S::FRAGMENTS; fragment++) {
-            softmax[fragment].normalize(output[fragment]);
+            softmax[fragment].template normalize<T>(output[fragment], args, first.head);
             store_fragment<T>(queries, first_row + fragment * MMA_ROWS, output[fragment]);
             write_output<T>(args, row, first_of(fragment), queries, first_row + fragment * MMA_ROWS);
         }

@@ -238,8 +238,8 @@ template <class T, class S, bool PLAIN> class Consumer
         }
         Span common = keys_seen_by_all(args, row, {first.token, first.token + MMA_ROWS});
         common = {agreed(common.begin), agreed(common.end)};
-        const float scale = remaining_scale<PLAIN>(args);
-        RunningSoftmax softmax;
+        const float scale = RunningSoftmax<PLAIN>::remaining_scale(args);
+        RunningSoftmax<PLAIN> softmax;
         Operand<S::KEYS> weights = {};
 
         const auto start_scores = [&](auto &scores, const Slot &slot) {
@@ -255,9 +255,9 @@ template <class T, class S, bool PLAIN> class Consumer
             /* The last quarter covers the time that the turn takes to pass. */
             constexpr int EARLY = std::extent_v<std::remove_reference_t<decltype(scores)>> * 3 / 4;
             wait_for_turn();
-            softmax.weigh<0, EARLY>(scores, scale);
+            softmax.template weigh<0, EARLY>(scores, scale);
             pass_turn(softmax.sum[0] + softmax.sum[1]);
-            softmax.weigh<EARLY>(scores, scale);
+            softmax.template weigh<EARLY>(scores, scale);
             return moved;
         };
 
@@ -306,7 +306,7 @@ template <class T, class S, bool PLAIN> class Consumer
         start_weighted_sum<T>(output, weights, shared.block_tile(slot));
         wait_for_products<0>(output);
         slot.release();
-        softmax.normalize(output);
+        softmax.template normalize<T>(output, args, first.head);
     }
 };
 

@@ -67,7 +67,7 @@ template <class T> __global__ void __launch_bounds__(THREADS) math_attention(con
     }
     T *output = token_at<T>(args.output, row, query.token, query.head);
     for (int channel = threadIdx.x; channel < args.value_size; channel += THREADS)
-        output[channel] = T(weighted_values[channel] * inverse_or_zero(sum));
+        output[channel] = T(weighted_values[channel] * normalizer<T>(args, query.head, peak, sum));
 }
 
 } // namespace

@@ -48,7 +48,7 @@ __device__ inline Row load_row(const AttentionArgs &args, int index, Span tokens
         row.queries = min(tokens.size(), args.queries);
         row.new_keys = min(tokens.size(), args.keys);
     }
-    row.past = max(row.past, 0);
+    row.past = has_cache(args) ? max(row.past, 0) : row.past;
     const int stored = has_cache(args) ? min(row.past + row.new_keys, args.cache.capacity) : row.new_keys;
     row.keys = {max(range.begin, 0), min(range.end, stored)};
     return row;
@@ -68,7 +68,7 @@ __device__ inline Span visible_keys(const AttentionArgs &args, const Row &row, i
 {
     const int slot = row.past + query;
     return {args.window > 0 ? max(row.keys.begin, slot - args.window + 1) : row.keys.begin,
-            args.causal ? min(row.keys.end, slot + 1) : row.keys.end};
+            args.causal ? min(row.keys.end, slot + 1 + args.lookahead) : row.keys.end};
 }
 
 /* The keys that at least one of `queries` sees. */
@@ -115,11 +115,10 @@ struct Query {
     int token, head;
 };
 
-template <class T> __device__ const T *bias_row(const AttentionArgs &args, const Row &row, Query query)
+template <class T> __device__ const T *score_row(const ScoreTensor &tensor, const Row &row, Query query)
 {
-    const AttentionBias &bias = args.bias;
-    return static_cast<const T *>(bias.data) + row.index * bias.batch_stride + query.head * bias.head_stride +
-           query.token * bias.query_stride;
+    return static_cast<const T *>(tensor.data) + row.index * tensor.batch_stride + query.head * tensor.head_stride +
+           query.token * tensor.query_stride;
 }
 
 /* The score of a key that the query sees, from their dot product. */
@@ -129,15 +128,21 @@ __device__ float exact_score(const AttentionArgs &args, const Row &row, Query qu
     float score = dot * args.scale;
     if (args.softcap != 0)
         score = args.softcap * tanhf(score / args.softcap);
-    if (args.bias.data)
-        score += float(bias_row<T>(args, row, query)[key * args.bias.key_stride]);
+    if (args.bias.data && args.bias_is_float32)
+        score += score_row<float>(args.bias, row, query)[key * args.bias.key_stride];
+    else if (args.bias.data)
+        score += float(score_row<T>(args.bias, row, query)[key * args.bias.key_stride]);
+    if (args.mask.data && !score_row<uint8_t>(args.mask, row, query)[key * args.mask.key_stride])
+        score += args.mask_value;
     return score;
 }
 
-/* A row without weights gives zeros. */
-__device__ inline float inverse_or_zero(float sum)
+/* What turns a query's weighted values into its output, where `sum` adds up exp(score - reference). Without weights
+ * the output is zeros. */
+template <class T> __device__ float normalizer(const AttentionArgs &args, int head, float reference, float sum)
 {
-    return sum == 0 ? 0 : __fdividef(1, sum);
+    const float total = args.sinks ? sum + __expf(float(static_cast<const T *>(args.sinks)[head]) - reference) : sum;
+    return sum == 0 ? 0 : __fdividef(1, total);
 }
 
 /* Across each aligned group of LANES lanes. */

@@ -17,7 +17,7 @@ __device__ inline float fast_exp2(float power)
 /* Plain scores are a positive multiple of the dot product, so the scale can wait until the exponential. */
 __host__ __device__ inline bool has_plain_scores(const AttentionArgs &args)
 {
-    return !args.bias.data && args.softcap == 0 && args.scale > 0;
+    return !args.bias.data && !args.mask.data && args.softcap == 0 && args.scale > 0;
 }
 
 /* This lane's queries among the 16 from `first`. Those past the row's end repeat its last, to stay inside the bias. */
@@ -36,8 +36,33 @@ template <int GROUPS, class Visit> __device__ void for_each_score(float (&scores
     }
 }
 
-/* Applies scale, softcap and bias, and leaves powers of two. A finite score stays finite, so that a row masked by the
- * lowest finite bias attends evenly, as it does in the unfused model. */
+/* Calls `visit(score, element)` with each score's element of a query's row. Keys past the end repeat the last. */
+template <class Element, int GROUPS, class Visit>
+__device__ void for_each_term(float (&scores)[GROUPS][4], int half, const ScoreTensor &tensor, const Row &row,
+                              Query query, int lane_key, Visit visit)
+{
+    struct alignas(2 * sizeof(Element)) Pair {
+        Element even, odd;
+    };
+    const Element *elements = score_row<Element>(tensor, row, query);
+    const int key_stride = int(tensor.key_stride);
+    const bool in_pairs = key_stride == 1 && lane_key + (GROUPS - 1) * MMA_COLUMNS + 1 < row.keys.end &&
+                          reinterpret_cast<uintptr_t>(elements + lane_key) % sizeof(Pair) == 0;
+    if (__all_sync(ALL_LANES, in_pairs)) {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++) {
+            const Pair pair = *reinterpret_cast<const Pair *>(elements + lane_key + group * MMA_COLUMNS);
+            visit(scores[group][2 * half], pair.even);
+            visit(scores[group][2 * half + 1], pair.odd);
+        }
+        return;
+    }
+    for_each_score(scores, half, [&](float &score, int distance) {
+        visit(score, elements[int64_t(min(lane_key + distance, row.keys.end - 1)) * key_stride]);
+    });
+}
+
+/* Applies scale, softcap, bias and mask as the unfused model does, so that a huge term absorbs a score in both. */
 template <class T, int GROUPS>
 __device__ void shape_scores(float (&scores)[GROUPS][4], int half, const AttentionArgs &args, const Row &row,
                              Query query, int lane_key)
@@ -48,18 +73,17 @@ __device__ void shape_scores(float (&scores)[GROUPS][4], int half, const Attenti
         for_each_score(scores, half, [&](float &score, int) {
             score = args.softcap - __fdividef(2 * args.softcap, fast_exp2(score * to_power) + 1);
         });
+    } else {
+        for_each_score(scores, half, [&](float &score, int) { score *= args.scale; });
     }
-    const float scale = args.softcap != 0 ? LOG2_E : args.scale * LOG2_E;
-    if (!args.bias.data) {
-        for_each_score(scores, half, [&](float &score, int) { score *= scale; });
-        return;
-    }
-    const T *biases = bias_row<T>(args, row, query);
-    const int key_stride = int(args.bias.key_stride);
-    for_each_score(scores, half, [&](float &score, int distance) {
-        const float bias = float(biases[int64_t(min(lane_key + distance, row.keys.end - 1)) * key_stride]);
-        score = bias == -INFINITY ? bias : fmaxf(bias * LOG2_E, -FLT_MAX) + score * scale;
-    });
+    const auto add = [](float &score, auto term) { score += float(term); };
+    if (args.bias.data && args.bias_is_float32)
+        for_each_term<float>(scores, half, args.bias, row, query, lane_key, add);
+    else if (args.bias.data)
+        for_each_term<T>(scores, half, args.bias, row, query, lane_key, add);
+    if (args.mask.data)
+        for_each_term<uint8_t>(scores, half, args.mask, row, query, lane_key,
+                               [&](float &score, uint8_t shown) { score += shown ? 0 : args.mask_value; });
 }
 
 /* Turns the dot products with the keys from `first_key` into what RunningSoftmax takes. `common` are the keys that
@@ -92,19 +116,26 @@ __device__ void finish_scores(float (&scores)[GROUPS][4], const AttentionArgs &a
     }
 }
 
-/* What is left to multiply a finished score by, to make it a power of two. */
-template <bool PLAIN> __device__ float remaining_scale(const AttentionArgs &args)
+/* The power of two for each unit of a reference. Plain ones are powers already. Others are scores, since the lowest
+ * finite score times log2(e) would overflow: only their differences are converted. */
+__host__ __device__ constexpr float power_per_unit(bool plain)
 {
-    return PLAIN ? args.scale * LOG2_E : 1;
+    return plain ? 1 : LOG2_E;
 }
 
 /* The reference that scores are measured from moves only when one outgrows it by HEADROOM. Weights then reach 2^8,
  * which costs a floating-point number no precision, and most blocks need neither a shuffle nor a rescaled output. */
-struct RunningSoftmax {
-    static constexpr float HEADROOM = 8;
+template <bool PLAIN> struct RunningSoftmax {
+    static constexpr float POWER = power_per_unit(PLAIN), HEADROOM = 8 / POWER;
     float reference[2] = {-FLT_MAX, -FLT_MAX};
     float sum[2] = {0, 0}; /* of this lane's weights */
     float correction[2];
+
+    /* From a finished score to the reference's unit. */
+    __device__ static float remaining_scale(const AttentionArgs &args)
+    {
+        return PLAIN ? args.scale * LOG2_E : 1;
+    }
 
     /* Whatever such rows hold can then not move the others' reference, and with it their rounding. */
     __device__ void ignore_rows_from(int first)
@@ -135,7 +166,7 @@ struct RunningSoftmax {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const float raised = fmaxf(reference[half], lanes_max<QUAD>(highest[half]));
-                correction[half] = fast_exp2(reference[half] - raised);
+                correction[half] = fast_exp2((reference[half] - raised) * POWER);
                 reference[half] = raised;
                 sum[half] *= correction[half];
             }
@@ -150,7 +181,7 @@ struct RunningSoftmax {
         for (int group = FROM; group < min(GROUPS, TO); group++)
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                scores[group][i] = fast_exp2(fmaf(scores[group][i], scale, -reference[i / 2]));
+                scores[group][i] = fast_exp2(fmaf(scores[group][i], scale, -reference[i / 2]) * POWER);
                 sum[i / 2] += scores[group][i];
             }
     }
@@ -169,9 +200,13 @@ struct RunningSoftmax {
         scale_rows(output, correction);
     }
 
-    template <int GROUPS> __device__ void normalize(float (&output)[GROUPS][4]) const
+    template <class T, int GROUPS>
+    __device__ void normalize(float (&output)[GROUPS][4], const AttentionArgs &args, int head) const
     {
-        scale_rows(output, {inverse_or_zero(lanes_sum<QUAD>(sum[0])), inverse_or_zero(lanes_sum<QUAD>(sum[1]))});
+        const auto factor = [&](int half) {
+            return normalizer<T>(args, head, reference[half] * (POWER / LOG2_E), lanes_sum<QUAD>(sum[half]));
+        };
+        scale_rows(output, {factor(0), factor(1)});
     }
 };
 

@@ -22,12 +22,11 @@ static bool accepts_attention(const Call *call)
     ElementType type;
     if (attention_describe(call->node, call_types(call), call->scratch, &d, &ignored) != OK)
         return false;
-    bool has_window = d.keys_before != UNBOUNDED, is_causal = d.keys_after == 0;
     bool has_plain_cache = d.present_key.index == ABSENT ? d.present_value.index == ABSENT && d.past_key.index == ABSENT
                                                          : d.present_value.index > d.present_key.index;
-    return is_gpu_float(d.dtype) && call->in[d.value.index]->dtype == d.dtype && has_plain_cache && !d.has_sink &&
-           d.scores == ABSENT && (is_causal || d.keys_after == UNBOUNDED) && d.keys_before < INT32_MAX &&
-           (d.lengths_kind != LENGTHS_KEY_COUNT || (!is_causal && !has_window)) && d.queries > 0 && d.keys > 0 &&
+    return is_gpu_float(d.dtype) && call->in[d.value.index]->dtype == d.dtype && has_plain_cache &&
+           d.scores == ABSENT && (d.lengths_kind != LENGTHS_KEY_COUNT || d.present_key.index == ABSENT) &&
+           d.queries > 0 && d.keys > 0 &&
            (d.bias.index == ABSENT || element_type_of(call->in[d.bias.index]->dtype, &type));
 }
 
@@ -240,6 +239,23 @@ static Status read_rows(const Call *call, const AttentionDescription *d, Attenti
     return OK;
 }
 
+/* A wider window than this holds any row. */
+static bool is_bounded(int64_t keys)
+{
+    return keys != UNBOUNDED && keys < INT32_MAX / 2;
+}
+
+static Status lower_sinks(const Call *call, const AttentionDescription *d, const void **address)
+{
+    if (!d->has_sink)
+        return OK;
+    View sinks = d->sink != ABSENT
+                     ? *call->in[d->sink]
+                     : gpu_host_view(call, d->dtype, 1, &d->heads, NEW_ARRAY(call->scratch, float, d->heads));
+    TRY(gpu_dense(call->backend, &sinks, &sinks, call->err));
+    return gpu_address(call->backend, &sinks, address, call->err);
+}
+
 static Status run_attention(const Call *call)
 {
     AttentionDescription d;
@@ -254,8 +270,9 @@ static Status run_attention(const Call *call)
                           .keys = (int32_t)d.keys,
                           .scale = d.scale,
                           .softcap = d.softcap,
-                          .causal = d.keys_after == 0,
-                          .window = (int32_t)(d.keys_before + 1),
+                          .causal = is_bounded(d.keys_after),
+                          .lookahead = is_bounded(d.keys_after) ? (int32_t)d.keys_after : 0,
+                          .window = is_bounded(d.keys_before) ? (int32_t)(d.keys_before + 1) : 0,
                           .overlap_launch = true};
     AttentionRow *rows = NEW_ARRAY(call->scratch, AttentionRow, d.batch);
     TRY(read_rows(call, &d, rows, &args));
@@ -266,6 +283,7 @@ static Status run_attention(const Call *call)
     TRY(lower_heads(call, &d, &args));
     TRY(lower_cache(call, &d, rows, &args.cache));
     TRY(lower_keys(call, &d, rows, &args));
+    TRY(lower_sinks(call, &d, &args.sinks));
     return launch_attention(call, d.dtype, &args);
 }
 

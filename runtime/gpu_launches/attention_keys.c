@@ -12,7 +12,8 @@ static const float hiding_term = -10000;
 struct KeyMemo {
     View terms;
     uint64_t serial;
-    bool is_padding;
+    float mask_value;
+    bool is_padding, hides_finitely;
     VECTOR(SlotRange) ranges;
 };
 
@@ -30,114 +31,144 @@ static View as_scores(const View *view, bool batch_first)
     return scores;
 }
 
-/* False unless the row shows one run of keys unchanged, and hides all others. */
-static bool find_shown_run(const float *terms, int64_t count, bool is_mask, SlotRange *range)
+/* Adds the row's range to the memo. It is padding if it shows one run of keys unchanged, and hides all others. */
+static void read_row(const float *terms, int64_t count, KeyMemo *memo, Arena *arena)
 {
-    *range = (SlotRange){0, 0};
+    SlotRange range = {0, 0};
     for (int64_t key = 0; key < count; key++) {
-        bool shown = is_mask ? terms[key] != 0 : terms[key] == 0;
-        if (!shown && !is_mask && !(terms[key] <= hiding_term))
-            return false;
-        if (shown && range->end > 0 && range->end < key)
-            return false;
+        bool shown = terms[key] == 0;
+        memo->is_padding &= shown ? range.end == 0 || range.end == key : terms[key] <= hiding_term;
+        memo->hides_finitely |= !shown && isfinite(terms[key]);
         if (shown)
-            *range = (SlotRange){range->end ? range->begin : key, key + 1};
+            range = (SlotRange){range.end ? range.begin : key, key + 1};
     }
-    return true;
+    VECTOR_PUSH(arena, memo->ranges, range);
 }
 
-static const KeyMemo *read_padding(const Call *call, const View *terms, bool is_mask)
+/* `mask_value` is 0 for a bias. */
+static const KeyMemo *read_padding(const Call *call, const View *terms, float mask_value)
 {
     Gpu *gpu = call->backend;
     KeyMemo *memo = gpu->key_memo = gpu->key_memo ? gpu->key_memo : NEW(call->lasting, KeyMemo);
-    if (memo->serial == terms->buffer->serial && memcmp(&memo->terms, terms, sizeof *terms) == 0)
+    if (memo->serial && memo->serial == terms->buffer->serial && memo->mask_value == mask_value &&
+        memcmp(&memo->terms, terms, sizeof *terms) == 0)
         return memo;
-    memo->serial = 0;
-    memo->is_padding = true;
+    *memo = (KeyMemo){*terms, 0, mask_value, .is_padding = true, .ranges = memo->ranges};
     memo->ranges.count = 0;
     float *row = NEW_ARRAY(call->scratch, float, terms->dims[KEY]);
     for (int64_t index = 0; index < terms->dims[BATCH] && memo->is_padding; index++) {
         View source = view_narrowed(terms, BATCH, index, 1);
         convert_elements(terms->dtype, view_data(&source), DTYPE_FLOAT32, row, terms->dims[KEY]);
-        SlotRange range;
-        memo->is_padding = find_shown_run(row, terms->dims[KEY], is_mask, &range);
-        VECTOR_PUSH(call->lasting, memo->ranges, range);
+        for (int64_t key = 0; mask_value != 0 && key < terms->dims[KEY]; key++)
+            row[key] = row[key] != 0 ? 0 : mask_value;
+        read_row(row, terms->dims[KEY], memo, call->lasting);
     }
-    memo->terms = *terms;
     memo->serial = terms->buffer->serial;
     return memo;
 }
 
-static void narrow(int32_t *range, SlotRange to)
+typedef struct {
+    const Call *call;
+    const AttentionDescription *description;
+    const AttentionRow *rows;
+    int32_t *ranges; /* NULL if packed */
+} Keys;
+
+static SlotRange shown_in_row(const KeyMemo *memo, int64_t row)
 {
-    range[1] = to.end < range[1] ? (int32_t)to.end : range[1];
-    range[0] = to.begin > range[0] ? (int32_t)to.begin : range[0];
-    range[0] = range[0] < range[1] ? range[0] : range[1];
+    return memo->ranges.items[memo->ranges.count > 1 ? row : 0];
 }
 
-/*
- * True if the terms are only padding, which is then in `ranges`. Where everything is hidden by a finite term, the
- * operator still attends to it all. A causal model does that only at padded positions, whose values are unspecified.
- */
-static bool take_as_ranges(const Call *call, const AttentionDescription *d, const View *terms, bool is_mask,
-                           int32_t *ranges)
+/* Both bounds of what a query sees grow with it, so the first and the last stand for all. */
+static bool every_query_sees_a_shown_key(const Keys *keys, const KeyMemo *memo)
 {
-    if (d->packed || !view_data(terms) || terms->dims[HEAD] > 1 || terms->dims[QUERY] > 1 ||
-        terms->dims[KEY] < d->key_limit || terms->strides[KEY] > 1 || (is_mask && !(d->mask_value <= hiding_term)))
-        return false;
-    if (d->keys_after != 0 && d->keys_before != UNBOUNDED)
-        return false;
-    const KeyMemo *memo = read_padding(call, terms, is_mask);
-    for (size_t row = 0; row < memo->ranges.count; row++)
-        if (!memo->is_padding || (memo->ranges.items[row].end == 0 && d->keys_after != 0))
+    const AttentionDescription *d = keys->description;
+    for (int64_t row = 0; row < d->batch; row++) {
+        SlotRange shown = shown_in_row(memo, row);
+        if (attention_visible_slots(d, &keys->rows[row], 0).end <= shown.begin ||
+            attention_visible_slots(d, &keys->rows[row], d->queries - 1).begin >= shown.end)
             return false;
-    for (int64_t row = 0; row < d->batch; row++)
-        narrow(&ranges[2 * row], memo->ranges.items[memo->ranges.count > 1 ? row : 0]);
+    }
     return true;
 }
 
-/* One bias of the queries' type, from a bias of another or from a mask. Either may be NULL. */
-static Status merge_terms(const Call *call, const AttentionDescription *d, const View *bias, const View *mask,
-                          View *merged)
+/* Where a query sees its own slot, one that sees no shown key is padding itself. */
+static bool may_zero_padded_queries(const Keys *keys)
 {
-    if (!mask)
-        return gpu_clone(call->backend, bias, d->dtype, merged, call->err);
-    int64_t dims[SCORE_RANK];
-    for (int axis = 0; axis < SCORE_RANK; axis++)
-        dims[axis] = bias && bias->dims[axis] > 1 ? bias->dims[axis] : mask->dims[axis];
-    TRY(gpu_temporary(call->backend, d->dtype, SCORE_RANK, dims, merged, call->err));
-
-    /* A finite term must stay finite in a narrower type. */
-    float *choices = NEW_ARRAY(call->scratch, float, 2), lowest = (float)-dtype_max(d->dtype);
-    choices[1] = d->mask_value < lowest && !isinf(d->mask_value) ? lowest : d->mask_value;
-    View both = gpu_host_view(call, DTYPE_FLOAT32, 1, (int64_t[]){2}, choices);
-    View shown = view_narrowed(&both, 0, 0, 1), hidden = view_narrowed(&both, 0, 1, 1);
-    enum { BIAS_SOURCE = 3 };
-    MapSteps map = single_map_step(MAP_WHERE, MAP_MAX_SOURCES, 0);
-    if (bias)
-        map.steps[map.step_count++] = (MapStep){MAP_ADD, {SOURCE_PREVIOUS, BIAS_SOURCE, SOURCE_NONE}};
-    return gpu_map(call->backend, &map, VIEWS(mask, &shown, &hidden, bias), merged, call->err);
+    const char *note = property_get(&keys->call->node->metadata, PADDED_QUERIES_KEY);
+    return note && strcmp(note, PADDED_QUERIES_UNSPECIFIED) == 0 && keys->description->keys_after != UNBOUNDED;
 }
 
-static Status lower_terms(const Call *call, const AttentionDescription *d, int32_t *ranges, AttentionBias *result)
+/*
+ * True if the terms are only padding, which then narrows the ranges. A key behind a finite term still counts for a
+ * query that has no better one, and other terms may leave it none.
+ */
+static bool take_as_ranges(const Keys *keys, const View *terms, float mask_value, bool has_other_terms)
 {
-    View bias = {0}, mask = {0};
-    if (d->bias.index != ABSENT)
-        bias = as_scores(call->in[d->bias.index], false);
+    const AttentionDescription *d = keys->description;
+    if (!keys->ranges || !view_data(terms) || terms->dims[HEAD] > 1 || terms->dims[QUERY] > 1 ||
+        terms->dims[KEY] < d->key_limit || terms->strides[KEY] > 1)
+        return false;
+    const KeyMemo *memo = read_padding(keys->call, terms, mask_value);
+    if (!memo->is_padding)
+        return false;
+    if (memo->hides_finitely &&
+        (has_other_terms || !(may_zero_padded_queries(keys) || every_query_sees_a_shown_key(keys, memo))))
+        return false;
+    for (int64_t row = 0; row < d->batch; row++) {
+        SlotRange shown = shown_in_row(memo, row);
+        int32_t *range = &keys->ranges[2 * row];
+        range[1] = shown.end < range[1] ? (int32_t)shown.end : range[1];
+        range[0] = shown.begin > range[0] ? (int32_t)shown.begin : range[0];
+        range[0] = range[0] < range[1] ? range[0] : range[1];
+    }
+    return true;
+}
+
+/* The node's mask, or the one that its lengths stand for. Without a buffer if it has neither. */
+static View find_mask(const Keys *keys)
+{
+    const Call *call = keys->call;
+    const AttentionDescription *d = keys->description;
     if (d->mask.index != ABSENT)
-        mask = as_scores(call->in[d->mask.index], !node_is(call->node, "Attention"));
-    /* With both, a key that the one hides may yet be the best that the other leaves. */
-    bool only_padding =
-        !bias.buffer != !mask.buffer && take_as_ranges(call, d, bias.buffer ? &bias : &mask, !bias.buffer, ranges);
-    if (only_padding || (!bias.buffer && !mask.buffer))
+        return as_scores(call->in[d->mask.index], !node_is(call->node, "Attention"));
+    if (d->lengths_kind != LENGTHS_MASK_END && d->lengths_kind != LENGTHS_MASK_END_START)
+        return (View){0};
+    bool *shown = NEW_ARRAY(call->scratch, bool, d->batch * d->slots);
+    for (int64_t row = 0; row < d->batch; row++)
+        for (int64_t slot = keys->rows[row].unmasked_begin; slot < keys->rows[row].unmasked_end; slot++)
+            shown[row * d->slots + slot] = true;
+    View mask = gpu_host_view(call, DTYPE_BOOL, 2, (int64_t[]){d->batch, d->slots}, shown);
+    return as_scores(&mask, true);
+}
+
+/* The kernel reads it where it lies, if it has that type. */
+static Status send_terms(const Call *call, View terms, DType dtype, ScoreTensor *tensor)
+{
+    if (terms.dtype != dtype) {
+        TRY(gpu_clone(call->backend, &terms, dtype, &terms, call->err));
+        terms = as_scores(&terms, false);
+    }
+    *tensor = (ScoreTensor){NULL, terms.strides[BATCH], terms.strides[HEAD], terms.strides[QUERY], terms.strides[KEY]};
+    return gpu_address(call->backend, &terms, &tensor->data, call->err);
+}
+
+static Status lower_terms(const Keys *keys, AttentionArgs *args)
+{
+    const AttentionDescription *d = keys->description;
+    View mask = d->mask_value != 0 ? find_mask(keys) : (View){0};
+    bool has_bias = d->bias.index != ABSENT;
+    if (mask.buffer && !take_as_ranges(keys, &mask, d->mask_value, has_bias)) {
+        args->mask_value = d->mask_value;
+        TRY(send_terms(keys->call, mask, DTYPE_BOOL, &args->mask));
+    }
+    if (!has_bias)
         return OK;
-    View terms = bias;
-    if (mask.buffer || bias.dtype != d->dtype)
-        TRY(merge_terms(call, d, bias.buffer ? &bias : NULL, mask.buffer ? &mask : NULL, &terms));
-    terms = as_scores(&terms, false);
-    *result =
-        (AttentionBias){NULL, terms.strides[BATCH], terms.strides[HEAD], terms.strides[QUERY], terms.strides[KEY]};
-    return gpu_address(call->backend, &terms, &result->data, call->err);
+    View bias = as_scores(keys->call->in[d->bias.index], false);
+    if (take_as_ranges(keys, &bias, 0, mask.buffer))
+        return OK;
+    args->bias_is_float32 = bias.dtype != d->dtype;
+    return send_terms(keys->call, bias, args->bias_is_float32 ? DTYPE_FLOAT32 : d->dtype, &args->bias);
 }
 
 static Status send_integers(const Call *call, int32_t *values, int64_t count, const int32_t **address)
@@ -152,21 +183,19 @@ Status lower_keys(const Call *call, const AttentionDescription *description, con
     const AttentionDescription *d = description;
     if (d->packed) {
         TRY(gpu_address(call->backend, call->in[d->lengths], (const void **)&args->starts, call->err));
-        return lower_terms(call, d, NULL, &args->bias);
+        return lower_terms(&(Keys){call, d, rows}, args);
     }
     int32_t *pasts = NEW_ARRAY(call->scratch, int32_t, d->batch);
     int32_t *ranges = NEW_ARRAY(call->scratch, int32_t, 2 * d->batch);
-    bool has_past = false, has_ranges = args->cache.key.data;
+    bool has_past = false, has_ranges = false;
     for (int64_t row = 0; row < d->batch; row++) {
-        pasts[row] = d->lengths_kind == LENGTHS_KEY_COUNT ? 0 : (int32_t)rows[row].query_slot;
+        pasts[row] = (int32_t)rows[row].query_slot;
         has_past |= pasts[row] != 0;
         ranges[2 * row + 1] = (int32_t)rows[row].key_end;
-        if (rows[row].unmasked_begin < rows[row].unmasked_end)
-            narrow(&ranges[2 * row], (SlotRange){rows[row].unmasked_begin, rows[row].unmasked_end});
     }
-    TRY(lower_terms(call, d, ranges, &args->bias));
+    TRY(lower_terms(&(Keys){call, d, rows, ranges}, args));
     for (int64_t row = 0; row < d->batch; row++)
-        has_ranges |= ranges[2 * row] > 0 || ranges[2 * row + 1] < d->keys;
+        has_ranges |= ranges[2 * row] > 0 || ranges[2 * row + 1] < rows[row].past + d->keys;
     if (has_past)
         TRY(send_integers(call, pasts, d->batch, &args->past_lengths));
     return has_ranges ? send_integers(call, ranges, 2 * d->batch, &args->key_ranges) : OK;

@@ -6,7 +6,7 @@
 #include "ops/attention/attention.h"
 #include "runtime/gpu_launches/lower.h"
 
-/* Sets the lengths, ranges and bias of `args`. Padding becomes a range of keys, and any other mask a bias. */
+/* Sets the lengths, ranges, bias and mask of `args`. Padding becomes a range of keys where that changes no result. */
 Status lower_keys(const Call *call, const AttentionDescription *description, const AttentionRow *rows,
                   AttentionArgs *args);
 

@@ -1,5 +1,6 @@
 #include "tests/gpu/attention/cases.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -65,6 +66,13 @@ static void draw_rotary(Random *random, Case *test)
     test->positions = random_between(random, POSITIONS_SLOTS, POSITIONS_STARTS);
 }
 
+static int draw_score_axes(Random *random)
+{
+    if (!random_chance(random, 4))
+        return 0;
+    return random_between(random, 1, BIAS_BATCH | BIAS_HEAD | BIAS_QUERY | BIAS_KEY) | PICK(random, 0, BIAS_KEY);
+}
+
 static void draw_scoring(Random *random, Case *test)
 {
     AttentionArgs *shape = &test->shape;
@@ -74,9 +82,13 @@ static void draw_scoring(Random *random, Case *test)
         shape->window = 1 + draw_length(random, 300);
     if (random_chance(random, 6))
         shape->softcap = PICK(random, 2, 50);
-    if (random_chance(random, 4))
-        test->bias_axes =
-            random_between(random, 1, BIAS_BATCH | BIAS_HEAD | BIAS_QUERY | BIAS_KEY) | PICK(random, 0, BIAS_KEY);
+    if (shape->causal && random_chance(random, 3))
+        shape->lookahead = draw_length(random, 150);
+    test->bias_axes = draw_score_axes(random);
+    shape->bias_is_float32 = random_chance(random, 4);
+    test->mask_axes = draw_score_axes(random);
+    shape->mask_value = (const float[]){-INFINITY, -FLT_MAX, -2}[random_between(random, 0, 2)];
+    test->has_sinks = random_chance(random, 5);
     if (random_chance(random, 12))
         shape->scale *= PICK(random, -1, 0);
 }
@@ -105,9 +117,10 @@ void describe_case(const Case *test, char *text, size_t size)
         text, size,
         "type %d, batch %d, heads %d/%d of %d/%d, queries %d, keys %d, layout %d, packed %d, cache %d of %d, past %d, "
         "ranges %d, rotary %d (interleaved %d, positions %d), causal %d, window %d, softcap %g, bias %d, scale %g, "
-        "spread %d",
+        "spread %d, lookahead %d, float32 bias %d, mask %d of %g, sinks %d",
         shape->type, shape->batch, shape->heads, shape->kv_heads, shape->head_size, shape->value_size, shape->queries,
         shape->keys, test->layout, test->packed, test->cached, shape->cache.capacity, test->has_past, test->has_ranges,
         shape->rotary.pairs, shape->rotary.interleaved, test->positions, shape->causal, shape->window, shape->softcap,
-        test->bias_axes, shape->scale, test->spread);
+        test->bias_axes, shape->scale, test->spread, shape->lookahead, shape->bias_is_float32, test->mask_axes,
+        shape->mask_value, test->has_sinks);
 }

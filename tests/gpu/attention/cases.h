@@ -16,7 +16,7 @@ typedef enum {
 
 typedef enum { LAYOUT_TOKENS_FIRST, LAYOUT_HEADS_FIRST, LAYOUT_JOINED } Layout;
 typedef enum { POSITIONS_SLOTS, POSITIONS_TABLE_PER_ROW, POSITIONS_GIVEN, POSITIONS_STARTS } Positions;
-/* The axes along which a bias varies. */
+/* The axes along which a bias or a mask varies. */
 enum { BIAS_BATCH = 1, BIAS_HEAD = 2, BIAS_QUERY = 4, BIAS_KEY = 8 };
 
 typedef struct {
@@ -24,11 +24,12 @@ typedef struct {
     Layout layout;
     Positions positions;
     bool packed, cached, has_past, has_ranges;
-    bool overflows;    /* some rows have more tokens than the cache has room for */
-    bool clears_slots; /* the kernel may write zeros to unused slots */
-    int bias_axes;     /* 0 for no bias */
-    int misaligned;    /* elements before the first query */
-    int spread;        /* the scores' standard deviation, roughly */
+    bool overflows;           /* some rows have more tokens than the cache has room for */
+    bool clears_slots;        /* the kernel may write zeros to unused slots */
+    int bias_axes, mask_axes; /* 0 for none */
+    bool has_sinks;
+    int misaligned; /* elements before the first query */
+    int spread;     /* the scores' standard deviation, roughly */
 } Case;
 
 Case draw_case(Random *random, Family family, bool with_float32);

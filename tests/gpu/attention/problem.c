@@ -69,26 +69,38 @@ static void create_rotary(Problem *problem)
     rotary->sin = problem->buffers[SIN].values;
 }
 
-static int64_t bias_stride(const Case *test, int axis, int size, size_t *count)
+/* Sets the strides, and returns the number of elements. */
+static size_t lay_out_scores(const Case *test, int axes, ScoreTensor *tensor)
 {
-    const int64_t stride = (int64_t)*count;
-    if (!(test->bias_axes & axis))
-        return 0;
-    *count *= size;
-    return stride;
+    const int bits[] = {BIAS_KEY, BIAS_QUERY, BIAS_HEAD, BIAS_BATCH};
+    const int sizes[] = {most_slots(test), test->shape.queries, test->shape.heads, test->shape.batch};
+    int64_t *strides[] = {&tensor->key_stride, &tensor->query_stride, &tensor->head_stride, &tensor->batch_stride};
+    int64_t count = 1;
+    for (size_t i = 0; i < sizeof bits / sizeof *bits; i++) {
+        *strides[i] = axes & bits[i] ? count : 0;
+        count *= axes & bits[i] ? sizes[i] : 1;
+    }
+    return count;
 }
 
-static void create_bias(Problem *problem)
+static void create_score_terms(Problem *problem)
 {
     const Case *test = &problem->test;
-    AttentionBias *bias = &problem->host.bias;
-    size_t count = 1;
-    bias->key_stride = bias_stride(test, BIAS_KEY, most_slots(test), &count);
-    bias->query_stride = bias_stride(test, BIAS_QUERY, test->shape.queries, &count);
-    bias->head_stride = bias_stride(test, BIAS_HEAD, test->shape.heads, &count);
-    bias->batch_stride = bias_stride(test, BIAS_BATCH, test->shape.batch, &count);
-    problem->buffers[BIAS] = buffer_create(test->shape.type, count);
-    bias->data = problem->buffers[BIAS].values;
+    AttentionArgs *args = &problem->host;
+    if (test->bias_axes) {
+        problem->buffers[BIAS] = buffer_create(args->bias_is_float32 ? ATTENTION_FLOAT32 : args->type,
+                                               lay_out_scores(test, test->bias_axes, &args->bias));
+        args->bias.data = problem->buffers[BIAS].values;
+    }
+    if (test->mask_axes) {
+        problem->mask_count = lay_out_scores(test, test->mask_axes, &args->mask);
+        args->mask.data = problem->mask = malloc(problem->mask_count + 1);
+        CHECK_CUDA(cudaMalloc(&problem->device_mask, problem->mask_count + 1));
+    }
+    if (test->has_sinks) {
+        problem->buffers[SINKS] = buffer_create(args->type, args->heads);
+        args->sinks = problem->buffers[SINKS].values;
+    }
 }
 
 static void *on_device(const Problem *problem, BufferName name, const void *value)
@@ -112,6 +124,8 @@ static void point_at_device(Problem *problem)
     device->rotary.cos = on_device(problem, COS, host->rotary.cos);
     device->rotary.sin = on_device(problem, SIN, host->rotary.sin);
     device->bias.data = on_device(problem, BIAS, host->bias.data);
+    device->mask.data = problem->device_mask;
+    device->sinks = on_device(problem, SINKS, host->sinks);
     device->starts = host->starts ? indices->starts : NULL;
     device->past_lengths = host->past_lengths ? indices->past_lengths : NULL;
     device->key_ranges = host->key_ranges ? indices->key_ranges : NULL;
@@ -137,8 +151,7 @@ Problem *problem_create(const Case *test)
     }
     if (args->rotary.pairs > 0)
         create_rotary(problem);
-    if (test->bias_axes)
-        create_bias(problem);
+    create_score_terms(problem);
     args->starts = test->packed ? problem->indices.starts : NULL;
     args->past_lengths = test->has_past ? problem->indices.past_lengths : NULL;
     args->key_ranges = test->has_ranges ? problem->indices.key_ranges : NULL;
@@ -151,6 +164,8 @@ void problem_free(Problem *problem)
     for (BufferName name = 0; name < BUFFERS; name++)
         buffer_free(&problem->buffers[name]);
     CHECK_CUDA(cudaFree(problem->device_indices));
+    CHECK_CUDA(cudaFree(problem->device_mask));
+    free(problem->mask);
     free(problem);
 }
 
@@ -163,6 +178,8 @@ static void draw_indices(Problem *problem, Random *random)
         indices->starts[row + 1] = indices->starts[row] + draw_length(random, args->queries);
         const bool may_overflow = !problem->test.cached || (problem->test.overflows && random_chance(random, 3));
         indices->past_lengths[row] = draw_length(random, slots - (may_overflow ? 0 : args->keys));
+        if (!problem->test.cached && args->rotary.pairs == 0 && random_chance(random, 4))
+            indices->past_lengths[row] = -draw_length(random, args->queries);
         indices->key_ranges[2 * row] = random_chance(random, 2) ? 0 : draw_length(random, slots / 2);
         indices->key_ranges[2 * row + 1] = draw_length(random, slots + 1);
     }
@@ -214,13 +231,24 @@ static void fill_tables(Problem *problem, Random *random)
         buffers[COS].values[i] = cos(angle);
         buffers[SIN].values[i] = sin(angle);
     }
-    /* Masks in the wild use both of these. The second absorbs a score even in float64. */
-    const double lowest_bfloat16 = -0x1.fep127;
-    const bool finite_mask = problem->host.type != ATTENTION_FLOAT16 && random_chance(random, 2);
+}
+
+static void fill_score_terms(Problem *problem, Random *random)
+{
+    Buffer *buffers = problem->buffers;
+    /* Masks in the wild use minus infinity or the lowest number. That absorbs a score even in float64, and so does the
+     * next, which still beats it. */
+    const double huge[] = {-INFINITY, -0x1.fep127, -0x1.cp127};
+    const int kinds = buffers[BIAS].type != ATTENTION_FLOAT16 && random_chance(random, 2) ? 2 : 0;
+    const int odds = PICK(random, 4, 4, 1);
     for (size_t i = 0; i < buffers[BIAS].count; i++)
-        buffers[BIAS].values[i] = !random_chance(random, 4) ? 3 * random_signed(random)
-                                  : finite_mask             ? lowest_bfloat16
-                                                            : -INFINITY;
+        buffers[BIAS].values[i] = random_chance(random, kinds ? odds : 4) ? huge[random_between(random, 0, kinds)]
+                                                                          : 3 * random_signed(random);
+    for (size_t i = 0; i < buffers[SINKS].count; i++)
+        buffers[SINKS].values[i] = 3 * problem->test.spread * random_signed(random);
+    for (size_t i = 0; i < problem->mask_count; i++)
+        problem->mask[i] = !random_chance(random, 4);
+    CHECK_CUDA(cudaMemcpy(problem->device_mask, problem->mask, problem->mask_count, cudaMemcpyHostToDevice));
 }
 
 void problem_fill(Problem *problem, Random *random)
@@ -231,6 +259,7 @@ void problem_fill(Problem *problem, Random *random)
     for (int row = 0; row < problem->host.batch; row++)
         fill_row(problem, row, random);
     fill_tables(problem, random);
+    fill_score_terms(problem, random);
     for (BufferName name = 0; name < BUFFERS; name++)
         if (problem->buffers[name].device)
             buffer_upload(&problem->buffers[name]);

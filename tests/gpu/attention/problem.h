@@ -6,7 +6,7 @@
 
 enum { MAX_TEST_TOKENS = 1 << 15 };
 
-typedef enum { QUERY, KEY, VALUE, OUTPUT, CACHED_KEYS, CACHED_VALUES, COS, SIN, BIAS, BUFFERS } BufferName;
+typedef enum { QUERY, KEY, VALUE, OUTPUT, CACHED_KEYS, CACHED_VALUES, COS, SIN, BIAS, SINKS, BUFFERS } BufferName;
 
 typedef struct {
     int32_t starts[MAX_TEST_BATCH + 1], past_lengths[MAX_TEST_BATCH], key_ranges[2 * MAX_TEST_BATCH];
@@ -18,6 +18,9 @@ typedef struct {
     Buffer buffers[BUFFERS];
     Indices indices, *device_indices;
     AttentionArgs host, device;
+    uint8_t *mask;
+    void *device_mask;
+    size_t mask_count;
 } Problem;
 
 Problem *problem_create(const Case *test);

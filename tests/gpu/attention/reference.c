@@ -88,23 +88,30 @@ static bool sees(const AttentionArgs *args, int row, int query, int key)
         return false;
     if (args->cache.key.data && key >= args->cache.capacity)
         return false;
-    return !(args->causal && key > slot) && !(args->window > 0 && key <= slot - args->window);
+    return !(args->causal && key > slot + args->lookahead) && !(args->window > 0 && key <= slot - args->window);
+}
+
+static int64_t score_index(const ScoreTensor *tensor, int row, int query, int head, int key)
+{
+    return row * tensor->batch_stride + head * tensor->head_stride + query * tensor->query_stride +
+           key * tensor->key_stride;
 }
 
 static double score_of(const AttentionArgs *args, int row, int query, int head, int key, const double *key_channels)
 {
     const double *query_channels = token_head(args, &args->query, row, query, head);
-    const AttentionBias *bias = &args->bias;
     double score = 0;
     for (int channel = 0; channel < args->head_size; channel++)
         score += query_channels[channel] * key_channels[channel];
     score *= args->scale;
     if (args->softcap != 0)
         score = args->softcap * tanh(score / args->softcap);
-    if (bias->data)
-        score += ((const double *)bias->data)[row * bias->batch_stride + head * bias->head_stride +
-                                              query * bias->query_stride + key * bias->key_stride];
-    return score;
+    if (args->bias.data)
+        score += ((const double *)args->bias.data)[score_index(&args->bias, row, query, head, key)];
+    if (args->mask.data && !((const uint8_t *)args->mask.data)[score_index(&args->mask, row, query, head, key)])
+        score += args->mask_value;
+    /* Two huge terms overflow in the kernels' float32. */
+    return isinf((float)score) ? -INFINITY : score;
 }
 
 void reference_attend(const AttentionArgs *args, int row, int query, int head, double *result)
@@ -112,7 +119,7 @@ void reference_attend(const AttentionArgs *args, int row, int query, int head, d
     const bool cached = args->cache.key.data != NULL;
     const int keys = row_new_keys(args, row) + (cached ? row_past(args, row) : 0);
     const int kv_head = head / (args->heads / args->kv_heads);
-    double peak = -INFINITY, sum = 0;
+    double peak = args->sinks ? ((const double *)args->sinks)[head] : -INFINITY, sum = args->sinks ? 1 : 0;
     memset(result, 0, args->value_size * sizeof(double));
     for (int key = 0; key < keys; key++) {
         if (!sees(args, row, query, key))

@@ -1,9 +1,9 @@
-/* The GPU against the CPU in float32, on the cases that the unit tests plan without a GPU. */
+/* The GPU against the CPU, on the cases that the unit tests plan without a GPU. */
 
+#include "kernels/attention/arguments.h"
 #include "tests/unit/runtime/cases.h"
-#include "tests/unit/runtime/script.h"
+#include "tests/unit/runtime/judge.h"
 
-#include <math.h>
 #include <string.h>
 
 const char suite_name[] = "GPU operators";
@@ -11,10 +11,7 @@ const char suite_name[] = "GPU operators";
 /* The first is issued launch by launch, the second captured, the sixth tuned, and the others replayed. */
 enum { RUNS = 8 };
 
-static const struct {
-    DType dtype;
-    double tolerance; /* relative to the largest expected value */
-} types[] = {{DTYPE_FLOAT32, 2e-5}, {DTYPE_FLOAT16, 4e-3}, {DTYPE_BFLOAT16, 3e-2}};
+static const DType types[] = {DTYPE_FLOAT32, DTYPE_FLOAT16, DTYPE_BFLOAT16};
 
 static Arena *arena;
 static Error err;
@@ -36,42 +33,38 @@ static Session *open_on(DeviceKind device, const Script *script)
     return session;
 }
 
-static void compare(const Tensor *actual, const Tensor *expected, double tolerance, const char *text)
+static void check_runs(const Judge *judge, const char *text, DType floats, AttentionKernel kernel)
 {
-    double largest = 1;
-    int64_t count = tensor_count(expected), i = 0;
-    for (int64_t j = 0; j < count; j++)
-        largest = fmax(largest, fabs(tensor_double(expected, j)));
-    while (i < count && fabs(tensor_double(actual, i) - tensor_double(expected, i)) <= tolerance * largest)
-        i++;
-    ck_assert_msg(i == count, "%s element %ld is %g, not %g: %s", dtype_name(actual->dtype), (long)i,
-                  tensor_double(actual, i), tensor_double(expected, i), text);
+    Script script = script_build(arena, text, floats);
+    Session *session;
+    SessionOptions options = {DEVICE_CUDA, .threads = 1, .sdpa_kernel = kernel};
+    ASSERT_RUNS(session_open(script.model, &options, &session, &err), &err);
+    Run run = script_run(&script);
+    const void **checked = NEW_ARRAY(arena, const void *, judge->exact.output_count);
+    for (int repeat = 0; repeat < RUNS; repeat++) {
+        RunResult actual;
+        ASSERT_RUNS(session_run(session, &run, &actual, &err), &err);
+        for (size_t i = 0; i < actual.output_count; i++) {
+            const Tensor *output = &actual.outputs[i].tensor;
+            if (checked[i] && memcmp(checked[i], output->data, tensor_bytes(output)) == 0)
+                continue;
+            double share = judge_output(judge, i, output);
+            ck_assert_msg(share <= 1, "in %s with kernels %d, output %zu errs by %.3g times its bound: %s",
+                          dtype_name(floats), kernel, i, share, text);
+            checked[i] = arena_copy(arena, output->data, tensor_bytes(output));
+        }
+    }
+    session_close(session);
 }
 
 START_TEST(gives_the_result_of_the_cpu)
 {
-    const char *text = operator_cases[_i].script;
-    Script reference = script_build(arena, text, DTYPE_FLOAT32);
-    Run run = script_run(&reference);
-    RunResult expected, actual;
-    ASSERT_RUNS(session_run(open_on(DEVICE_CPU, &reference), &run, &expected, &err), &err);
+    static const AttentionKernel kernels[] = {ATTENTION_FLASH, ATTENTION_EFFICIENT, ATTENTION_CUDNN, ATTENTION_MATH};
+    const OperatorCase *test = &operator_cases[_i];
     for (size_t type = 0; type < COUNT_OF(types); type++) {
-        Script script = script_build(arena, text, types[type].dtype);
-        Session *session = open_on(DEVICE_CUDA, &script);
-        run = script_run(&script);
-        const void **checked = NEW_ARRAY(arena, const void *, expected.output_count);
-        for (int repeat = 0; repeat < RUNS; repeat++) {
-            ASSERT_RUNS(session_run(session, &run, &actual, &err), &err);
-            for (size_t i = 0; i < expected.output_count; i++) {
-                const Tensor *output = &actual.outputs[i].tensor;
-                ck_assert_msg(tensor_same_shape(output, &expected.outputs[i].tensor), "another shape: %s", text);
-                if (checked[i] && memcmp(checked[i], output->data, tensor_bytes(output)) == 0)
-                    continue;
-                compare(output, &expected.outputs[i].tensor, types[type].tolerance, text);
-                checked[i] = arena_copy(arena, output->data, tensor_bytes(output));
-            }
-        }
-        session_close(session);
+        Judge judge = judge_open(arena, test->script, types[type]);
+        for (size_t i = 0; i < (strstr(test->launches, "attention") ? COUNT_OF(kernels) : 1); i++)
+            check_runs(&judge, test->script, types[type], kernels[i]);
     }
 }
 END_TEST
@@ -94,7 +87,7 @@ START_TEST(samples_the_tokens_of_the_cpu)
         {0, 0, 0, 1}, {0, 0.7F, 0, 1}, {0, 1, 40, 1}, {0, 0.2F, 0, 0.9F}, {0, 0.5F, 1500, 0.5F}, {0, 1, 1, 1e-6F},
     };
     Script on_cpu = script_build(arena, "x input float 6x2x2051; y Neg x", DTYPE_FLOAT32);
-    Script on_gpu = script_build(arena, "x input float 6x2x2051; y Neg x", types[_i].dtype);
+    Script on_gpu = script_build(arena, "x input float 6x2x2051; y Neg x", types[_i]);
     Session *cpu = open_on(DEVICE_CPU, &on_cpu), *gpu = open_on(DEVICE_CUDA, &on_gpu);
     for (size_t rule = 0; rule < COUNT_OF(rules); rule++) {
         int64_t expected[ROWS], actual[ROWS];

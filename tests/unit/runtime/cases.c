@@ -41,6 +41,32 @@
     "cos constant float 99x16; sin constant float 99x16; "
 #define GROUPED_HEADS " num_heads=4 kv_num_heads=2 do_rotary=1"
 #define QKV "q input float 2x5x64; k input float 2x5x64; v input float 2x5x64; "
+/* Row 0 is padded on the left, and row 1 wholly. With a power of two as the scale, all sides round the same sums. */
+#define PADDED(term) "m input float 2x1x1x5 " term "," term ",0,0,0," term "," term "," term "," term "," term "; "
+#define PADDED_KEYS "m input int32 2x5 0,0,1,1,1,0,0,0,0,0; "
+#define STANDARD " q_num_heads=2 kv_num_heads=2 scale=0.25"
+#define MULTI_HEAD " num_heads=2 scale=0.25"
+#define MANY_QKV "q input float 2x150x64; k input float 2x150x64; v input float 2x150x64; "
+#define HIDDEN_BY(term)                                                                                                \
+    {"attention", QKV PADDED(term) "y Attention q k v m" STANDARD},                                                    \
+        {"attention", QKV PADDED(term) "y Attention q k v m is_causal=1" STANDARD},                                    \
+        {"attention", QKV "m input float 5 0,0," term "," term "," term                                                \
+                          "; y Attention q k v m is_causal=1 left_window_size=1" STANDARD},                            \
+        {"attention", MANY_QKV "m input float 2x1x150x1 0," term                                                       \
+                               ",0; e constant int64 4 2,1,150,150; b Expand m e; y Attention q k v b" STANDARD},      \
+    {                                                                                                                  \
+        "attention", MANY_QKV "m input float 2x1x150x150 " term "; y Attention q k v m is_causal=1" STANDARD           \
+    }
+#define FILTERED_BY(value)                                                                                             \
+    {"map attention",                                                                                                  \
+     QKV PADDED_KEYS "y ms.MultiHeadAttention q k v - m unidirectional=1 mask_filter_value=" value MULTI_HEAD},        \
+        {"map attention", QKV PADDED_KEYS                                                                              \
+         "b input float 1x2x5x5; y ms.MultiHeadAttention q k v - m b mask_filter_value=" value MULTI_HEAD},            \
+    {                                                                                                                  \
+        "attention",                                                                                                   \
+            QKV "m input int32 4 5,0,2,0; y ms.MultiHeadAttention q k v - m unidirectional=1 mask_filter_value=" value \
+                MULTI_HEAD                                                                                             \
+    }
 #define PACKED "o input int32 3x9 0; c input int32 4 0,9,9,13; "
 
 const OperatorCase operator_cases[] = {
@@ -168,8 +194,22 @@ const OperatorCase operator_cases[] = {
     {"map map map attention", QKV "b constant float 192; y ms.MultiHeadAttention q k v b num_heads=2 unidirectional=1"},
     {"map attention",
      "x input float 2x5x192; n Neg x; q,k,v Split n axis=2 num_outputs=3; y ms.MultiHeadAttention q k v num_heads=2"},
-    {"map attention", "q input float 2x4x3x16; k input float 2x2x6x16; v input float 2x2x6x24; m input bool 3x6 "
-                      "1,1,0,1; y Attention q k v m"},
+    HIDDEN_BY("-10000"),
+    HIDDEN_BY("lowest"),
+    {"attention", QKV PADDED("-inf") "y Attention q k v m is_causal=1" STANDARD},
+    {"attention", MANY_QKV
+     "m input float 2x1x150x1 0,-inf,0; e constant int64 4 2,1,150,150; b Expand m e; y Attention q k v b" STANDARD},
+    FILTERED_BY("-10000.0"),
+    FILTERED_BY("-3.4028234e38"),
+    FILTERED_BY("-1.5"),
+    {"attention", QKV "m input int32 2 3,0; y ms.MultiHeadAttention q k v - m mask_filter_value=-1.0e39" MULTI_HEAD},
+    {"attention", QKV "m input float32 5x5 -1e30,-2e30; y Attention q k v m" STANDARD},
+    {"attention", MANY_QKV "y Attention q k v left_window_size=20 right_window_size=9" STANDARD},
+    {"attention", QKV "n input int64 2 5,3; y Attention q k v - - - n is_causal=1" STANDARD},
+    {"attention", GROUPED("7", "0") "n input int32 2 6; t input int32 scalar 7; s constant float 4 2,0,-1,4; "
+                                    "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin - - s" GROUPED_HEADS},
+    {"attention", "q input float 2x4x3x16; k input float 2x2x6x16; v input float 2x2x6x24; m input bool 3x6 "
+                  "1,1,0,1; y Attention q k v m"},
     {"product attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
                           "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
     {"attention", "x input float 13x2x3x32; " PACKED "y ms.PackedMultiHeadAttention x - - - o c num_heads=2"},

@@ -6,14 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OPSET = 23, IR_VERSION = 10, RANDOM_STEPS = 128, DECIMAL = 10 };
+enum { OPSET = 25, IR_VERSION = 10, RANDOM_STEPS = 128, DECIMAL = 10 };
 
 typedef VECTOR(char *) Words;
 
 typedef struct {
     Arena *arena;
     Script script;
-    DType floats;
+    DType floats, precision;
     Table values;
     Random random;
     Node *last;
@@ -45,6 +45,13 @@ static DType type_named(const Parser *parser, const char *name)
     return parser->floats;
 }
 
+static double read_number(const char *word, DType dtype)
+{
+    double number = strcmp(word, "lowest") == 0 ? -dtype_max(dtype) : strtod(word, NULL), rounded;
+    store_double(dtype, &rounded, 0, number);
+    return load_double(dtype, &rounded, 0);
+}
+
 static Tensor *read_tensor(Parser *parser, Words words)
 {
     enum { TYPE = 2, SHAPE, VALUES };
@@ -53,10 +60,11 @@ static Tensor *read_tensor(Parser *parser, Words words)
     Words values = split(arena, words.count > VALUES ? words.items[VALUES] : "", ",");
     Tensor *tensor =
         tensor_create(arena, type_named(parser, words.items[TYPE]), (int)shape.count, integers_of(arena, shape), NULL);
+    DType precision = strcmp(words.items[TYPE], "float") == 0 ? parser->precision : tensor->dtype;
     for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
         double drawn = (double)(random_below(&parser->random, 2 * RANDOM_STEPS) - RANDOM_STEPS) / RANDOM_STEPS;
         store_double(tensor->dtype, tensor->data, i,
-                     values.count ? strtod(values.items[i % values.count], NULL) : drawn);
+                     values.count ? read_number(values.items[i % values.count], precision) : drawn);
     }
     return tensor;
 }
@@ -74,7 +82,11 @@ static void read_attribute(const Parser *parser, Node *node, char *word)
     char *text = strchr(word, '=');
     *text++ = '\0';
     Words items = split(parser->arena, text, ",");
-    if (strchr(text, ','))
+    if (*word == '@')
+        property_set(parser->arena, &node->metadata, word + 1, text);
+    else if (*text == '\'')
+        node_set_string(node, word, strtok_r(text, "'", &(char *){NULL}));
+    else if (strchr(text, ','))
         node_set_ints(node, word, integers_of(parser->arena, items), items.count);
     else if (strchr(text, '.'))
         node_set_float(node, word, strtof(text, NULL));
@@ -114,9 +126,9 @@ static void read_statement(Parser *parser, Words words)
         read_node(parser, words);
 }
 
-Script script_build(Arena *arena, const char *text, DType floats)
+static Script build(Arena *arena, const char *text, DType floats, DType precision)
 {
-    Parser parser = {arena, {model_create(arena)}, floats, {.arena = arena}, random_open(0, 0)};
+    Parser parser = {arena, {model_create(arena)}, floats, precision, {.arena = arena}, random_open(0, 0)};
     Model *model = parser.script.model;
     model->ir_version = IR_VERSION;
     model->graph = model->graph ? model->graph : graph_create(model, "script");
@@ -131,6 +143,16 @@ Script script_build(Arena *arena, const char *text, DType floats)
             graph_add_output(model->graph, (Port){output->name, .rank = RANK_UNKNOWN}, output);
     }
     return parser.script;
+}
+
+Script script_build(Arena *arena, const char *text, DType floats)
+{
+    return build(arena, text, floats, floats);
+}
+
+Script script_build_widened(Arena *arena, const char *text, DType floats)
+{
+    return build(arena, text, DTYPE_FLOAT32, floats);
 }
 
 Run script_run(const Script *script)

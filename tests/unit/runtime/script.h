@@ -8,7 +8,8 @@
  *
  * An input or constant has a type, a shape (or "scalar") and optionally values, which repeat. `float` is the type that
  * the caller names. Floats without values are random, and exact in every type. "ms." before an operator means
- * com.microsoft, '-' is an input or output left out, and an attribute with a '.' is a float, with a ',' a list.
+ * com.microsoft, '-' is an input or output left out, and an attribute with a '.' is a float, with a ',' a list,
+ * and in quotes a string. The value "lowest" is that of the type, and @KEY=VALUE is a node's metadata.
  */
 
 #include "runtime/session.h"
@@ -21,6 +22,8 @@ typedef struct {
 
 /* Lives in `arena`. */
 Script script_build(Arena *arena, const char *text, DType floats);
+/* The same numbers as with `floats`, held and computed with in float32. */
+Script script_build_widened(Arena *arena, const char *text, DType floats);
 Run script_run(const Script *script);
 
 #define ASSERT_RUNS(step, err) ck_assert_msg((step) == OK, "%s", (err)->message)

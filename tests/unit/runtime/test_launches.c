@@ -1,5 +1,6 @@
 /* What a GPU session asks of its device, seen through one that only records. */
 
+#include "ops/attention/attention.h"
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 #include "runtime/inputs/made_up.h"
@@ -114,10 +115,40 @@ END_TEST
 START_TEST(padding_reaches_the_kernel_as_key_ranges)
 {
     Session *session = open_demo("decoder", (SessionOptions){0});
-    record(session, run_of((Batch){2, 9, .padding = (int64_t[]){0, 4}, .pads_left = true}, open_cache(session, 2)));
+    Cache *cache = open_cache(session, 2);
+    record(session, run_of((Batch){2, 8, .padding = (int64_t[]){0, 4}, .pads_left = true}, cache));
+    record(session, run_of((Batch){2, 1, 8, .padding = (int64_t[]){0, 4}, .pads_left = true}, cache));
     const AttentionArgs *args = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention;
     ck_assert_ptr_null(args->bias.data);
     ck_assert_mem_eq(args->key_ranges, ((int32_t[]){0, 9, 4, 9}), 4 * sizeof(int32_t));
+}
+END_TEST
+
+#define LEFT_PADDED(term, past, queries)                                                                               \
+    "q input float 1x1x" queries "x8; p input float 1x1x" past "x8; m input float 4 " term ",0,0,0; "                  \
+    "y,k,v Attention q q q m p p is_causal=1"
+
+START_TEST(a_range_replaces_a_finite_term_only_if_no_result_that_counts_changes)
+{
+    static const struct {
+        const char *script;
+        bool is_range;
+    } cases[] = {
+        {LEFT_PADDED("-10000", "0", "4"), false},
+        {LEFT_PADDED("lowest", "0", "4"), false},
+        {LEFT_PADDED("-inf", "0", "4"), true},
+        {LEFT_PADDED("-10000", "1", "3"), true},
+        {LEFT_PADDED("-10000", "0", "4") " @" PADDED_QUERIES_KEY "=" PADDED_QUERIES_UNSPECIFIED, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Script script = script_build(arena_create_child(arena), cases[i].script, DTYPE_FLOAT16);
+        Session *session = recorder_open(&recorder, script.model, (SessionOptions){0});
+        record(session, script_run(&script));
+        const AttentionArgs *args = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention;
+        ck_assert_msg(!args->bias.data == cases[i].is_range && !args->key_ranges != cases[i].is_range, "%s",
+                      cases[i].script);
+        session_close(session);
+    }
 }
 END_TEST
 
@@ -128,7 +159,7 @@ START_TEST(a_mask_with_a_gap_is_a_bias_that_is_not_expanded)
     Feed feed = {(NamedTensor *)run.inputs, run.input_count};
     ((int64_t *)feed_find(&feed, roles_first(&roles, ROLE_MASK))->data)[3] = 0;
     record(session, run);
-    const AttentionBias *bias = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention.bias;
+    const ScoreTensor *bias = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention.bias;
     ck_assert_ptr_nonnull(bias->data);
     ck_assert_int_eq(bias->query_stride, 0);
     ck_assert_int_eq(bias->batch_stride, 9);
@@ -272,6 +303,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_case_gets_its_kernels, 0, operator_case_count);
     tcase_add_test(tests, a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows);
     tcase_add_test(tests, padding_reaches_the_kernel_as_key_ranges);
+    tcase_add_test(tests, a_range_replaces_a_finite_term_only_if_no_result_that_counts_changes);
     tcase_add_test(tests, a_mask_with_a_gap_is_a_bias_that_is_not_expanded);
     tcase_add_test(tests, a_prefill_for_its_last_position_projects_one_row);
     tcase_add_test(tests, an_encoder_replays_while_its_token_count_changes);
