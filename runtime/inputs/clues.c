@@ -3,6 +3,7 @@
 #include "graph/table.h"
 #include "ops/attention/attention.h"
 
+#include <math.h>
 #include <string.h>
 
 /* How far a value has come from the input. */
@@ -29,6 +30,15 @@ const Tensor *stored_tensor(const Value *value)
     return node_is(value->producer, "Constant") ? node_tensor(value->producer, "value") : value->initializer;
 }
 
+bool stored_scalar(const Value *value, double *number)
+{
+    const Tensor *tensor = stored_tensor(value);
+    if (!tensor || !dtype_is_number(tensor->dtype) || tensor_count(tensor) != 1)
+        return false;
+    *number = tensor_double(tensor, 0);
+    return true;
+}
+
 static void follow(Search *search, const Value *value, Stage stage)
 {
     Visit visit = {value, stage};
@@ -39,7 +49,7 @@ static void follow(Search *search, const Value *value, Stage stage)
     }
 }
 
-static bool keeps_values(const Use *use)
+bool use_keeps_values(const Use *use)
 {
     const Node *node = use->node;
     if (IS_ONE_OF(node, "Where"))
@@ -77,6 +87,18 @@ static void note_attention(Search *search, const Use *use)
     search->clues.turns |= node_is_microsoft(use->node, "GroupQueryAttention") && use->index == GROUP_QUERY_POSITIONS;
 }
 
+static void note_mark(Marks *marks, const Use *test)
+{
+    double mark = NAN;
+    if (marks->count == MOST_MARKS ||
+        !(node_is(test->node, "IsNaN") || stored_scalar(node_input(test->node, !test->index), &mark)))
+        return;
+    for (int i = 0; i < marks->count; i++)
+        if (marks->values[i] == mark)
+            return;
+    marks->values[marks->count++] = mark;
+}
+
 static void note_plain_use(Search *search, const Use *use)
 {
     const Node *node = use->node;
@@ -94,6 +116,8 @@ static void note_plain_use(Search *search, const Use *use)
         clues->width = weights->dims[0];
     else if (node_is(node, "Conv") && weights)
         clues->convolution = node;
+    else if (IS_ONE_OF(node, "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"))
+        note_mark(&clues->marks, use);
     clues->turns |= IS_ONE_OF(node, "RotaryEmbedding") && use->index > 0;
     clues->is_summed |= IS_ONE_OF(node, "CumSum", "ReduceSum");
     clues->chooses_branch |= node_is(node, "If");
@@ -116,7 +140,7 @@ static void note_use(Search *search, const Use *use, Stage stage)
         return;
     }
     /* An offset leaves positions what they are; keys and values may be stacked into one output. */
-    bool passes = keeps_values(use) || (stage != STAGE_SAME && node_is(node, "Concat")) ||
+    bool passes = use_keeps_values(use) || (stage != STAGE_SAME && node_is(node, "Concat")) ||
                   (stage == STAGE_SAME && node_is(node, "Add") && stored_tensor(node_input(node, 1)));
     for (int i = 0; passes && i < node->output_count; i++)
         follow(search, node->outputs[i], stage);

@@ -2,7 +2,7 @@
 
 #include "runtime/inputs/random.h"
 
-enum { DEFAULT_LENGTH = 8, UNKNOWN_VOCABULARY = 32 };
+enum { DEFAULT_LENGTH = 8, UNKNOWN_VOCABULARY = 32, USUAL_PATCHES = 14, USUAL_IMAGE_SIDE = 224 };
 
 Tensor *feed_find(const Feed *feed, const InputRole *input)
 {
@@ -22,6 +22,15 @@ void batch_fit(const Roles *roles, Batch *batch)
         batch->past = roles->past;
 }
 
+static int64_t side_of(const InputRole *input, const Batch *batch)
+{
+    if (batch->patches)
+        return batch->patches * input->patch;
+    bool is_image = input->port->rank > FIRST_SPATIAL_AXIS + 1;
+    int64_t side = USUAL_PATCHES * input->patch;
+    return is_image && side > USUAL_IMAGE_SIDE ? USUAL_IMAGE_SIDE : side;
+}
+
 /* What an axis is made, if the model leaves it free. An encoder's states are as long as the mask. */
 static int64_t free_size(const InputRole *input, const Batch *batch, int axis)
 {
@@ -36,6 +45,8 @@ static int64_t free_size(const InputRole *input, const Batch *batch, int axis)
         return axis == 0 ? batch->batch : from_end == 1 ? slots : from_end == 2 ? batch->length : 1;
     case ROLE_CACHE:
     case ROLE_DATA:
+        if (input->patch && axis >= FIRST_SPATIAL_AXIS)
+            return side_of(input, batch);
         if (axis == input->token_axis)
             return input->role == ROLE_CACHE ? batch->past : slots;
         /* Keys and values may be stacked along a fixed first axis. */
@@ -45,7 +56,7 @@ static int64_t free_size(const InputRole *input, const Batch *batch, int axis)
     }
 }
 
-static Tensor shape_of(const InputRole *input, const Batch *batch)
+Tensor made_up_shape(const InputRole *input, const Batch *batch)
 {
     Tensor tensor = {input->port->dtype, input->port->rank};
     for (int axis = 0; axis < tensor.rank; axis++)
@@ -75,15 +86,25 @@ static void fill_positions(const Batch *batch, Tensor *tensor)
     }
 }
 
-/* Floats of [batch, heads, queries, keys] are added to the scores. A query axis is causal where there is a cache. */
-static void fill_mask(const Roles *roles, const Batch *batch, Tensor *tensor)
+double mask_element(const InputRole *mask, bool is_real)
 {
-    bool is_additive = dtype_is_float(tensor->dtype) && tensor->rank == 4;
-    double kept = is_additive ? 0 : 1, hidden = is_additive ? -dtype_max(tensor->dtype) : 0;
+    if (mask->sense == SENSE_ADDED)
+        return is_real ? 0 : -dtype_max(mask->port->dtype);
+    return is_real == (mask->sense == SENSE_ZERO_HIDES);
+}
+
+/* A query axis is causal where there is a cache. */
+static void fill_mask(const Roles *roles, const InputRole *mask, const Batch *batch, Tensor *tensor)
+{
+    double kept = mask_element(mask, true), hidden = mask_element(mask, false);
+    int64_t first_row = 0;
+    for (const InputRole *earlier = roles->inputs; batch->staggers_masks && earlier < mask; earlier++)
+        first_row += earlier->role == ROLE_MASK;
     int64_t slots = tensor->dims[tensor->rank - 1], queries = tensor->rank > 2 ? tensor->dims[tensor->rank - 2] : 1;
     int64_t lines = tensor_count(tensor) / slots, begin, end;
     for (int64_t line = 0; line < lines; line++) {
-        find_real_slots(batch, line / (lines / tensor->dims[0]), slots, &begin, &end);
+        find_real_slots(batch, first_row + (tensor->rank > 1 ? line / (lines / tensor->dims[0]) : 0), slots, &begin,
+                        &end);
         int64_t causal_end = slots - queries + line % queries + 1;
         if (roles_first(roles, ROLE_CACHE) && causal_end < end)
             end = causal_end;
@@ -109,7 +130,7 @@ static void fill_input(const Roles *roles, const InputRole *input, const Batch *
     if (input->role == ROLE_POSITIONS)
         fill_positions(batch, tensor);
     else if (input->role == ROLE_MASK)
-        fill_mask(roles, batch, tensor);
+        fill_mask(roles, input, batch, tensor);
     else
         for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
             store_double(tensor->dtype, tensor->data, i, make_up_element(input, batch, &random));
@@ -125,7 +146,7 @@ Status make_up_inputs(const Roles *roles, const Batch *batch, Arena *arena, Feed
         if (port->rank == RANK_UNKNOWN || !dtype_is_number(port->dtype))
             return fail(err, UNSUPPORTED, "input '%s' cannot be made up: it is not declared as numbers of a known rank",
                         port->name);
-        Tensor tensor = shape_of(input, batch);
+        Tensor tensor = made_up_shape(input, batch);
         if (tensor_allocate(arena, &tensor, err) != OK)
             return add_context(err, "input '%s'", port->name);
         if (tensor_count(&tensor) > 0)
@@ -156,7 +177,7 @@ Status open_cache_for(Session *session, const Roles *roles, int64_t rows, int64_
         if (input->role != ROLE_CACHE)
             continue;
         CacheEntry entry = {i, input->present, input->token_axis};
-        Tensor shape = shape_of(input, &(Batch){.batch = rows, .past = capacity});
+        Tensor shape = made_up_shape(input, &(Batch){.batch = rows, .past = capacity});
         memcpy(entry.dims, shape.dims, sizeof entry.dims);
         VECTOR_PUSH(arena, entries, entry);
     }

@@ -12,6 +12,8 @@ typedef struct {
     bool pads_left;
     bool has_session_cache; /* a Cache feeds the past, so it is not made up */
     uint64_t seed;
+    int64_t patches;     /* along each free side of an image or a sound; 0 for a usual number */
+    bool staggers_masks; /* each further mask takes its padding from one row further on */
 } Batch;
 
 typedef VECTOR(NamedTensor) Feed;
@@ -21,6 +23,10 @@ Tensor *feed_find(const Feed *feed, const InputRole *input);
 
 /* Replaces the sizes that the model fixes, and drops the past if it takes none. */
 void batch_fit(const Roles *roles, Batch *batch);
+/* Without data. */
+Tensor made_up_shape(const InputRole *input, const Batch *batch);
+/* The element of a mask that marks a token as real or as padding. */
+double mask_element(const InputRole *mask, bool is_real);
 /* On the host. Positions count each row's real tokens. The same seed gives the same values. */
 Status make_up_inputs(const Roles *roles, const Batch *batch, Arena *arena, Feed *feed, Error *err);
 /* One short row. */

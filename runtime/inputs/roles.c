@@ -1,11 +1,11 @@
 #include "runtime/inputs/roles.h"
 
-#include "runtime/inputs/clues.h"
-
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SEGMENTS = 16, USUAL_IMAGE_SIDE = 224, CHANNEL_AXIS = 1, FIRST_SPATIAL_AXIS = 2 };
+enum { MOST_SEGMENTS = 16, CHANNEL_AXIS = 1, SCORES_RANK = 4 };
+/* The strides of parallel branches multiply up to more than any model shrinks its input by. */
+enum { WIDEST_STRIDE = 224, WIDEST_IMAGE_PATCH = 32, WIDEST_SOUND_PATCH = 2048 };
 
 static bool is_named(const Port *port, const char *part)
 {
@@ -55,7 +55,7 @@ static int64_t stride_of(const Node *convolution)
 {
     size_t count = 0;
     const int64_t *strides = node_ints(convolution, "strides", &count);
-    return count && strides[0] > 0 && strides[0] <= USUAL_IMAGE_SIDE ? strides[0] : 1;
+    return count && strides[0] > 0 && strides[0] <= WIDEST_STRIDE ? strides[0] : 1;
 }
 
 /* The rows of a table that is added to the patches, one for each and perhaps some for class tokens; or 0. */
@@ -85,9 +85,21 @@ static void size_by_convolution(const Graph *graph, const Node *convolution, Inp
     double side = floor(pow(patches, 1.0 / (rank - FIRST_SPATIAL_AXIS))) * stride;
     if (input->sizes[CHANNEL_AXIS] < 0)
         input->sizes[CHANNEL_AXIS] = kernel->dims[1];
-    for (int axis = FIRST_SPATIAL_AXIS; axis < rank; axis++)
+    for (int axis = FIRST_SPATIAL_AXIS; axis < rank; axis++) {
+        if (input->sizes[axis] < 0 && side >= 1 && side <= INT32_MAX)
+            input->sizes[axis] = (int64_t)side;
         if (input->sizes[axis] < 0)
-            input->sizes[axis] = side >= 1 && side <= INT32_MAX ? (int64_t)side : USUAL_IMAGE_SIDE;
+            input->patch =
+                (int64_t)fmin(stride, rank > FIRST_SPATIAL_AXIS + 1 ? WIDEST_IMAGE_PATCH : WIDEST_SOUND_PATCH);
+    }
+}
+
+static MaskSense sense_of_mask(const Port *port)
+{
+    MaskSense sense = find_mask_sense(port->value);
+    if (!dtype_is_float(port->dtype))
+        return sense == SENSE_ONE_HIDES ? sense : SENSE_ZERO_HIDES;
+    return sense ? sense : port->rank == SCORES_RANK ? SENSE_ADDED : SENSE_ZERO_HIDES;
 }
 
 static int last_free_axis(const InputRole *input)
@@ -110,12 +122,15 @@ static InputRole find_role(Arena *arena, const Graph *graph, const Port *port, b
     bool is_float = dtype_is_float(port->dtype);
     input.role = is_float ? role_of_floats(port, &clues) : role_of_integers(port, &clues, tokens_found);
     input.table_rows = clues.table_rows;
+    input.marks = clues.marks;
+    if (input.role == ROLE_MASK)
+        input.sense = sense_of_mask(port);
     input.present = input.role == ROLE_CACHE ? (size_t)clues.present : 0;
     if (input.role == ROLE_DATA && clues.convolution)
         size_by_convolution(graph, clues.convolution, &input);
     if (input.role == ROLE_DATA && clues.width && port->rank > 1 && input.sizes[port->rank - 1] < 0)
         input.sizes[port->rank - 1] = clues.width;
-    if (input.role == ROLE_DATA || input.role == ROLE_CACHE)
+    if ((input.role == ROLE_DATA && !input.patch) || input.role == ROLE_CACHE)
         input.token_axis = last_free_axis(&input);
     if (input.role == ROLE_CACHE && input.token_axis < 0)
         input.token_axis = port->rank - 2;

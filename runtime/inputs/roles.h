@@ -3,7 +3,10 @@
 
 /* What each input of a model is for. What reads an input decides; its name only settles what that leaves open. */
 
-#include "graph/graph.h"
+#include "runtime/inputs/clues.h"
+#include "runtime/inputs/mask_sense.h"
+
+enum { FIRST_SPATIAL_AXIS = 2 };
 
 typedef enum {
     ROLE_DATA,      /* numbers of no special meaning: pixels, sound, an encoder's states */
@@ -23,6 +26,9 @@ typedef struct {
     size_t present;          /* of a cache: the output that continues it */
     int token_axis;          /* of a cache or of data: the axis that follows the length; -1 if there is none */
     int64_t sizes[MAX_RANK]; /* those that the port or its readers fix; otherwise -1 */
+    int64_t patch;           /* of an image or a sound of free size: the side that one patch covers; otherwise 0 */
+    MaskSense sense;         /* of a mask; never unknown */
+    Marks marks;
 } InputRole;
 
 typedef struct {
