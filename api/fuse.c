@@ -6,10 +6,13 @@
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 
+#include <string.h>
+
 static const char REPORT_KEY[] = "onnx_fuse.report";
 
 typedef struct {
     const char *input, *output;
+    const char *other; /* the model to compare the input with, in place of fusing it */
     const OnnxFuseOptions *options;
     bool prefers_stored_report;
     OnnxFuseReport *result;
@@ -50,22 +53,29 @@ static Status write_result(Job *job, Model *model, bool changed, Error *err)
 }
 
 /* Fusing again takes no longer than a copy would, and gives the same model. */
-static Status make_model(void *context, Arena *arena, bool fused, Model **model, Error *err)
+static Status make_model(void *context, Arena *arena, Side side, Model **model, Error *err)
 {
     const Job *job = context;
+    if (side == SIDE_OTHER && job->other)
+        return model_load(arena, job->other, model, err);
     TRY(model_load(arena, job->input, model, err));
-    return fused ? optimize(*model, &job->options->fuse, &(Report){0}, &(bool){false}, err) : OK;
+    return side == SIDE_OTHER ? optimize(*model, &job->options->fuse, &(Report){0}, &(bool){false}, err) : OK;
 }
 
 static Status verify(Job *job, const Report *report, Error *err)
 {
-    VerifyOptions options = {make_model, job, report, session_options(job->arena, job->options), job->options->inputs};
+    VerifyOptions options = {make_model,
+                             job,
+                             report,
+                             session_options(job->arena, job->options),
+                             job->options->inputs,
+                             job->other ? "the other model" : "the fused model"};
     /* The errors go into the model, whose bytes should not depend on whether there is a GPU. */
     if (options.session.device == DEVICE_AUTO)
         options.session.device = DEVICE_CPU;
     tell_of_progress(job, "verifying", 0, 0);
     Verification verification = {0};
-    Status status = verify_fusion(&options, job->arena, &verification, err);
+    Status status = verify_models(&options, job->arena, &verification, err);
     if (status == OK || status == NOT_MET)
         TRY(document_add_verification(job->arena, job->result->document, &verification, err));
     return status;
@@ -104,10 +114,45 @@ static Status perform(void *context, Error *err)
     return job->output ? write_result(job, model, changed, err) : OK;
 }
 
+/* A model of ours says which inputs it was made to take. Any other must take all. */
+static Status read_limits_of_other(const Job *job, FuseOptions *limits, Error *err)
+{
+    Arena *arena = arena_create_child(job->arena);
+    Model *other;
+    json_t *document;
+    TRY(model_load(arena, job->other, &other, err));
+    const char *stored = property_get(&other->metadata, REPORT_KEY);
+    if (stored && document_parse(arena, stored, &document, &(Error){0}) == OK) {
+        const json_t *options = json_object_get(document, "options");
+        if (strcmp(field_text(options, "target"), target_name(TARGET_ORT_CUDA)) == 0)
+            limits->target = TARGET_ORT_CUDA;
+        if (field_integer(options, "max_positions") > 0)
+            limits->max_positions = field_integer(options, "max_positions");
+    }
+    arena_destroy(arena);
+    return OK;
+}
+
+static Status compare(void *context, Error *err)
+{
+    Job *job = context;
+    job->arena = arena_create_child(job->result->arena);
+    Model *model;
+    Report report;
+    TRY(model_load(job->arena, job->input, &model, err));
+    /* Only to learn which inputs mark padding, and how much of each output is specified. What will not fuse may run. */
+    const FuseOptions *defaults = &options_or_defaults(NULL)->fuse;
+    if (optimize(model, defaults, &report, &(bool){false}, err) != OK)
+        report = (Report){*defaults};
+    TRY(read_limits_of_other(job, &report.options, err));
+    TRY(document_build_comparison(job->result->arena, &job->result->document, err));
+    return verify(job, &report, err);
+}
+
 static OnnxFuseStatus run_job(Job job, OnnxFuseReport **report, OnnxFuseError *error)
 {
     job.result = report_create();
-    OnnxFuseStatus status = enter(job.result ? job.result->arena : NULL, perform, &job, error);
+    OnnxFuseStatus status = enter(job.result ? job.result->arena : NULL, job.other ? compare : perform, &job, error);
     arena_destroy(job.arena);
     if (report && (status == ONNXFUSE_OK || status == ONNXFUSE_NOT_MET))
         *report = job.result;
@@ -122,7 +167,7 @@ OnnxFuseStatus onnxfuse_fuse(const char *input, const char *output, const OnnxFu
     if (report)
         *report = NULL;
     REQUIRE_ARGUMENT(input, error);
-    return run_job((Job){input, output, options_or_defaults(options)}, report, error);
+    return run_job((Job){input, output, .options = options_or_defaults(options)}, report, error);
 }
 
 OnnxFuseStatus onnxfuse_inspect(const char *model, const OnnxFuseOptions *options, OnnxFuseReport **report,
@@ -131,5 +176,15 @@ OnnxFuseStatus onnxfuse_inspect(const char *model, const OnnxFuseOptions *option
     REQUIRE_ARGUMENT(report, error);
     *report = NULL;
     REQUIRE_ARGUMENT(model, error);
-    return run_job((Job){model, NULL, options_or_defaults(options), .prefers_stored_report = true}, report, error);
+    return run_job((Job){model, .options = options_or_defaults(options), .prefers_stored_report = true}, report, error);
+}
+
+OnnxFuseStatus onnxfuse_verify(const char *original, const char *other, const OnnxFuseOptions *options,
+                               OnnxFuseReport **report, OnnxFuseError *error)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE_ARGUMENT(original, error);
+    REQUIRE_ARGUMENT(other, error);
+    return run_job((Job){original, .other = other, .options = options_or_defaults(options)}, report, error);
 }

@@ -143,6 +143,21 @@ static ExitStatus parse(Call *call, int argc, char **argv)
     return EXIT_DONE;
 }
 
+int command_count_operands(const Command *command, int argc, char **argv)
+{
+    Flags flags = flags_of(command);
+    int count = 0;
+    for (int i = 1; i < argc; i++) {
+        const char *word = argv[i];
+        if (strcmp(word, "--") == 0)
+            return count + argc - i - 1;
+        count += word[0] != '-' || !word[1];
+        for (size_t j = 0; strncmp(word, "--", 2) == 0 && j < flags.count; j++)
+            i += flags.items[j]->argument && strcmp(word + 2, flags.items[j]->name) == 0;
+    }
+    return count;
+}
+
 static ExitStatus set_library_option(const Call *call, GivenFlag given)
 {
     char name[MAX_FLAG_NAME];

@@ -39,7 +39,7 @@ typedef struct {
     int operand_count;
 } Call;
 
-enum { MAX_FLAG_LISTS = 3 };
+enum { MAX_FLAG_LISTS = 4 };
 
 struct Command {
     const char *name;                  /* as typed: "onnx-run bench" */
@@ -51,6 +51,9 @@ struct Command {
 
 /* Parses the arguments after argv[0], answers --help and --version, and otherwise performs the command. */
 ExitStatus command_main(const Command *command, int argc, char **argv);
+
+/* How many of the arguments after argv[0] are neither flags nor their values. */
+int command_count_operands(const Command *command, int argc, char **argv);
 
 /* The flag's value when it was last given ("" if it takes none), or NULL. */
 const char *call_value(const Call *call, const char *name);

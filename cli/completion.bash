@@ -2,7 +2,7 @@
 
 _onnx_fuse_words() {
     local program=$1 current=$2 previous=$3 commands command=
-    commands=$("$program" --help | sed -n 's/^  onnx-[a-z]* \([a-z][a-z]*\) MODEL.*/\1/p')
+    commands=$("$program" --help | sed -n 's/^  onnx-[a-z]* \([a-z][a-z]*\) [A-Z].*/\1/p')
     if grep -qxF -- "${COMP_WORDS[1]}" <<<"$commands"; then
         command=${COMP_WORDS[1]}
     fi

@@ -19,6 +19,10 @@ static const Flag fusion_flags[] = {
     {"dtype", "TYPE", FOR_LIBRARY, "convert weights, activations and cache to fp16 or bf16"},
     {"max-positions", "N", FOR_LIBRARY, "positions that rotary tables cover (default 131072)"},
     {"skip", "FUSION", FOR_LIBRARY, "leave out attention, qkv, rotary, padding or norms;\nmay be repeated"},
+    {0},
+};
+
+static const Flag report_flags[] = {
     {"report", "FILE", FOR_PROGRAM, "also write the report to FILE.json or FILE.html;\nmay be repeated"},
     {"quiet", NULL, FOR_PROGRAM, "print errors only"},
     {0},
@@ -27,11 +31,15 @@ static const Flag fusion_flags[] = {
 static const Flag writing_flags[] = {
     {"require", "FUSION", FOR_LIBRARY, "fail if this fusion is declined anywhere;\nmay be repeated"},
     {"verify", NULL, FOR_LIBRARY, "run the original and the result; fail if they differ"},
+    {"external-data", NULL, FOR_LIBRARY, "put the weights in OUT.data even if they would fit"},
+    {"dry-run", NULL, FOR_PROGRAM, "write no model; OUT may be left out"},
+    {0},
+};
+
+static const Flag verifying_flags[] = {
     {"inputs", "DIR", FOR_LIBRARY, "verify on these input_N.pb or NAME.npy files,\nin place of made-up inputs"},
     {"device", "DEVICE", FOR_LIBRARY, "verify on cpu (the default), cuda or cuda:N"},
     {"threads", "N", FOR_LIBRARY, "verify with N threads (default: one for each core)"},
-    {"external-data", NULL, FOR_LIBRARY, "put the weights in OUT.data even if they would fit"},
-    {"dry-run", NULL, FOR_PROGRAM, "write no model; OUT may be left out"},
     {0},
 };
 
@@ -143,16 +151,36 @@ static ExitStatus inspect(const Call *call)
     return delivered;
 }
 
+static ExitStatus verify(const Call *call)
+{
+    ExitStatus checked = check_call(call, (const char *[]){"the original model", "the other model", NULL});
+    if (checked != EXIT_DONE)
+        return checked;
+
+    ProgressBar bar = {0};
+    if (!call_value(call, "quiet"))
+        progress_attach(&bar, call->options);
+    OnnxFuseReport *report;
+    OnnxFuseError error;
+    OnnxFuseStatus status = onnxfuse_verify(call->operands[0], call->operands[1], call->options, &report, &error);
+    progress_erase(&bar);
+
+    ExitStatus delivered = report ? deliver(call, report, "", "") : EXIT_DONE;
+    onnxfuse_report_destroy(report);
+    return status == ONNXFUSE_OK ? delivered : exit_status_of(status, &error);
+}
+
 static const Command fuse_command = {
     .name = "onnx-fuse",
     .usage = "Usage:\n"
              "  onnx-fuse IN OUT [OPTION]...\n"
              "  onnx-fuse inspect MODEL [OPTION]...\n"
+             "  onnx-fuse verify ORIGINAL OTHER [OPTION]...\n"
              "\n"
              "Fuses the attention of the ONNX model IN, writes the result to OUT and prints a\n"
              "report. The result has the same inputs and outputs, and gives the same values\n"
              "on real tokens. What cannot be proved equal is left alone, with the reason.\n",
-    .flags = {fusion_flags, writing_flags},
+    .flags = {fusion_flags, report_flags, writing_flags, verifying_flags},
     .epilogue = "Examples:\n"
                 "  # Fuse for onnx-run on a GPU, and check the result\n"
                 "  onnx-fuse model.onnx fused.onnx --dtype fp16 --verify\n"
@@ -179,16 +207,46 @@ static const Command inspect_command = {
              "\n"
              "Shows the report that a fused model carries. On any other model it shows what\n"
              "would fuse with these options.\n",
-    .flags = {fusion_flags},
+    .flags = {fusion_flags, report_flags},
     .epilogue = "Examples:\n"
                 "  # Draw what happened to a model\n"
                 "  onnx-fuse inspect fused.onnx --report report.html\n",
     .perform = inspect,
 };
 
+static const Command verify_command = {
+    .name = "onnx-fuse verify",
+    .usage = "Usage:\n"
+             "  onnx-fuse verify ORIGINAL OTHER [OPTION]...\n"
+             "\n"
+             "Runs two models with the same inputs and outputs, and compares them as --verify\n"
+             "does. OTHER may come from any tool, have another float type, or be quantised.\n",
+    .flags = {verifying_flags, report_flags},
+    .epilogue = "Examples:\n"
+                "  # Check a quantised model on your own inputs\n"
+                "  onnx-fuse verify model.onnx model_int8.onnx --inputs samples\n"
+                "\n"
+                "Exit status:\n"
+                "  0                       they agree\n"
+                "  1                       bad model or input, or different interfaces\n"
+                "  2                       bad usage\n"
+                "  3                       they differ\n",
+    .perform = verify,
+};
+
+/* `onnx-fuse verify OUT` fuses a file of that name, since the command takes one operand more. */
+static bool fuses_file_named_verify(int argc, char **argv)
+{
+    struct stat file;
+    return stat(argv[1], &file) == 0 && !S_ISDIR(file.st_mode) &&
+           command_count_operands(&fuse_command, argc, argv) <= 2;
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "inspect") == 0)
         return command_main(&inspect_command, argc - 1, argv + 1);
+    if (argc > 1 && strcmp(argv[1], "verify") == 0 && !fuses_file_named_verify(argc, argv))
+        return command_main(&verify_command, argc - 1, argv + 1);
     return command_main(&fuse_command, argc, argv);
 }

@@ -130,6 +130,15 @@ ONNXFUSE_API OnnxFuseStatus onnxfuse_fuse(const char *input, const char *output,
 ONNXFUSE_API OnnxFuseStatus onnxfuse_inspect(const char *model, const OnnxFuseOptions *options, OnnxFuseReport **report,
                                              OnnxFuseError *error);
 
+/*
+ * Runs two model files on the same inputs and compares them as the option `verify` does. `other` may come from any
+ * tool, and have another float type or be quantised. It reads the options `inputs`, `device` and `threads`. A
+ * difference is ONNXFUSE_NOT_MET, and different interfaces are ONNXFUSE_BAD_INPUT. `report` is as in onnxfuse_fuse, but
+ * holds only the verification.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_verify(const char *original, const char *other, const OnnxFuseOptions *options,
+                                            OnnxFuseReport **report, OnnxFuseError *error);
+
 /* ---- Reports ---- */
 
 typedef enum {

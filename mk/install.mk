@@ -10,7 +10,7 @@ SHARED_OBJECTS = $(SHARED_LIBRARY) $(or $(CUDA_LIBRARY),$(wildcard $(BUILD)/lib/
 MANUAL_PAGES := $(BUILD)/man/onnx-fuse.1 $(BUILD)/man/onnx-run.1
 SUMMARY_onnx-fuse := fuse the attention of an ONNX model
 SUMMARY_onnx-run := run an ONNX model on an NVIDIA GPU or the CPU
-COMMANDS_onnx-fuse := inspect
+COMMANDS_onnx-fuse := inspect verify
 COMMANDS_onnx-run := generate bench
 
 # The help is the one description of the flags, and the manual pages are made from it.

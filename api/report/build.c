@@ -235,13 +235,25 @@ Status document_build(Arena *arena, const Report *report, bool changed, json_t *
     return OK;
 }
 
+Status document_build_comparison(Arena *arena, json_t **document, Error *err)
+{
+    *document = json_pack("{s:i, s:s, s:b}", "version", REPORT_VERSION, "producer", "onnx-fuse " ONNXFUSE_VERSION,
+                          "comparison", true);
+    if (!*document)
+        return fail(err, OUT_OF_MEMORY, "out of memory");
+    document_hold(arena, *document);
+    return OK;
+}
+
 static json_t *build_output_check(Arena *arena, const OutputCheck *check)
 {
     // clang-format off
-    return json_pack("{s:o, s:o, s:o, s:b}",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}",
                      "name", json_text(arena, check->name),
-                     "error", json_finite(check->error),
-                     "tolerance", json_finite(check->tolerance),
+                     "error", json_finite(check->error.largest),
+                     "tolerance", json_finite(check->tolerance.largest),
+                     "rms_error", json_finite(check->error.rms),
+                     "rms_tolerance", json_finite(check->tolerance.rms),
                      "passed", check->passed);
     // clang-format on
 }
@@ -252,12 +264,14 @@ Status document_add_verification(Arena *arena, json_t *document, const Verificat
     for (size_t i = 0; i < verification->outputs.count; i++)
         outputs = json_appended(outputs, build_output_check(arena, &verification->outputs.items[i]));
     // clang-format off
-    json_t *part = json_pack("{s:b, s:I, s:I, s:o, s:o, s:o}",
+    json_t *part = json_pack("{s:b, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
                              "passed", verification->passed,
                              "input_sets", (json_int_t)verification->sets,
                              "stopped_at_guard", (json_int_t)verification->stopped,
                              "failed_inputs", text_or_null(arena, verification->failed_set),
                              "first_difference", text_or_null(arena, verification->failed_block),
+                             "overflowing_node", text_or_null(arena, verification->overflowing_node),
+                             "notes", build_sentences(arena, &verification->notes),
                              "outputs", outputs);
     // clang-format on
     return json_object_set_new(document, "verification", part) == 0 ? OK : fail(err, OUT_OF_MEMORY, "out of memory");

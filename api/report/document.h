@@ -15,6 +15,8 @@ enum { REPORT_VERSION = 1 };
 
 /* Documents live as long as `arena`. */
 Status document_build(Arena *arena, const Report *report, bool changed, json_t **document, Error *err);
+/* For two models that are compared: it has nothing but the verification that is added. */
+Status document_build_comparison(Arena *arena, json_t **document, Error *err);
 Status document_add_verification(Arena *arena, json_t *document, const Verification *verification, Error *err);
 Status document_parse(Arena *arena, const char *json, json_t **document, Error *err);
 

@@ -240,13 +240,28 @@ static void add_verification(Text *page, const json_t *verification)
     if (*field_text(verification, "first_difference"))
         text_printf(page, "<p>First block that differs: <code>%s</code></p>\n",
                     escaped_field(page, verification, "first_difference"));
-    text_append(page, "<div class=\"scroll short\"><table class=\"errors\">\n"
-                      "<tr><th>output</th><th>largest error</th><th>allowed</th></tr>\n");
-    FOR_EACH_ITEM (output, json_object_get(verification, "outputs"))
-        text_printf(page, "<tr><td><code>%s</code></td><td class=\"%s\">%s</td><td>%s</td></tr>\n",
+    if (*field_text(verification, "overflowing_node"))
+        text_printf(page, "<p>First node that overflows fp16 (use bf16): <code>%s</code></p>\n",
+                    escaped_field(page, verification, "overflowing_node"));
+    FOR_EACH_ITEM (note, json_object_get(verification, "notes"))
+        text_printf(page, "<p>%s</p>\n", escaped(page, text_of(note)));
+    const json_t *outputs = json_object_get(verification, "outputs");
+    bool has_rms = json_object_get(json_array_get(outputs, 0), "rms_tolerance");
+    text_printf(page,
+                "<div class=\"scroll short\"><table class=\"errors\">\n"
+                "<tr><th>output</th><th>largest error</th><th>allowed</th>%s</tr>\n",
+                has_rms ? "<th>rms</th><th>allowed</th>" : "");
+    FOR_EACH_ITEM (output, outputs) {
+        text_printf(page, "<tr><td><code>%s</code></td><td class=\"%s\">%s</td><td>%s</td>",
                     escaped_field(page, output, "name"), field_is_set(output, "passed") ? "good" : "bad",
                     describe_error(page->arena, json_object_get(output, "error")),
                     describe_error(page->arena, json_object_get(output, "tolerance")));
+        if (has_rms)
+            text_printf(page, "<td>%s</td><td>%s</td>",
+                        describe_error(page->arena, json_object_get(output, "rms_error")),
+                        describe_error(page->arena, json_object_get(output, "rms_tolerance")));
+        text_append(page, "</tr>\n");
+    }
     text_append(page, "</table></div>\n</section>\n");
 }
 
@@ -262,23 +277,29 @@ static void add_sentences(Text *page, const json_t *document, const char *key, c
     text_append(page, "</ul>\n</section>\n");
 }
 
+static void add_fusion(Text *page, const json_t *document)
+{
+    Groups declined = group_declined(page->arena, document);
+    add_summary(page, document, &declined);
+    add_grid(page, document);
+    add_declined(page, &declined);
+    add_blocks(page, document);
+    add_operators(page, json_object_get(document, "operators"));
+    add_padding(page, json_object_get(document, "work"));
+    add_sentences(page, document, "assumptions", "Assumptions");
+    add_sentences(page, document, "notes", "Notes");
+}
+
 const char *render_page(Arena *arena, const json_t *document)
 {
     Text page = {.arena = arena};
-    Groups declined = group_declined(arena, document);
     text_printf(&page,
                 "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
                 "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                 "<title>onnx-fuse report</title>\n<style>\n%s</style>\n</head>\n<body>\n",
                 (const char *)style);
-    add_summary(&page, document, &declined);
-    add_grid(&page, document);
-    add_declined(&page, &declined);
-    add_blocks(&page, document);
-    add_operators(&page, json_object_get(document, "operators"));
-    add_padding(&page, json_object_get(document, "work"));
-    add_sentences(&page, document, "assumptions", "Assumptions");
-    add_sentences(&page, document, "notes", "Notes");
+    if (!field_is_set(document, "comparison"))
+        add_fusion(&page, document);
     add_verification(&page, json_object_get(document, "verification"));
     text_append(&page, "</body>\n</html>\n");
     return text_finish(&page);

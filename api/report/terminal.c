@@ -195,6 +195,10 @@ static Row output_row(Arena *arena, const char *name, const json_t *output)
     add_cell(&row, field_is_set(output, "passed") ? GREEN : RED,
              describe_error(arena, json_object_get(output, "error")));
     add_cell(&row, PLAIN, describe_error(arena, json_object_get(output, "tolerance")));
+    if (json_object_get(output, "rms_tolerance")) {
+        add_cell(&row, PLAIN, describe_error(arena, json_object_get(output, "rms_error")));
+        add_cell(&row, PLAIN, describe_error(arena, json_object_get(output, "rms_tolerance")));
+    }
     return row;
 }
 
@@ -212,7 +216,12 @@ static void put_verification(Screen *screen, const json_t *verification)
     const json_t *outputs = json_object_get(verification, "outputs"), *worst = NULL;
     size_t count = json_array_size(outputs), shown = count > MAX_OUTPUTS ? MAX_OUTPUTS - 1 : count;
     Rows rows = {0};
-    VECTOR_PUSH(arena, rows, (Row){{{"output", DIM}, {"largest error", DIM}, {"allowed", DIM}}, 3});
+    Row heading = {{{"output", DIM}, {"largest error", DIM}, {"allowed", DIM}}, 3};
+    if (json_object_get(json_array_get(outputs, 0), "rms_tolerance")) {
+        add_cell(&heading, DIM, "rms");
+        add_cell(&heading, DIM, "allowed");
+    }
+    VECTOR_PUSH(arena, rows, heading);
     FOR_EACH_ITEM (output, outputs) {
         if (output_index < shown)
             VECTOR_PUSH(arena, rows, output_row(arena, field_text(output, "name"), output));
@@ -227,12 +236,22 @@ static void put_verification(Screen *screen, const json_t *verification)
     put_table(screen, &rows);
     if (*field_text(verification, "first_difference"))
         put_paragraph(screen, "  first block that differs: ", field_text(verification, "first_difference"));
+    if (*field_text(verification, "overflowing_node"))
+        put_paragraph(screen,
+                      "  first node that overflows fp16 (use bf16): ", field_text(verification, "overflowing_node"));
+    FOR_EACH_ITEM (note, json_object_get(verification, "notes"))
+        put_paragraph(screen, "  ", text_of(note));
 }
 
 const char *render_terminal(Arena *arena, const json_t *document, bool coloured)
 {
     Screen screen = {arena, {.arena = arena}, coloured};
     const json_t *verification = json_object_get(document, "verification");
+    if (field_is_set(document, "comparison")) {
+        put_verification(&screen, verification);
+        const char *text = text_finish(&screen.out);
+        return text + strspn(text, "\n");
+    }
     put_summary(&screen, document);
     put_blocks(&screen, document);
     put_declined(&screen, document);

@@ -1,114 +1,137 @@
 #include "api/verify/compare.h"
 
-#include "ops/walk.h"
-
 #include <math.h>
 #include <string.h>
 
-RealTokens find_real_tokens(const Roles *roles, const Feed *feed)
+/* Magnitudes are counted in bins of a quarter octave. */
+enum { BINS_PER_OCTAVE = 4, LOWEST_OCTAVE = -160, BINS = 2 * -LOWEST_OCTAVE * BINS_PER_OCTAVE };
+/* A number of 512 or more that lies 32 times above all smaller ones is a marker, such as a banned token's logit. */
+enum { LEAST_MARKER_BIN = (9 - LOWEST_OCTAVE) * BINS_PER_OCTAVE, MARKER_GAP = 5 * BINS_PER_OCTAVE };
+
+static int bin_of(double magnitude)
 {
-    const Tensor *mask = feed_find(feed, roles_first(roles, ROLE_MASK));
-    const Tensor *tokens = feed_find(feed, roles_first(roles, ROLE_TOKENS));
-    if (!tokens)
-        tokens = feed_find(feed, roles_first(roles, ROLE_DATA));
-    if (!mask || mask->rank != 2 || !dtype_is_number(mask->dtype) || tensor_count(mask) == 0)
-        return (RealTokens){0};
-    bool fits = tokens && tokens->rank >= 2 && tokens->dims[1] > 0 && tokens->dims[1] <= mask->dims[1];
-    return (RealTokens){mask, fits ? tokens->dims[1] : mask->dims[1], roles->length >= 0};
+    return (int)fmin(fmax((log2(magnitude) - LOWEST_OCTAVE) * BINS_PER_OCTAVE, 0), BINS - 1);
 }
 
-typedef struct {
-    const RealTokens *real;
-    const Tensor *tensor;
-    bool is_masked; /* it has the mask's rows */
-    bool is_token_axis[MAX_RANK];
-    bool has_token_axis;
-} Selection;
-
-/* Such an axis is as long as the new tokens or as all slots, and is fixed only if those are. */
-static Selection select_real(const RealTokens *real, const Port *port, const Tensor *tensor)
+/* The upper quartile, which neither a few huge channels nor any number of markers can raise. */
+static double typical_magnitude(const int64_t *counts)
 {
-    Selection selection = {real, tensor, real->mask && tensor->rank > 0 && tensor->dims[0] == real->mask->dims[0]};
-    int usual_axis = tensor->rank == 4 ? 2 : 1;
-    for (int axis = 1; selection.is_masked && axis < tensor->rank; axis++) {
-        bool is_declared = port && port->rank == tensor->rank && !real->length_is_fixed;
-        bool may_be = is_declared ? port->sizes[axis] < 0 : axis == usual_axis || axis == 1;
-        selection.is_token_axis[axis] =
-            may_be && (tensor->dims[axis] == real->length || tensor->dims[axis] == real->mask->dims[1]);
-        selection.has_token_axis |= selection.is_token_axis[axis];
-    }
-    return selection;
-}
-
-static bool is_real(const Selection *selection, const int64_t *index)
-{
-    if (!selection->is_masked)
-        return true;
-    const Tensor *mask = selection->real->mask;
-    int64_t row_end = (index[0] + 1) * mask->dims[1];
-    /* A result for the whole row may have been picked from its first slot. */
-    if (!selection->has_token_axis)
-        return tensor_double(mask, row_end - selection->real->length) != 0;
-    for (int axis = 1; axis < selection->tensor->rank; axis++)
-        if (selection->is_token_axis[axis] &&
-            tensor_double(mask, row_end - selection->tensor->dims[axis] + index[axis]) == 0)
-            return false;
-    return true;
-}
-
-typedef struct {
-    int64_t count;
-    double typical; /* the root mean square of the finite ones */
-} Summary;
-
-static Summary summarize_real(const Selection *selection)
-{
-    const Tensor *tensor = selection->tensor;
-    int64_t index[MAX_RANK] = {0}, count = 0;
-    double squares = 0;
-    for (int64_t i = 0, end = tensor_count(tensor); i < end; i++, next_index(tensor->rank, tensor->dims, index)) {
-        if (!is_real(selection, index))
+    int64_t ordinary = 0;
+    for (int bin = 0, last = 0; bin < BINS; bin++) {
+        if (!counts[bin])
             continue;
+        if (ordinary && bin >= LEAST_MARKER_BIN && bin - last > MARKER_GAP)
+            break;
+        ordinary += counts[bin];
+        last = bin;
+    }
+    int bin = 0;
+    for (int64_t below = counts[0]; 4 * below < 3 * ordinary;)
+        below += counts[++bin];
+    return ordinary ? exp2((double)(bin + 1) / BINS_PER_OCTAVE + LOWEST_OCTAVE) : 1;
+}
+
+static bool is_specified(const Expected *expected, int64_t index)
+{
+    return !expected->is_unspecified || !expected->is_unspecified[index];
+}
+
+Expected expect_tensor(const Tensor *tensor, const bool *is_unspecified, double least_typical)
+{
+    Expected expected = {tensor, is_unspecified};
+    int64_t counts[BINS] = {0};
+    for (int64_t i = 0, end = dtype_is_number(tensor->dtype) ? tensor_count(tensor) : 0; i < end; i++) {
         double value = load_double(tensor->dtype, tensor->data, i);
-        squares += isfinite(value) ? value * value : 0;
-        count++;
+        if (!is_specified(&expected, i))
+            continue;
+        expected.finite += isfinite(value) != 0;
+        expected.infinite += isinf(value) != 0;
+        expected.not_numbers += isnan(value) != 0;
+        if (isfinite(value) && value != 0)
+            counts[bin_of(fabs(value))]++;
     }
-    return (Summary){count, count ? sqrt(squares / (double)count) : 0};
+    expected.typical = fmax(typical_magnitude(counts), least_typical);
+    return expected;
 }
 
-static double element_error(double wanted, double found, double typical)
+/* NaN if just one of them is finite. */
+static double element_error(const Expected *expected, double wanted, double found)
 {
-    if (wanted == found || (isnan(wanted) && isnan(found)))
+    if (wanted == found || isnan(wanted))
         return 0;
-    return fabs(found - wanted) / fmax(fabs(wanted), typical);
+    if (!isfinite(wanted) || !isfinite(found))
+        return NAN;
+    /* Ids and counts are right or wrong. Bytes are quantised numbers. */
+    DType dtype = expected->tensor->dtype;
+    if (!dtype_is_float(dtype) && dtype != DTYPE_INT8 && dtype != DTYPE_UINT8)
+        return 1;
+    return fabs(found - wanted) / fmax(fabs(wanted), expected->typical);
 }
 
-double compare_tensors(const RealTokens *real, const Port *port, const Tensor *original, const Tensor *fused)
-{
-    if (!dtype_is_number(original->dtype) || !dtype_is_number(fused->dtype)) {
-        bool same = original->dtype == fused->dtype && tensor_same_shape(original, fused) &&
-                    memcmp(original->data, fused->data, tensor_bytes(fused)) == 0;
-        return same ? 0 : INFINITY;
-    }
-    Selection selection = select_real(real, port, original);
-    Summary summary = summarize_real(&selection);
-    bool is_packed = !port && tensor_count(fused) != tensor_count(original);
-    if (port ? !tensor_same_shape(original, fused) : is_packed && tensor_count(fused) != summary.count)
-        return INFINITY;
+typedef struct {
+    Difference of_numbers;
+    bool lost_a_number;
+} Measured;
 
-    int64_t index[MAX_RANK] = {0}, next_fused = 0;
-    double largest = 0;
-    for (int64_t i = 0, end = tensor_count(original); i < end; i++, next_index(original->rank, original->dims, index)) {
-        bool counts = is_real(&selection, index);
+static Measured measure(const Expected *expected, const Tensor *found, bool is_packed)
+{
+    const Tensor *original = expected->tensor;
+    Measured measured = {0};
+    double squares = 0;
+    for (int64_t i = 0, next = 0, end = tensor_count(original); i < end; i++) {
+        bool counts = is_specified(expected, i);
         if (is_packed && !counts)
             continue;
         double wanted = load_double(original->dtype, original->data, i);
-        double found = load_double(fused->dtype, fused->data, next_fused++);
-        double error = counts ? element_error(wanted, found, summary.typical) : 0;
-        /* Padding may hold anything finite. */
-        if (isnan(error) || (isfinite(wanted) && !isfinite(found)))
-            return NAN;
-        largest = fmax(largest, error);
+        double got = load_double(found->dtype, found->data, next++);
+        double error = counts ? element_error(expected, wanted, got) : 0;
+        if (isnan(error) || (isfinite(wanted) && !isfinite(got))) {
+            measured.lost_a_number = true;
+            continue;
+        }
+        squares += error * error;
+        measured.of_numbers.largest = fmax(measured.of_numbers.largest, error);
     }
-    return largest;
+    measured.of_numbers.rms = expected->finite ? sqrt(squares / (double)expected->finite) : 0;
+    return measured;
+}
+
+static Difference difference_of(Measured measured)
+{
+    return measured.lost_a_number ? (Difference){NAN, NAN} : measured.of_numbers;
+}
+
+static bool are_numbers(const Tensor *a, const Tensor *b)
+{
+    return dtype_is_number(a->dtype) && dtype_is_number(b->dtype);
+}
+
+Difference compare_tensor(const Expected *expected, const Tensor *found)
+{
+    const Tensor *original = expected->tensor;
+    if (!tensor_same_shape(original, found))
+        return (Difference){INFINITY, INFINITY};
+    if (are_numbers(original, found))
+        return difference_of(measure(expected, found, false));
+    bool differs = original->dtype != found->dtype || memcmp(original->data, found->data, tensor_bytes(found)) != 0;
+    return (Difference){differs, differs};
+}
+
+Difference compare_inner_value(const Expected *expected, const Tensor *found)
+{
+    int64_t all = tensor_count(expected->tensor), specified = 0;
+    for (int64_t i = 0; i < all; i++)
+        specified += is_specified(expected, i);
+    if (!are_numbers(expected->tensor, found) || (tensor_count(found) != all && tensor_count(found) != specified))
+        return (Difference){0};
+    return difference_of(measure(expected, found, tensor_count(found) != all));
+}
+
+void add_noise_sample(Expected *expected, const Tensor *disturbed)
+{
+    if (!are_numbers(expected->tensor, disturbed) || !tensor_same_shape(expected->tensor, disturbed))
+        return;
+    Difference sample = measure(expected, disturbed, false).of_numbers;
+    expected->noise =
+        (Difference){fmax(expected->noise.largest, sample.largest), fmax(expected->noise.rms, sample.rms)};
 }

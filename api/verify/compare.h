@@ -1,23 +1,26 @@
 #ifndef API_VERIFY_COMPARE_H
 #define API_VERIFY_COMPARE_H
 
-/* Measures how far a fused model's result is from the original's, where the contract promises that they agree. */
+/* Measures how far a result is from the original's. */
 
-#include "runtime/inputs/made_up.h"
+#include "api/verify/verify.h"
 
-/* Which tokens of a set of inputs are real. */
+/* One result of the original. */
 typedef struct {
-    const Tensor *mask; /* [batch, slots]; NULL if all are */
-    int64_t length;     /* the new tokens are each row's last slots */
-    bool length_is_fixed;
-} RealTokens;
+    const Tensor *tensor;
+    const bool *is_unspecified;            /* for each element; NULL if none is */
+    double typical;                        /* the size that a smaller element's error is measured against */
+    int64_t finite, infinite, not_numbers; /* among the specified elements; there is nothing to compare a NaN with */
+    Difference noise;                      /* what rounding alone does to it */
+} Expected;
 
-RealTokens find_real_tokens(const Roles *roles, const Feed *feed);
+Expected expect_tensor(const Tensor *tensor, const bool *is_unspecified, double least_typical);
 
-/*
- * As OutputCheck.error; infinite if the shapes differ. `port` is NULL for a value inside the model, whose fused form
- * may hold the real tokens alone.
- */
-double compare_tensors(const RealTokens *real, const Port *port, const Tensor *original, const Tensor *fused);
+/* Unspecified elements need only be finite where the original's are. */
+Difference compare_tensor(const Expected *expected, const Tensor *found);
+/* For a value inside a model, whose fused form may have another shape, or hold the real tokens alone. */
+Difference compare_inner_value(const Expected *expected, const Tensor *found);
+/* Raises the noise to the difference from a disturbed run of the original. */
+void add_noise_sample(Expected *expected, const Tensor *disturbed);
 
 #endif

@@ -3,25 +3,24 @@
 
 /* The sets of inputs that verification runs. */
 
-#include "optimizer/report.h"
-#include "runtime/inputs/made_up.h"
+#include "api/verify/compare.h"
+#include "api/verify/subject.h"
 
 typedef struct {
     const char *name;
     Feed feed;
-    Batch batch; /* zeroed for inputs that were given */
+    bool is_given;
+    const Tensor *outputs; /* the original's */
+    Expected *expected;    /* for each of them; see reference.h */
 } Trial;
 
 typedef VECTOR(Trial) Trials;
 
-/* The first is an unpadded prompt. Then padding on either side, with and without a past, and beyond the report's widest
- * window. */
-Status make_up_trials(const Roles *roles, const Report *report, Arena *arena, Trials *trials, Error *err);
-/*
- * Replaces a trial's random past by the original's outputs for an unpadded prompt, repeated as needed. A trained model
- * magnifies rounding errors on a past that it could not have made.
+/* Both run the original's `session` on each set, and add those that it takes to `trials`. They fail if it takes none.
  */
-void give_real_past(const Roles *roles, const Tensor *prompt_outputs, Trial *trial);
-Status read_trial(const char *folder, const Graph *graph, Arena *arena, Trials *trials, Error *err);
+Status make_up_trials(const Subject *subject, const Report *report, Session *session, Arena *arena, Trials *trials,
+                      Error *err);
+Status read_trial(const Subject *subject, const char *folder, Session *session, Arena *arena, Trials *trials,
+                  Error *err);
 
 #endif

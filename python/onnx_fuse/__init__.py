@@ -23,6 +23,7 @@ from onnx_fuse._providers import GraphOptimizationLevel, SessionOptions, get_ava
 from onnx_fuse._report import Report
 from onnx_fuse._session import InferenceSession, NodeArg
 from onnx_fuse._tensors import DeviceTensor
+from onnx_fuse._verify import verify
 
 __version__ = VERSION
 
@@ -46,4 +47,5 @@ __all__ = [
     "fuse",
     "get_available_providers",
     "inspect",
+    "verify",
 ]

@@ -29,7 +29,7 @@ class UnsupportedError(Error, NotImplementedError):
 
 
 class NotMetError(Error):
-    """`require` or `verify` failed, and no model was written. `report` says why."""
+    """`require` or `verify` failed. `fuse` then writes no model. `report` says why."""
 
     report: Report
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from ctypes import c_void_p
 from typing import Literal
 
-from onnx_fuse._errors import NotMetError
-from onnx_fuse._library import PathLike, call, encode, library, native_options
-from onnx_fuse._report import Report, adopt_report
+from onnx_fuse._library import PathLike, encode, library, native_options
+from onnx_fuse._report import Report, call_for_report
 
 Target = Literal["bundled", "ort-cuda", "ort-cpu", "onnx"]
 Precision = Literal["fp16", "bf16"]
@@ -47,18 +45,12 @@ def fuse(
         "device": device,
         "threads": threads,
     }
-    report = c_void_p()
     with native_options(values) as options:
-        try:
-            call(library.onnxfuse_fuse, encode(model), None if output is None else encode(output), options, report)
-        except NotMetError as error:
-            error.report = adopt_report(report)
-            raise
-    return adopt_report(report)
+        return call_for_report(
+            library.onnxfuse_fuse, encode(model), None if output is None else encode(output), options
+        )
 
 
 def inspect(model: PathLike) -> Report:
     """The report that a fused model carries. For any other model, what `fuse` would do."""
-    report = c_void_p()
-    call(library.onnxfuse_inspect, encode(model), None, report)
-    return adopt_report(report)
+    return call_for_report(library.onnxfuse_inspect, encode(model), None)

@@ -59,6 +59,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "options_set": (_HANDLE, c_char_p, c_char_p),
     "fuse": (c_char_p, c_char_p, _HANDLE, _NEW_HANDLE),
     "inspect": (c_char_p, _HANDLE, _NEW_HANDLE),
+    "verify": (c_char_p, c_char_p, _HANDLE, _NEW_HANDLE),
     "report_parse": (c_char_p, _NEW_HANDLE),
     "report_render": (_HANDLE, c_int, _NEW_TEXT),
     "report_save": (_HANDLE, c_int, c_char_p),

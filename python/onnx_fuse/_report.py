@@ -10,7 +10,7 @@ from ctypes import c_char_p, c_void_p
 from pathlib import Path
 from typing import Any
 
-from onnx_fuse._errors import UsageError
+from onnx_fuse._errors import NotMetError, UsageError
 from onnx_fuse._library import PathLike, call, encode, library
 
 TEXT, JSON, HTML = 0, 2, 3
@@ -76,9 +76,20 @@ class Report(Mapping[str, Any]):
             library.onnxfuse_report_destroy(handle)
 
 
-def adopt_report(handle: c_void_p) -> Report:
+def _adopt(handle: c_void_p) -> Report:
     """Turns the library's report into one of plain Python data, which can be pickled, and frees the former."""
     try:
         return Report(_render(handle, JSON))
     finally:
         library.onnxfuse_report_destroy(handle)
+
+
+def call_for_report(function: Any, *arguments: object) -> Report:
+    """Calls a function whose last result is a report. A NotMetError carries it."""
+    handle = c_void_p()
+    try:
+        call(function, *arguments, handle)
+    except NotMetError as error:
+        error.report = _adopt(handle)
+        raise
+    return _adopt(handle)

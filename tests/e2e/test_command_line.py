@@ -15,7 +15,7 @@ from feeds import Step, make_feed
 from oddities import with_leaked_scores, without_attention
 from programs import BAD_INPUT, BAD_USAGE, BIN, DEMO_DECODER, DEMO_ENCODER, NOT_MET, ROOT, call, call_fuse, call_run
 
-COMMANDS = ["onnx-fuse", "onnx-fuse inspect", "onnx-run", "onnx-run generate", "onnx-run bench"]
+COMMANDS = ["onnx-fuse", "onnx-fuse inspect", "onnx-fuse verify", "onnx-run", "onnx-run generate", "onnx-run bench"]
 ESCAPE = "\x1b"
 
 

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from damaged_models import transformer
 from feeds import Step, assert_same_on_real_tokens, make_feed
 from oddities import with_leaked_scores, without_attention
 from programs import BUILD, DEMO_DECODER, DEMO_ENCODER, call_fuse, call_run, run_session, run_stock, stock_session
+from small_models import save
 
 ctypes.CDLL(BUILD / "lib" / "libonnxfuse.so.0")  # the package then finds it by its name
 
@@ -69,6 +71,18 @@ def test_a_report_saves_and_shows_in_a_notebook(tmp_path):
     assert 'srcdoc="&lt;!DOCTYPE html' in report._repr_html_()
     with pytest.raises(onnx_fuse.UsageError):
         report.save(tmp_path / "r.txt")
+
+
+def test_verify_compares_two_files(tmp_path, fused):
+    report = onnx_fuse.verify(DEMO_DECODER, fused(DEMO_DECODER), threads=1)
+    assert report["verification"]["passed"] and str(report).startswith("Verified on")
+    assert "Verified on" in report.to_html() and report == pickle.loads(pickle.dumps(report))
+    right, wrong = save(transformer(), tmp_path / "right.onnx"), save(transformer("all zeros"), tmp_path / "wrong.onnx")
+    with pytest.raises(onnx_fuse.NotMetError, match="output 'y'") as unmet:
+        onnx_fuse.verify(right, wrong)
+    assert not unmet.value.report["verification"]["passed"]
+    with pytest.raises(onnx_fuse.InputError, match="interfaces differ"):
+        onnx_fuse.verify(DEMO_DECODER, DEMO_ENCODER)
 
 
 def test_errors_are_exceptions(tmp_path):
