@@ -14,9 +14,7 @@ double excess_of(Difference error, Difference tolerance)
 
 Status open_probed(const VerifyOptions *options, Model *model, Session **session, Error *err)
 {
-    SessionOptions quiet = options->session;
-    quiet.note = NULL;
-    return session_open(model, &quiet, session, err);
+    return session_open(model, &(SessionOptions){DEVICE_CPU, .threads = options->session.threads}, session, err);
 }
 
 static int samples_for(const Trial *trial, size_t output_count, bool routes)

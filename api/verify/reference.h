@@ -20,7 +20,7 @@ Status set_expectations(const Comparison *comparison, const OutputFacts *outputs
 /* How many times its tolerance the error is, by the worse of its two measures. Infinite for NaN. */
 double excess_of(Difference error, Difference tolerance);
 
-/* For a model with probes, which run on the CPU wherever the rest does. */
+/* On the CPU whatever the options say, since probes read every value there. */
 Status open_probed(const VerifyOptions *options, Model *model, Session **session, Error *err);
 
 #endif
