@@ -8,8 +8,8 @@
 
 /* How much more the padded tokens must move than the real ones beside them. */
 static const double least_contrast = 3;
-/* The mean movement from which a row counts as moved. */
-static const double least_movement = 1e-5, least_quantized_movement = 0.1;
+/* The mean movement from which a row counts as moved, and the most that a change of quantised ranges explains. */
+static const double least_movement = 1e-5, most_quantized_movement = 0.1;
 
 /* One mask in one trial. */
 typedef struct {
@@ -168,6 +168,15 @@ static void mark_padded_tokens(Inquiry *inquiry, size_t output, bool *flags)
         mark(inquiry, guess, tensor_count(tensor), flags);
 }
 
+/* Padding shares the ranges of a dynamic quantiser with all rows. A row without any shows what that does. */
+static double movement_by_ranges(const Padding *padding, const Mean *rows)
+{
+    for (int64_t row = 0; row < padding->rows; row++)
+        if (count_padding_in_row(padding, row) == 0)
+            return fmin(least_contrast * mean_of(rows[row]), most_quantized_movement);
+    return most_quantized_movement;
+}
+
 static void mark_rows_from_padding(Inquiry *inquiry, size_t output, bool *flags)
 {
     const Padding *padding = &inquiry->padding;
@@ -180,12 +189,12 @@ static void mark_rows_from_padding(Inquiry *inquiry, size_t output, bool *flags)
         Mean *row = &rows[i / stride % padding->rows];
         *row = (Mean){row->sum + movement(before, after, i), row->count + 1};
     }
-    double least = inquiry->witness->is_quantized ? least_quantized_movement : least_movement;
+    double least = fmax(inquiry->witness->is_quantized ? movement_by_ranges(padding, rows) : 0, least_movement);
     bool *is_open = NEW_ARRAY(inquiry->scratch, bool, (size_t)padding->rows);
-    for (int64_t row = 0; row < padding->rows; row++) {
-        int64_t padded = count_padding_in_row(padding, row);
-        is_open[row] = padded > 0 && mean_of(rows[row]) > least;
-    }
+    for (int64_t row = 0; row < padding->rows; row++)
+        is_open[row] =
+            count_padding_in_row(padding, row) > 0 &&
+            mean_of(rows[row]) > (count_padding_in_row(padding, row) == padding->slots ? least_movement : least);
     for (int64_t i = 0; i < count; i++)
         flags[i] |= is_open[i / stride % padding->rows];
 }

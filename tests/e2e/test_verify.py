@@ -131,6 +131,12 @@ def test_int8_passes_though_its_padding_moves_its_ranges(compare, original):
     assert output["error"] > 1e-3
 
 
+def test_an_int8_pooler_counts_unless_it_is_picked_from_padding(compare):
+    traits = ("int8", "first token")
+    compare(traits, (*traits, "other values in padding"), status=DONE)
+    compare(traits, (*traits, "pooled wrong under right padding"), status=NOT_MET)
+
+
 def test_an_overflow_names_its_node_and_the_remedy(tmp_path):
     model = save(transformer("fixed shapes", "grows past float16"), tmp_path / "model.onnx")
     verification, message = verification_of(tmp_path, model, "--dry-run", "--verify", "--dtype", "fp16", status=NOT_MET)
