@@ -82,6 +82,7 @@ typedef struct {
     const float *floats;
     const char *text;
     const Tensor *tensor;
+    const char *const *words; /* of an ATTRIBUTE_OTHER that lists strings, ending with NULL; only for reading */
     Graph **graphs;
     const void *extras;
 } Attribute;

@@ -78,12 +78,6 @@ static Status gelu_eval(Eval *eval)
     return approximate ? gelu_tanh_eval(eval) : gelu_exact_eval(eval);
 }
 
-static Status prelu_infer(Infer *infer)
-{
-    TRY(require_broadcast_to(infer, 1, infer->in[0]->rank, infer->in[0]->dims));
-    return infer_same_shape(infer);
-}
-
 #define ENTRY(name, since, inputs, rule, infer_function, eval_function, ...)                                           \
     ONNX_OP(name, since, {inputs, inputs}, {1, 1}, {rule, T_AS_0}, {T_AS_0}, OP_ELEMENTWISE,                           \
             .infer = (infer_function), .eval = (eval_function), __VA_ARGS__)
@@ -102,10 +96,10 @@ const OpDef activation_ops[] = {
     PLAIN("Softplus", 1, softplus_eval, .halves = HALVES_FLOAT16),
     PLAIN("Softsign", 1, softsign_eval),
     PLAIN("Swish", 24, swish_eval),
-    PLAIN("ThresholdedRelu", 10, thresholded_relu_eval),
+    PLAIN("ThresholdedRelu", 1, thresholded_relu_eval),
     ENTRY("GeGLU", 29, 2, T_FLOAT, gelu_infer, gelu_eval),
     ENTRY("Gelu", 20, 1, T_FLOAT, gelu_infer, gelu_eval, .halves = HALVES_BOTH),
-    ENTRY("PRelu", 7, 2, T_NUMBER, prelu_infer, prelu_eval, .halves = HALVES_FLOAT16),
+    ENTRY("PRelu", 7, 2, T_NUMBER, infer_broadcast, prelu_eval, .halves = HALVES_FLOAT16),
     ENTRY("Shrink", 9, 1, T_NUMBER, infer_same_shape, shrink_eval),
     ENTRY("SwiGLU", 28, 2, T_FLOAT, gated_infer, swiglu_eval),
     {0},

@@ -136,21 +136,23 @@ static Status clip_infer(Infer *infer)
     return OK;
 }
 
-/* Before opset 11 the bounds were attributes. */
-static void apply_bound(Eval *eval, int input, const char *attribute, const Loops *loops)
+/* Before opset 11 the bounds were attributes. One that is absent is the type's last finite number. */
+static void apply_bound(Eval *eval, int input, const char *attribute, double sign, const Loops *loops)
 {
     const Tensor *given = eval_input(eval, input);
-    float number = node_float(eval->node, attribute, NAN);
-    Tensor bound = {given ? given->dtype : DTYPE_FLOAT32, .data = given ? given->data : &number};
-    if (given || !isnan(number))
+    double number = given ? tensor_double(given, 0) : node_float(eval->node, attribute, NAN);
+    if (!given && isnan(number) && dtype_is_float(eval->out->dtype))
+        number = sign * dtype_max(eval->out->dtype);
+    Tensor bound = {given ? given->dtype : DTYPE_FLOAT64, .data = given ? given->data : &number};
+    if (!isnan(number))
         map_tensors(loops, eval->out, &bound, eval->out, 0, 0);
 }
 
 static Status clip_eval(Eval *eval)
 {
     TRY(eval_copy(eval));
-    apply_bound(eval, 1, "min", &max_loops);
-    apply_bound(eval, 2, "max", &min_loops);
+    apply_bound(eval, 1, "min", -1, &max_loops);
+    apply_bound(eval, 2, "max", 1, &min_loops);
     return OK;
 }
 

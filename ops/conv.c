@@ -7,12 +7,22 @@
 
 enum { CONV_WEIGHTS = 1, CONV_BIAS };
 
+static bool has_fixed_kernel(const Infer *infer, const Type *filters)
+{
+    bool is_fixed = true;
+    for (int axis = FIRST_SPATIAL_AXIS; axis < filters->rank; axis++)
+        is_fixed &= dim_is_constant(filters->dims[axis]);
+    return is_fixed || infer_list(infer, NO_INPUT, "kernel_shape").count > 0;
+}
+
 Status infer_convolution(Infer *infer, int weights, int bias)
 {
     const Type *input = infer->in[0], *filters = infer->in[weights];
     Window window;
     TRY(require_rank(infer, weights, input->rank, input->rank));
     TRY(require_rank(infer, bias, 1, 1));
+    if (input->rank > FIRST_SPATIAL_AXIS && !has_fixed_kernel(infer, filters))
+        return infer_rank(infer, input->rank);
     TRY(read_window(infer, filters, &window));
     int64_t groups = node_int(infer->node, "group", 1);
     if (groups <= 0 || (dim_is_constant(filters->dims[0]) && filters->dims[0].constant % groups))

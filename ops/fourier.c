@@ -160,9 +160,13 @@ static Status stft_infer(Infer *infer)
 {
     const Type *signal = infer->in[0];
     Dim step, length, frames = UNKNOWN_SIZE;
-    TRY(require_rank(infer, 0, SIGNAL_RANK, SIGNAL_RANK));
-    TRY(require_rank(infer, STFT_WINDOW, 1, 1));
-    TRY(check_parts(infer));
+    TRY(require_rank(infer, 0, SIGNAL_PARTS, SIGNAL_RANK)); /* a real signal may go without its last axis */
+    TRY(require_rank(infer, STFT_WINDOW, 1, MAX_RANK));
+    if (signal->rank == SIGNAL_RANK)
+        TRY(check_parts(infer));
+    const Type *window = infer_input(infer, STFT_WINDOW);
+    if (window && window->rank > 1)
+        TRY(require_equal(infer, type_count(window), window->dims[0], "the window's length and its elements"));
     TRY(read_frames(infer, &step, &length));
     if (!size_is_unknown(step) && !size_is_unknown(length))
         frames = dim_add(dim_div(dim_sub(signal->dims[SIGNAL_TIME], length), step), dim_of(1));
@@ -174,17 +178,20 @@ static Status stft_infer(Infer *infer)
 
 static Status stft_eval(Eval *eval)
 {
-    const Tensor *signal = eval->in[0], *window = eval_input(eval, STFT_WINDOW);
+    const Tensor *window = eval_input(eval, STFT_WINDOW);
+    Tensor signal = *eval->in[0];
+    if (signal.rank < SIGNAL_RANK)
+        signal.dims[signal.rank++] = 1;
     Inspection inspection;
     Dim step, length;
     Transform transform;
     TRY(read_frames(inspect_eval(&inspection, eval), &step, &length));
     TRY(open_transform(eval, length.constant, false, &transform));
     int64_t frames = eval->out->dims[1], bins = eval->out->dims[2];
-    for (int64_t frame = 0; frame < signal->dims[SIGNAL_BATCH] * frames; frame++) {
-        int64_t first = frame / frames * signal->dims[SIGNAL_TIME] + frame % frames * step.constant;
+    for (int64_t frame = 0; frame < signal.dims[SIGNAL_BATCH] * frames; frame++) {
+        int64_t first = frame / frames * signal.dims[SIGNAL_TIME] + frame % frames * step.constant;
         for (int64_t i = 0; i < transform.length; i++)
-            transform.samples[i] = load_complex(signal, first + i) * (window ? tensor_double(window, i) : 1);
+            transform.samples[i] = load_complex(&signal, first + i) * (window ? tensor_double(window, i) : 1);
         for (int64_t bin = 0; bin < bins; bin++)
             store_complex(eval->out, frame * bins + bin, frequency_bin(&transform, bin));
     }

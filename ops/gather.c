@@ -125,7 +125,10 @@ static void gather_nd_depends(const Link *link, Dependence *on)
         follow_run(link, 0, tuples, 0, on);
         return;
     }
-    follow_run(link, 0, (int)node_int(link->node, "batch_dims", 0), 0, on);
+    const Dim *data = link->infer->in[0]->dims, *indices = link->infer->in[1]->dims;
+    int64_t batch_axes = node_int(link->node, "batch_dims", 0);
+    for (int axis = 0; axis < batch_axes && dim_equal(data[axis], indices[axis]); axis++)
+        follow_axis(on, axis, link->index[axis]);
     follow_run(link, link->infer->in[0]->rank - kept, kept, tuples, on);
 }
 

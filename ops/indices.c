@@ -47,14 +47,29 @@ Status element_places(Eval *eval, Places *places)
     return OK;
 }
 
+/* ONNX Runtime deals the tuples out evenly among the data's batches, so that one batch may serve all. */
+static Status check_batches(const Infer *infer, int batch_axes)
+{
+    const Type *data = infer->in[0], *indices = infer->in[1];
+    const Dim batches = dim_product(batch_axes, data->dims), lists = dim_product(batch_axes, indices->dims);
+    const bool is_shared = dim_is(batches, 1) || (dim_is_constant(batches) && dim_is_constant(lists) &&
+                                                  batches.constant > 0 && lists.constant % batches.constant == 0);
+    if (is_shared && !dim_equal(batches, lists)) {
+        note_oddity(infer, "data and indices may differ in their batch sizes");
+        return OK;
+    }
+    for (int axis = 0; axis < batch_axes; axis++)
+        TRY(require_equal(infer, data->dims[axis], indices->dims[axis], "the batch sizes of data and indices"));
+    return OK;
+}
+
 Status infer_tuple_shape(Infer *infer, int64_t batch_axes)
 {
     const Type *data = infer->in[0], *indices = infer->in[1];
     TRY(require_rank(infer, 1, 1, MAX_RANK));
     if (batch_axes < 0 || batch_axes >= indices->rank || batch_axes > data->rank)
         return reject(infer, "batch_dims %" PRId64 " is out of range", batch_axes);
-    for (int axis = 0; axis < batch_axes; axis++)
-        TRY(require_equal(infer, data->dims[axis], indices->dims[axis], "the batch sizes of data and indices"));
+    TRY(check_batches(infer, (int)batch_axes));
     int tuples = indices->rank - 1;
     Dim length = indices->dims[tuples];
     if (!dim_is_constant(length))
@@ -76,8 +91,7 @@ Status tuple_places(Eval *eval, int batch_axes, Places *places)
     Tensor indices;
     TRY(eval_converted(eval, eval->in[1], DTYPE_INT64, &indices));
     int tuples = indices.rank - 1, length = (int)indices.dims[tuples], indexed = batch_axes + length;
-    int64_t count = shape_count(tuples, indices.dims),
-            per_batch = shape_count(tuples - batch_axes, indices.dims + batch_axes);
+    int64_t count = shape_count(tuples, indices.dims), batches = shape_count(batch_axes, data->dims);
     *places = (Places){count, shape_count(data->rank - indexed, data->dims + indexed),
                        eval_scratch(eval, DTYPE_INT64, count)};
     if (!places->offsets)
@@ -85,7 +99,7 @@ Status tuple_places(Eval *eval, int batch_axes, Places *places)
 
     const int64_t *next = indices.data;
     for (int64_t tuple = 0; tuple < count; tuple++) {
-        int64_t offset = batch_axes ? tuple / per_batch : 0;
+        int64_t offset = tuple / (count / batches);
         for (int axis = batch_axes; axis < indexed; axis++) {
             int64_t index = *next++;
             TRY(resolve_index(eval, data->dims[axis], &index));

@@ -1,5 +1,11 @@
 #include "ops/infer.h"
 
+void note_oddity(const Infer *infer, const char *oddity)
+{
+    if (infer->oddity)
+        *infer->oddity = oddity;
+}
+
 const Type *infer_input(const Infer *infer, int index)
 {
     return index < infer->node->input_count ? infer->in[index] : NULL;

@@ -25,6 +25,9 @@ static inline bool is_to_run(const Infer *infer)
     return !infer->pool || infer->must_run;
 }
 
+/* For a rare form that no pass should have to reckon with. The node keeps its shapes, but counts as unknown. */
+void note_oddity(const Infer *infer, const char *oddity);
+
 /* NULL if it is left out or past the end. */
 const Type *infer_input(const Infer *infer, int index);
 /* A value's type with all bindings applied to its sizes. */
@@ -96,6 +99,8 @@ typedef struct {
 
 /* The list must be constant. Refuses an axis that is out of range or comes twice. */
 Status resolve_axes(const Infer *infer, const List *list, int rank, Axes *axes);
+/* The same for an operator to which the axes are a set, so that one may come twice. */
+Status resolve_axis_set(const Infer *infer, const List *list, int rank, Axes *axes);
 Axes axes_between(int first, int end);
 /* Gives output 0 the shape of input 0, with these axes dropped or kept at size 1. */
 void set_reduced_shape(Infer *infer, const Axes *axes, bool keep);

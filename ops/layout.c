@@ -113,15 +113,24 @@ static Status concat_infer(Infer *infer)
     int axis;
     TRY(infer_axis(infer, 0, &axis));
     Type *out = infer->out;
-    copy_shape(out, infer->in[0]);
-    for (int i = 1; i < infer->node->input_count; i++) {
+    int count = infer->node->input_count, first = 0;
+    for (int i = 1; i < count; i++)
+        TRY(require_rank(infer, i, infer->in[0]->rank, infer->in[0]->rank));
+    /* As in ONNX Runtime, a part that adds nothing need not fit the others. */
+    while (first < count && dim_is(infer->in[first]->dims[axis], 0))
+        first++;
+    copy_shape(out, infer->in[first % count]);
+    for (int i = 0; i < count; i++) {
         const Type *part = infer->in[i];
-        TRY(require_rank(infer, i, out->rank, out->rank));
-        for (int other = 0; other < out->rank; other++)
-            if (other != axis)
+        for (int other = 0; other < out->rank; other++) {
+            if (other != axis && !dim_is(part->dims[axis], 0))
                 TRY(require_equal(infer, out->dims[other], part->dims[other],
                                   "the sizes of an axis that is not joined"));
-        out->dims[axis] = dim_add(out->dims[axis], part->dims[axis]);
+            else if (other != axis && sizes_differ(out->dims[other], part->dims[other]))
+                note_oddity(infer, "an empty part does not fit the others");
+        }
+        if (i > first)
+            out->dims[axis] = dim_add(out->dims[axis], part->dims[axis]);
     }
     return OK;
 }

@@ -1,13 +1,15 @@
-/* LSTM with its default activations, as in the codecs and predictors around speech transformers. */
+/* LSTM, as in the codecs and predictors around speech transformers. */
 
 #include "ops/eval.h"
 #include "ops/families.h"
+#include "ops/gate_functions.h"
 
 #include <math.h>
 
 enum { SEQUENCE, WEIGHTS, RECURRENCE, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES, LSTM_INPUTS };
 enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, LSTM_OUTPUTS };
 enum { INPUT_GATE, OUTPUT_GATE, FORGET_GATE, CELL_GATE, GATES, PEEPHOLE_GATES = CELL_GATE };
+enum { OF_GATES, OF_CANDIDATE, OF_CELL, FUNCTIONS, MOST_FUNCTIONS = 2 * FUNCTIONS };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
 
 static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
@@ -22,6 +24,12 @@ static Status require_shape(const Infer *infer, int input, Type shape)
     return OK;
 }
 
+static Status read_functions(const Infer *infer, int ways, GateFunction *functions)
+{
+    static const char *const usual[MOST_FUNCTIONS] = {"Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"};
+    return read_gate_functions(infer, ways * FUNCTIONS, usual, functions);
+}
+
 static Status lstm_infer(Infer *infer)
 {
     const Node *node = infer->node;
@@ -29,8 +37,9 @@ static Status lstm_infer(Infer *infer)
     TRY(infer_choice(infer, "direction", directions, &direction));
     TRY(require_rank(infer, SEQUENCE, 3, 3));
     TRY(require_rank(infer, RECURRENCE, 3, 3));
-    if (is_to_run(infer) && (node_attribute(node, "activations") || node_int(node, "input_forget", 0)))
-        return unsupported(infer, "only the default activations and gates are implemented");
+    GateFunction functions[MOST_FUNCTIONS];
+    if (is_to_run(infer))
+        TRY(read_functions(infer, direction == BIDIRECTIONAL ? 2 : 1, functions));
 
     bool batch_first = node_int(node, "layout", 0);
     const Dim *sizes = infer->in[SEQUENCE]->dims;
@@ -54,7 +63,8 @@ typedef struct {
     Eval *eval;
     const double *in[LSTM_INPUTS];
     int64_t steps, batch, features, width, ways;
-    bool batch_first;
+    bool batch_first, couples_gates;
+    GateFunction functions[MOST_FUNCTIONS];
     double limit;
     double *hidden, *cell, *gates; /* of one row in one direction */
 } Lstm;
@@ -77,7 +87,8 @@ static double gate_input(const Lstm *lstm, int64_t way, int gate, int64_t unit)
 
 static double opening(const Lstm *lstm, int64_t way, int gate, int64_t unit)
 {
-    return 1 / (1 + exp(-gate_input(lstm, way, gate, unit)));
+    const GateFunction *function = &lstm->functions[way * FUNCTIONS + (gate == CELL_GATE ? OF_CANDIDATE : OF_GATES)];
+    return apply_gate_function(function, gate_input(lstm, way, gate, unit));
 }
 
 static void advance(const Lstm *lstm, int64_t way, const double *x)
@@ -90,9 +101,11 @@ static void advance(const Lstm *lstm, int64_t way, const double *x)
             lstm->gates[i] += lstm->in[BIASES][2 * way * count + i] + lstm->in[BIASES][(2 * way + 1) * count + i];
     }
     for (int64_t unit = 0; unit < lstm->width; unit++) {
-        double added = opening(lstm, way, INPUT_GATE, unit) * tanh(gate_input(lstm, way, CELL_GATE, unit));
-        lstm->cell[unit] = opening(lstm, way, FORGET_GATE, unit) * lstm->cell[unit] + added;
-        lstm->hidden[unit] = opening(lstm, way, OUTPUT_GATE, unit) * tanh(lstm->cell[unit]);
+        double admitted = opening(lstm, way, INPUT_GATE, unit);
+        double kept = lstm->couples_gates ? 1 - admitted : opening(lstm, way, FORGET_GATE, unit);
+        lstm->cell[unit] = kept * lstm->cell[unit] + admitted * opening(lstm, way, CELL_GATE, unit);
+        lstm->hidden[unit] = opening(lstm, way, OUTPUT_GATE, unit) *
+                             apply_gate_function(&lstm->functions[way * FUNCTIONS + OF_CELL], lstm->cell[unit]);
     }
 }
 
@@ -132,7 +145,10 @@ static Status open_lstm(Eval *eval, Lstm *lstm)
                    .width = recurrence[2],
                    .ways = recurrence[0],
                    .batch_first = batch_first,
+                   .couples_gates = node_int(eval->node, "input_forget", 0),
                    .limit = node_float(eval->node, "clip", INFINITY)};
+    Inspection inspection;
+    TRY(read_functions(inspect_eval(&inspection, eval), (int)lstm->ways, lstm->functions));
     for (int i = 0; i < LSTM_INPUTS; i++) {
         Tensor wide = {0};
         if (eval_input(eval, i))
@@ -165,6 +181,6 @@ static Status lstm_eval(Eval *eval)
 const OpDef lstm_ops[] = {
     ONNX_OP("LSTM", 7, {3, LSTM_INPUTS}, {0, LSTM_OUTPUTS},
             {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INDEX, T_AS_0, T_AS_0, T_AS_0}, {T_AS_0, T_AS_0, T_AS_0},
-            .infer = lstm_infer, .eval = lstm_eval),
+            .infer = lstm_infer, .eval = lstm_eval, .flags = "input_forget"),
     {0},
 };

@@ -7,7 +7,7 @@
 #include <math.h>
 
 enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE };
-enum { MEAN_OUTPUT = 1, INVERSE_DEVIATION_OUTPUT };
+enum { MEAN_OUTPUT = 1, INVERSE_DEVIATION_OUTPUT }; /* a norm that has no mean gives the latter in its place */
 
 static double epsilon_of(const Node *node)
 {
@@ -44,10 +44,19 @@ static Status standardise(Eval *eval, int64_t length, bool centred, Tensor *resu
         for (int64_t i = 0; i < length; i++)
             xs[i] = (xs[i] - mean) * inverse_deviation;
         write_lane(result, lanes, lane, DTYPE_FLOAT64, xs);
-        store_statistic(eval, MEAN_OUTPUT, lane, mean);
+        store_statistic(eval, MEAN_OUTPUT, lane, centred ? mean : inverse_deviation);
         store_statistic(eval, INVERSE_DEVIATION_OUTPUT, lane, inverse_deviation);
     }
     return OK;
+}
+
+/* Older releases of ONNX Runtime take one vector for all the normalised axes. */
+static bool is_flattened(const Infer *infer, int index, int first)
+{
+    const Type *input = infer->in[0], *factor = infer_input(infer, index);
+    return factor && factor->rank == 1 && !dim_is(factor->dims[0], 1) &&
+           sizes_differ(factor->dims[0], input->dims[input->rank - 1]) &&
+           !sizes_differ(factor->dims[0], dim_product(input->rank - first, input->dims + first));
 }
 
 static Status layer_norm_infer(Infer *infer)
@@ -55,8 +64,12 @@ static Status layer_norm_infer(Infer *infer)
     const Type *input = infer->in[0];
     int first;
     TRY(infer_axis(infer, -1, &first));
-    TRY(require_broadcast_to(infer, SCALE, input->rank, input->dims));
-    TRY(require_broadcast_to(infer, BIAS, input->rank, input->dims));
+    for (int i = SCALE; i <= BIAS; i++) {
+        if (is_flattened(infer, i, first))
+            note_oddity(infer, "its scale or bias is one vector for several axes");
+        else
+            TRY(require_broadcast_to(infer, i, input->rank, input->dims));
+    }
     for (int i = MEAN_OUTPUT; i < infer->node->output_count; i++) {
         TRY(infer_dtype(infer, "stash_type", DTYPE_FLOAT32, &infer->out[i].dtype));
         copy_shape(&infer->out[i], input);
@@ -71,9 +84,11 @@ static Status layer_norm_eval(Eval *eval)
     Tensor result;
     int64_t length = lanes_of(eval->out, eval_axis(eval, -1), eval->out->rank).length;
     TRY(standardise(eval, length, node_is(eval->node, "LayerNormalization"), &result));
-    map_tensors(&mul_loops, &result, eval->in[SCALE], &result, 0, 0);
-    if (eval_input(eval, BIAS))
-        map_tensors(&add_loops, &result, eval->in[BIAS], &result, 0, 0);
+    Tensor rows = {result.dtype, 2, {tensor_count(&result) / length, length}, result.data};
+    for (int i = SCALE; i <= BIAS && eval_input(eval, i); i++) {
+        Tensor *target = eval->in[i]->rank == 1 && eval->in[i]->dims[0] == length ? &rows : &result;
+        map_tensors(i == SCALE ? &mul_loops : &add_loops, target, eval->in[i], target, 0, 0);
+    }
     store_result(&result, eval->out);
     return OK;
 }
@@ -88,15 +103,12 @@ static Status channel_norm_infer(Infer *infer, Dim size)
     return infer_same_shape(infer);
 }
 
-/* Scales and shifts by vectors that split the channels evenly among their elements. */
-static Status finish_channels(Eval *eval, const Tensor *result, const Tensor *scale, const Tensor *bias)
+/* The elements of `factor` split the channels evenly among them. */
+static void apply_to_channels(const Loops *loops, const Tensor *factor, const Tensor *result)
 {
-    int64_t batch = result->dims[0], parts = scale->dims[0];
+    int64_t batch = result->dims[0], parts = tensor_count(factor);
     Tensor split = {result->dtype, 3, {batch, parts, tensor_count(result) / batch / parts}, result->data};
-    map_tensors(&mul_loops, &split, &(Tensor){scale->dtype, 2, {parts, 1}, scale->data}, &split, 0, 0);
-    map_tensors(&add_loops, &split, &(Tensor){bias->dtype, 2, {parts, 1}, bias->data}, &split, 0, 0);
-    store_result(result, eval->out);
-    return OK;
+    map_tensors(loops, &split, &(Tensor){factor->dtype, 2, {parts, 1}, factor->data}, &split, 0, 0);
 }
 
 static Status instance_norm_infer(Infer *infer)
@@ -114,14 +126,21 @@ static Status group_norm_infer(Infer *infer)
     if (groups <= 0 || (dim_is_constant(channels) && channels.constant % groups))
         return reject(infer, "cannot split the channels of %s into %" PRId64 " groups",
                       describe_shape(infer, infer->in[0]), groups);
-    return channel_norm_infer(infer, infer->opset < SCALE_PER_CHANNEL_OPSET ? dim_of(groups) : channels);
+    const Dim size = infer->opset < SCALE_PER_CHANNEL_OPSET ? dim_of(groups) : channels;
+    for (int i = SCALE; i <= BIAS; i++) /* its definition flattens and broadcasts them */
+        if (sizes_differ(type_count(infer->in[i]), dim_of(1)))
+            TRY(require_equal(infer, type_count(infer->in[i]), size, "the sizes of a parameter and of the channels"));
+    return infer_same_shape(infer);
 }
 
 static Status normalise_groups(Eval *eval, int64_t groups)
 {
     Tensor result;
     TRY(standardise(eval, tensor_count(eval->out) / eval->out->dims[0] / groups, true, &result));
-    return finish_channels(eval, &result, eval->in[SCALE], eval->in[BIAS]);
+    apply_to_channels(&mul_loops, eval->in[SCALE], &result);
+    apply_to_channels(&add_loops, eval->in[BIAS], &result);
+    store_result(&result, eval->out);
+    return OK;
 }
 
 static Status instance_norm_eval(Eval *eval)
@@ -136,10 +155,13 @@ static Status group_norm_eval(Eval *eval)
 
 static Status batch_norm_infer(Infer *infer)
 {
-    if (infer->node->output_count > 1 || node_int(infer->node, "training_mode", 0))
-        return unsupported(infer, "training mode is not implemented");
-    if (!node_int(infer->node, "spatial", 1))
-        return unsupported(infer, "statistics for each position are not implemented");
+    const bool trains = infer->node->output_count > 1 || node_int(infer->node, "training_mode", 0);
+    if (trains || !node_int(infer->node, "spatial", 1)) {
+        const char *lack =
+            trains ? "training mode is not implemented" : "statistics for each position are not implemented";
+        note_oddity(infer, lack);
+        return infer->oddity ? infer_same_shape(infer) : unsupported(infer, "%s", lack);
+    }
     TRY(require_rank(infer, 0, 1, MAX_RANK));
     return channel_norm_infer(infer, infer->in[0]->rank > CHANNEL_AXIS ? infer->in[0]->dims[CHANNEL_AXIS] : dim_of(1));
 }
@@ -172,6 +194,10 @@ static void group_norm_depends(const Link *link, Dependence *on)
 }
 
 const OpDef norm_ops[] = {
+    /* ONNX Runtime puts this one in the default domain, though ONNX does not define it. */
+    ONNX_OP("SimplifiedLayerNormalization", 1, {2, 2}, {1, 2}, {T_FLOAT, T_FLOAT}, {T_AS_1}, .infer = layer_norm_infer,
+            .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .traits = OP_KEEPS_MEAN,
+            .halves = HALVES_BOTH),
     /* ONNX Runtime has taken LayerNormalization in the default domain since long before opset 17. */
     ONNX_OP("LayerNormalization", 1, {2, 3}, {1, 3}, {T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0}, .infer = layer_norm_infer,
             .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .halves = HALVES_BOTH),

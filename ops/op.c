@@ -207,26 +207,39 @@ static bool proves_damage(const OpDef *op, const Infer *infer, Status status)
            (op->traits & OP_EXACT_RULES || !arity_fits(op, infer->node));
 }
 
+static void keep_recorded_types(const Infer *infer)
+{
+    for (int i = 0; i < infer->node->output_count; i++) {
+        Value *output = infer->node->outputs[i];
+        if (!output)
+            continue;
+        const DType recorded = output->type.dtype;
+        output->type = (Type){recorded != DTYPE_UNKNOWN ? recorded : infer->out[i].dtype, output->type.rank};
+        for (int axis = 0; axis < output->type.rank; axis++)
+            output->type.dims[axis] = dim_found_size(infer->pool, output, axis);
+    }
+}
+
 Status node_infer_or_refuse(Node *node, Error *err)
 {
     NodeTypes room;
     Infer infer = open_inferred_types(&room, node, err);
+    const char *oddity = NULL;
+    infer.oddity = &oddity;
     node->refusal = NULL;
     const OpDef *op = node->op = entry_of(node, infer.opset);
-    if (!op)
-        return OK;
-    const Status status = infer_symbolically(op, &infer);
-    for (int i = 0; i < node->output_count; i++) {
-        Value *output = node->outputs[i];
-        if (output && status == OK)
-            output->type = infer.out[i];
-        else if (output && output->type.dtype == DTYPE_UNKNOWN)
-            output->type.dtype = infer.out[i].dtype;
-    }
-    if (status == OK)
+    for (int i = 0; !op && i < node->output_count; i++)
+        infer.out[i] = type_unknown();
+    const Status status = op ? infer_symbolically(op, &infer) : UNSUPPORTED;
+    if (status != OK)
+        keep_recorded_types(&infer);
+    for (int i = 0; status == OK && i < node->output_count; i++)
+        if (node->outputs[i])
+            node->outputs[i]->type = infer.out[i];
+    if (!op || (status == OK && !oddity))
         return OK;
     node->op = NULL;
-    node->refusal = arena_strdup(infer.arena, err->message);
+    node->refusal = status == OK ? oddity : arena_strdup(infer.arena, err->message);
     return proves_damage(op, &infer, status) ? blame_node(node, err) : OK;
 }
 

@@ -16,7 +16,8 @@ typedef struct {
     DimPool *pool;         /* NULL in the executor, where a size that depends on data leaves the rank unknown */
     Arena *arena;          /* for `elements` and messages */
     Error *err;
-    bool must_run; /* with a pool: refuse what the executor would, even where the shapes follow */
+    bool must_run;       /* with a pool: refuse what the executor would, even where the shapes follow */
+    const char **oddity; /* NULL, or where `infer` says why no pass may reason from this node; see note_oddity */
 } Infer;
 
 typedef struct {
@@ -181,6 +182,7 @@ struct OpDef {
     Status (*read_attention)(Infer *infer, struct AttentionForm *form); /* of KIND_ATTENTION; see attention/form.h */
     /* All that it may have, between spaces. Not for the default domain, where the opset tells what is new. */
     const char *attributes;
+    const char *flags; /* attributes that must be 0 or 1: ONNX Runtime takes other values for false, and we would not */
 };
 
 /* NULL for an operator that we do not know at this opset. */
@@ -217,7 +219,8 @@ Status blame_node(const Node *node, Error *err);
 Status node_infer(Node *node, Error *err);
 /*
  * The same for a node that came from a file. If its entry does not accept it, it gets a `refusal` in place of `op` and
- * its outputs keep their types. That fails only for a node that no runtime would take.
+ * its outputs, like those of an unknown operator, keep only the element type and rank that the loader left on them.
+ * That fails only for a node that no runtime would take.
  */
 Status node_infer_or_refuse(Node *node, Error *err);
 /* Fails for an operator that the executor lacks, and for an attribute or input that its entry does not know. */

@@ -19,7 +19,8 @@ Status infer_axis(const Infer *infer, int64_t fallback, int *axis)
 
 Status infer_choice(const Infer *infer, const char *attribute, const char *const *choices, int *choice)
 {
-    const char *given = node_string(infer->node, attribute, choices[0]);
+    const char *given = node_string(infer->node, attribute, "");
+    given = *given ? given : choices[0];
     for (*choice = 0; choices[*choice]; ++*choice)
         if (strcmp(given, choices[*choice]) == 0)
             return OK;
@@ -102,18 +103,31 @@ Status infer_listed_shape(Infer *infer, int input)
     return OK;
 }
 
-Status resolve_axes(const Infer *infer, const List *list, int rank, Axes *axes)
+static Status collect_axes(const Infer *infer, const List *list, int rank, bool may_repeat, Axes *axes)
 {
     *axes = (Axes){0};
     for (int64_t i = 0; i < list->count; i++) {
         int axis;
         TRY(resolve_axis(infer, list_at(list, i).constant, rank, &axis));
-        if (axes->has[axis])
+        if (axes->has[axis] && !may_repeat)
             return reject(infer, "axis %d is named twice", axis);
+        if (axes->has[axis])
+            note_oddity(infer, "an axis is named twice");
+        else
+            axes->items[axes->count++] = axis;
         axes->has[axis] = true;
-        axes->items[axes->count++] = axis;
     }
     return OK;
+}
+
+Status resolve_axes(const Infer *infer, const List *list, int rank, Axes *axes)
+{
+    return collect_axes(infer, list, rank, false, axes);
+}
+
+Status resolve_axis_set(const Infer *infer, const List *list, int rank, Axes *axes)
+{
+    return collect_axes(infer, list, rank, true, axes);
 }
 
 Axes axes_between(int first, int end)

@@ -130,10 +130,10 @@ static Status lp_pool_eval(Eval *eval)
 
 const OpDef pool_ops[] = {
     ONNX_OP("MaxPool", 1, {1, 1}, {1, 2}, {T_NUMBER}, {T_AS_0, T_INT64}, .infer = pool_infer, .eval = max_pool_eval,
-            .depends = depends_on_window, .halves = HALVES_FLOAT16),
+            .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
     ONNX_OP("AveragePool", 1, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = pool_infer, .eval = average_pool_eval,
-            .depends = depends_on_window, .halves = HALVES_FLOAT16),
+            .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
     ONNX_OP("LpPool", 2, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = pool_infer, .eval = lp_pool_eval,
-            .depends = depends_on_window),
+            .depends = depends_on_window, .flags = "ceil_mode"),
     {0},
 };

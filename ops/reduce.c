@@ -33,9 +33,10 @@ DEFINE_FOLD(sum_square_integers, uint64_t, 0, total + x * x)
 DEFINE_FOLD(max_keys, uint64_t, 0, total > x ? total : x)
 DEFINE_FOLD(min_keys, uint64_t, UINT64_MAX, total < x ? total : x)
 
+/* ONNX leaves the mean of nothing open, and ONNX Runtime gives 0. */
 static double mean_reals(const double *xs, int64_t count)
 {
-    return sum_reals(xs, count) / (double)count;
+    return count ? sum_reals(xs, count) / (double)count : 0;
 }
 
 static double l2_reals(const double *xs, int64_t count)
@@ -115,8 +116,13 @@ static Status reduce_axes(Eval *eval, const Axes *axes, const Reducer *reducer)
 static Status read_axes(const Infer *infer, Axes *axes)
 {
     List list = infer_list(infer, 1, "axes");
+    if (list.count > 0 && infer->in[0]->rank == 0) {
+        *axes = (Axes){0};
+        note_oddity(infer, "it names an axis of a scalar");
+        return OK;
+    }
     if (list.count > 0 || node_int(infer->node, "noop_with_empty_axes", 0))
-        return resolve_axes(infer, &list, infer->in[0]->rank, axes);
+        return resolve_axis_set(infer, &list, infer->in[0]->rank, axes);
     *axes = axes_between(0, infer->in[0]->rank);
     return OK;
 }
@@ -129,7 +135,7 @@ static Status reduce_infer(Infer *infer)
     if (!list_is_constant(&list)) {
         if (keep)
             return infer_rank(infer, rank);
-        return list.count > 0 && list.count <= rank ? infer_rank(infer, rank - list.count) : OK;
+        return list.count == 1 && rank > 0 ? infer_rank(infer, rank - 1) : OK; /* of several, one may come twice */
     }
     Axes axes;
     TRY(read_axes(infer, &axes));
@@ -200,7 +206,7 @@ static void reduce_depends(const Link *link, Dependence *on)
 #define ENTRY(name, infer_function, eval_function, ...)                                                                \
     ONNX_OP(name, 1, {1, 2}, {1, 1}, {T_NUMBER, T_INDEX}, {T_AS_0}, OP_REDUCES, .shape_inputs = INPUT(1),              \
             .infer = (infer_function), .eval = (eval_function), .depends = reduce_depends,                             \
-            .purposes = {[1] = FOR_AXES}, __VA_ARGS__)
+            .purposes = {[1] = FOR_AXES}, .flags = "keepdims noop_with_empty_axes", __VA_ARGS__)
 
 const OpDef reduce_ops[] = {
     ENTRY("ReduceSum", sum_infer, sum_eval, .kind = KIND_SUM, .formula = {PRIMITIVE_ADD}),

@@ -113,10 +113,10 @@ static Status squeeze_infer(Infer *infer)
 {
     const Type *input = infer->in[0];
     List list = infer_list(infer, 1, "axes");
-    if (!list_is_constant(&list))
-        return list.count > 0 && list.count <= input->rank ? infer_rank(infer, input->rank - list.count) : OK;
+    if (!list_is_constant(&list)) /* of several axes, one may come twice */
+        return list.count == 1 && input->rank > 0 ? infer_rank(infer, input->rank - 1) : OK;
     Axes axes;
-    TRY(resolve_axes(infer, &list, input->rank, &axes));
+    TRY(resolve_axis_set(infer, &list, input->rank, &axes));
     if (list.count == 0 && !find_unit_axes(input, &axes))
         return OK;
 
@@ -208,10 +208,20 @@ static bool reshape_index(const Node *node, int output, const Dim *index, Dim *i
 
 enum { DROPOUT_RATIO = 1, DROPOUT_TRAINING };
 
+/* As far as constants tell. */
+static bool is_training(const Infer *infer)
+{
+    const Type *ratio = infer_input(infer, DROPOUT_RATIO), *training = infer_input(infer, DROPOUT_TRAINING);
+    return training && training->constant && tensor_integer(training->constant, 0) &&
+           (!ratio || (ratio->constant && tensor_double(ratio->constant, 0) != 0));
+}
+
 static Status dropout_infer(Infer *infer)
 {
     TRY(require_scalar(infer, DROPOUT_RATIO));
     TRY(require_scalar(infer, DROPOUT_TRAINING));
+    if (is_to_run(infer) && is_training(infer))
+        return unsupported(infer, "training mode is not implemented");
     enum { BOOL_MASK_OPSET = 10 };
     for (int i = 0; i < infer->node->output_count; i++)
         copy_shape(&infer->out[i], infer->in[0]);
@@ -222,8 +232,8 @@ static Status dropout_infer(Infer *infer)
 
 static Status dropout_eval(Eval *eval)
 {
-    const Tensor *ratio = eval_input(eval, DROPOUT_RATIO), *training = eval_input(eval, DROPOUT_TRAINING);
-    if (training && tensor_integer(training, 0) && (!ratio || tensor_double(ratio, 0) != 0))
+    Inspection inspection;
+    if (is_training(inspect_eval(&inspection, eval)))
         return unsupported(eval, "training mode is not implemented");
     Tensor *mask = eval_output(eval, 1);
     if (mask) {
@@ -241,7 +251,8 @@ static Status dropout_eval(Eval *eval)
 
 const OpDef reshape_ops[] = {
     ENTRY("Identity", 1, 1, 1, OP_ELEMENTWISE, identity_infer, .halves = HALVES_BOTH),
-    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED | OP_EXACT_RULES, reshape_infer, .halves = HALVES_BOTH),
+    ENTRY("Reshape", 5, 2, 2, OP_TAKES_UNRANKED | OP_EXACT_RULES, reshape_infer, .halves = HALVES_BOTH,
+          .flags = "allowzero"),
     ENTRY("Flatten", 1, 1, 1, 0, flatten_infer, .halves = HALVES_BOTH),
     ENTRY("Squeeze", 1, 1, 2, 0, squeeze_infer, .halves = HALVES_BOTH),
     ENTRY("Unsqueeze", 1, 1, 2, 0, unsqueeze_infer, .halves = HALVES_BOTH),

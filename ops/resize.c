@@ -112,7 +112,9 @@ static Status read_modes(const Infer *infer, Resize *resize)
     resize->legacy = infer->opset < MODERN_RESIZE_OPSET || node_is(infer->node, "Upsample");
     TRY(infer_choice(infer, "mode", filters, &resize->filter));
     TRY(infer_choice(infer, "coordinate_transformation_mode", mappings, &resize->mapping));
-    TRY(infer_choice(infer, "nearest_mode", roundings, &resize->rounding));
+    resize->rounding = HALF_DOWN;
+    if (resize->filter == FILTER_NEAREST)
+        TRY(infer_choice(infer, "nearest_mode", roundings, &resize->rounding));
     if (resize->legacy)
         resize->mapping = ASYMMETRIC;
     return infer_choice(infer, "keep_aspect_ratio_policy", policies, &resize->policy);
@@ -131,7 +133,7 @@ static Status read_resize(const Infer *infer, Resize *resize)
         resize->scales[axis] = 1;
     }
     List region = infer_list(infer, RESIZE_REGION, NULL);
-    if (resize->mapping == CROP && region.count >= 0 && region.count != 2 * resize->axes.count)
+    if (resize->mapping == CROP && region.count > 0 && region.count != 2 * resize->axes.count)
         return reject(infer, "the region has %" PRId64 " numbers for %d axes", region.count, resize->axes.count);
 
     const Attribute *attribute = node_attribute(infer->node, "scales");
@@ -227,7 +229,7 @@ static Status resize_axis(Eval *eval, const Resize *resize, int listed, Tensor *
                        .outside_value = node_float(node, "extrapolation_value", 0),
                        .excludes_outside = node_int(node, "exclude_outside", 0)};
     sampler.stretch = node_int(node, "antialias", 0) ? fmax(1, 1 / sampler.scale) : 1;
-    if (resize->mapping == CROP) {
+    if (resize->mapping == CROP && eval_input(eval, RESIZE_REGION) && tensor_count(eval->in[RESIZE_REGION])) {
         sampler.region_start = tensor_double(eval->in[RESIZE_REGION], listed);
         sampler.region_end = tensor_double(eval->in[RESIZE_REGION], resize->axes.count + listed);
     }

@@ -33,10 +33,10 @@ static Status arg_extreme_infer(Infer *infer)
 {
     int axis;
     TRY(infer_axis(infer, 0, &axis));
-    if (dim_is(infer->in[0]->dims[axis], 0))
-        return reject(infer, "axis %d is empty", axis);
     Axes axes = axes_between(axis, axis + 1);
     set_reduced_shape(infer, &axes, node_int(infer->node, "keepdims", 1));
+    if (dim_is(infer->in[0]->dims[axis], 0) && sizes_differ(type_count(infer->out), dim_of(0)))
+        return reject(infer, "axis %d is empty", axis);
     return OK;
 }
 
@@ -119,7 +119,7 @@ static int64_t count_flags(const uint8_t *flags, int64_t count)
 
 static Status non_zero_infer(Infer *infer)
 {
-    int rank = infer->in[0]->rank;
+    int rank = infer->in[0]->rank == 0 ? 1 : infer->in[0]->rank; /* ONNX Runtime takes a scalar for a vector */
     set_shape(infer->out, 2, (Dim[]){rank == RANK_UNKNOWN ? UNKNOWN_SIZE : dim_of(rank), UNKNOWN_SIZE});
     return OK;
 }
@@ -138,6 +138,8 @@ static Status non_zero_eval(Eval *eval)
 {
     Tensor flags, *out = eval->out;
     TRY(eval_converted(eval, eval->in[0], DTYPE_BOOL, &flags));
+    if (flags.rank == 0)
+        flags.dims[flags.rank++] = 1;
     int64_t found = count_flags(flags.data, tensor_count(&flags)), index[MAX_RANK] = {0};
     *out = (Tensor){DTYPE_INT64, 2, {flags.rank, found}};
     TRY(tensor_allocate(eval->arena, out, eval->err));
@@ -145,7 +147,7 @@ static Status non_zero_eval(Eval *eval)
     int last = flags.rank - 1;
     int64_t *indices = out->data;
     const uint8_t *row = flags.data;
-    for (int64_t written = 0; last >= 0 && written < found; row += flags.dims[last]) {
+    for (int64_t written = 0; written < found; row += flags.dims[last]) {
         int64_t listed = list_flags(row, flags.dims[last], indices + last * found + written);
         for (int axis = 0; axis < last; axis++)
             copy_elements(sizeof *index, &index[axis], 0, indices + axis * found + written, 1, listed);
@@ -163,7 +165,8 @@ static bool has_axis(const Node *node)
 
 static Status compress_infer(Infer *infer)
 {
-    TRY(require_rank(infer, 1, 1, 1));
+    if (infer->in[1]->rank != 1)
+        note_oddity(infer, "its condition is no vector");
     if (!has_axis(infer->node))
         return infer_rank(infer, 1);
     int axis;
@@ -186,7 +189,7 @@ static Status compress_eval(Eval *eval)
         memcpy(out->dims, input->dims, sizeof out->dims);
     }
     Lanes lanes = lanes_of(out, axis, axis + 1);
-    int64_t length = condition->dims[0] < lanes.length ? condition->dims[0] : lanes.length, written = 0;
+    int64_t length = tensor_count(condition) < lanes.length ? tensor_count(condition) : lanes.length, written = 0;
     out->dims[axis] = count_flags(keep, length);
     TRY(tensor_allocate(eval->arena, out, eval->err));
     for (int64_t outer = 0; written < tensor_count(out); outer++) {
@@ -271,11 +274,12 @@ static void one_hot_depends(const Link *link, Dependence *on)
 
 const OpDef search_ops[] = {
     ONNX_OP("ArgMax", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
-            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16),
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims"),
     ONNX_OP("ArgMin", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
-            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16),
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims"),
     ONNX_OP("TopK", 1, {1, 2}, {2, 2}, {T_NUMBER, T_INDEX}, {T_AS_0, T_INT64}, .shape_inputs = INPUT(1),
-            .infer = top_k_infer, .eval = top_k_eval, .depends = top_k_depends, .halves = HALVES_FLOAT16),
+            .infer = top_k_infer, .eval = top_k_eval, .depends = top_k_depends, .halves = HALVES_FLOAT16,
+            .flags = "largest"),
     ONNX_OP("NonZero", 9, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64},
             OP_SIZED_BY_DATA | OP_TAKES_UNRANKED | OP_LISTS_NONZERO, .shape_inputs = INPUT(0), .infer = non_zero_infer,
             .eval = non_zero_eval),

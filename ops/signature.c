@@ -23,15 +23,31 @@ bool arity_fits(const OpDef *op, const Node *node)
     return count_fits(op->inputs, listed_inputs(op, node)) && count_fits(op->outputs, node->output_count);
 }
 
-bool op_knows_attribute(const OpDef *op, const char *name)
+static bool has_word(const char *words, const char *word)
 {
-    const char *words = op->attributes;
     for (size_t length; words && *words; words += length + (words[length] == ' ')) {
         length = strcspn(words, " ");
-        if (length == strlen(name) && strncmp(words, name, length) == 0)
+        if (length == strlen(word) && strncmp(words, word, length) == 0)
             return true;
     }
-    return strcmp(op->domain, DOMAIN_MICROSOFT) != 0;
+    return false;
+}
+
+bool op_knows_attribute(const OpDef *op, const char *name)
+{
+    return strcmp(op->domain, DOMAIN_MICROSOFT) != 0 || has_word(op->attributes, name);
+}
+
+static Status check_flags(const OpDef *op, const Infer *infer)
+{
+    const Attributes *attributes = &infer->node->attributes;
+    for (size_t i = 0; op->flags && i < attributes->count; i++) {
+        const Attribute *flag = &attributes->items[i];
+        const int64_t value = flag->kind == ATTRIBUTE_INT && flag->ints ? flag->ints[0] : 0;
+        if (value != 0 && value != 1 && has_word(op->flags, flag->name))
+            return unsupported(infer, "%s is %" PRId64 ", and we implement only 0 and 1", flag->name, value);
+    }
+    return OK;
 }
 
 Status check_extensions(const OpDef *op, const Node *node, Error *err)
@@ -164,5 +180,5 @@ Status apply_signature(const OpDef *op, Infer *infer)
     TRY(check_list(infer, "output", op->outputs, node->output_count, node->outputs));
     for (int i = 0; i < node->input_count; i++)
         TRY(check_input(op, infer, i));
-    return OK;
+    return check_flags(op, infer);
 }

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* Longer lists of strings are vocabularies, which no operator of ours reads. */
+enum { MAX_WORDS = 16, LONGEST_WORD = 64 };
+
 static const FieldSet naming_fields = FIELD(ATTR_NAME) | FIELD(ATTR_REFERENCE);
 static const FieldSet plain_fields =
     FIELD(ATTR_TYPE) | FIELD(ATTR_FLOAT) | FIELD(ATTR_INT) | FIELD(ATTR_STRING) | FIELD(ATTR_FLOATS) | FIELD(ATTR_INTS);
@@ -68,6 +71,20 @@ static void keep_plain_value(Arena *arena, const Onnx__AttributeProto *proto, At
     }
 }
 
+static const char *const *load_words(Loader *loader, Span message)
+{
+    Arena *arena = loader->model->arena;
+    const size_t count = wire_count(loader->wire, message, ATTR_STRINGS, NULL);
+    if (count == 0 || count > MAX_WORDS)
+        return NULL;
+    const char **words = NEW_ARRAY(arena, const char *, count + 1), **next = words;
+    FOR_EACH_NUMBERED (field, loader->wire, message, ATTR_STRINGS) {
+        const size_t length = field.payload.size < LONGEST_WORD ? field.payload.size : LONGEST_WORD;
+        *next++ = memcpy(arena_alloc(arena, 1, length + 1), field.payload.bytes, length);
+    }
+    return words;
+}
+
 /* Loads all but a tensor or graphs. */
 static Status load_header(Loader *loader, Span message, Attribute *attribute, Error *err)
 {
@@ -80,6 +97,8 @@ static Status load_header(Loader *loader, Span message, Attribute *attribute, Er
         attribute->reference = load_spelling(loader, proto.ref_attr_name);
     else
         keep_plain_value(loader->model->arena, &proto, attribute);
+    if (attribute->kind == ATTRIBUTE_OTHER)
+        attribute->words = load_words(loader, message);
     FieldSet taken = naming_fields | (attribute->kind == ATTRIBUTE_OTHER ? 0 : plain_fields | nested_fields);
     if (extras_needed(loader->source, message, taken))
         attribute->extras = extras_create(loader->source, message, taken);

@@ -194,16 +194,6 @@ static void infer_loop_outputs(Node *node, const Graph *body)
     }
 }
 
-/* The loader leaves the recorded element type and rank on each value. They are all that we can know here. */
-static void keep_recorded_types(Node *node)
-{
-    for (int i = 0; i < node->output_count; i++) {
-        Value *output = node->outputs[i];
-        if (output)
-            output->type = type_with_found_sizes(output, output->type.dtype, output->type.rank);
-    }
-}
-
 /* A guard passes its input on or stops the run. Nothing may be concluded from it, or it would fold away. */
 static void infer_guard(Node *node)
 {
@@ -220,8 +210,6 @@ Status infer_any_node(Node *node, Error *err)
         infer_guard(node);
     else
         TRY(node_infer_or_refuse(node, err));
-    if (!node->op)
-        keep_recorded_types(node);
 
     if (node_is(node, "If"))
         return infer_if(node, err);

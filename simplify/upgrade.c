@@ -87,6 +87,41 @@ static void move_dft_axis(Node *node)
     int_to_input(node, "axis", 1, 0, 2);
 }
 
+static void move_scales(Node *node)
+{
+    const Attribute *scales = node_attribute(node, "scales");
+    if (scales && scales->kind == ATTRIBUTE_FLOATS)
+        set_constant_input(node, 1, "scales",
+                           tensor_create(node->graph->model->arena, DTYPE_FLOAT32, 1,
+                                         &(int64_t){(int64_t)scales->count}, scales->floats));
+    node_remove_attribute(node, "scales");
+}
+
+/* The old nearest mode rounds down along an axis that grows, and up along one that shrinks. NULL if it may do both. */
+static const char *old_rounding(const Node *node)
+{
+    if (strcmp(node->op_type, "Upsample") == 0 || strcmp(node_string(node, "mode", "nearest"), "nearest") != 0)
+        return "floor";
+    const Tensor *scales = node_input(node, 1) ? node->inputs[1]->type.constant : NULL;
+    if (!scales || !scales->data || scales->dtype != DTYPE_FLOAT32)
+        return NULL;
+    bool grows = false, shrinks = false;
+    for (int64_t i = 0; i < tensor_count(scales); i++) {
+        grows |= tensor_double(scales, i) > 1;
+        shrinks |= tensor_double(scales, i) < 1;
+    }
+    return !shrinks ? "floor" : !grows ? "ceil" : NULL;
+}
+
+static void spell_out_resize(Node *node)
+{
+    node_set_string(node, "nearest_mode", old_rounding(node));
+    node_set_string(node, "coordinate_transformation_mode", "asymmetric");
+    node->op_type = "Resize";
+    node_set_input(node, 2, node_input(node, 1));
+    set_constant_input(node, 1, "roi", tensor_create(node->graph->model->arena, DTYPE_FLOAT32, 1, &(int64_t){0}, NULL));
+}
+
 static void count_split_outputs(Node *node)
 {
     if (!node_input(node, 1))
@@ -172,6 +207,11 @@ static bool is_per_activation(const Node *node)
     return node_int(node, "spatial", 1) != 1;
 }
 
+static bool may_round_both_ways(const Node *node)
+{
+    return !old_rounding(node);
+}
+
 static bool uses_dropped_resize_mode(const Node *node)
 {
     return strcmp(node_string(node, "coordinate_transformation_mode", ""), "tf_half_pixel_for_nn") == 0;
@@ -181,15 +221,15 @@ static bool uses_dropped_resize_mode(const Node *node)
 static const Change changes[] = {
     {9, "BatchNormalization", drop_spatial, is_per_activation},
     {9, "Scan", NULL, always},
-    {9, "Upsample", NULL, always},
+    {9, "Upsample", move_scales},
     {10, "Dropout", NULL, reads_second_output},
     {10, "Slice", move_slice_bounds},
     {10, "TopK", move_k},
-    {10, "Upsample", NULL, always},
     {11, "Clip", move_clip_bounds, lacks_float_type},
     {11, "Pad", move_pads, lacks_float_type},
-    {11, "Resize", NULL, always},
+    {11, "Resize", spell_out_resize, may_round_both_ways},
     {11, "Scatter", rename_scatter},
+    {11, "Upsample", spell_out_resize},
     {12, "Dropout", drop_ratio},
     {13, "Hardmax", flatten_around},
     {13, "LogSoftmax", flatten_around},

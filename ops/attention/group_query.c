@@ -1,5 +1,7 @@
 #include "ops/attention/form.h"
 
+#include <math.h>
+
 enum {
     QUERY,
     KEY,
@@ -50,6 +52,18 @@ static Status read_qkv(const Infer *infer, AttentionForm *form)
     return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->keys, width));
 }
 
+/* ONNX Runtime takes longer rows too, and reads them as if they were no longer than it needs. */
+static Status check_positions(const Infer *infer, const AttentionForm *form)
+{
+    const Type *positions = infer_input(infer, POSITIONS);
+    Dim row = form->queries;
+    if (positions && positions->rank == 2 && dim_at_least(positions->dims[1], dim_add(row, dim_of(1)))) {
+        note_oddity(infer, "it has more positions than tokens");
+        row = positions->dims[1];
+    }
+    return require_sizes(infer, POSITIONS, "position_ids", SIZES(form->batch, row));
+}
+
 static Status read_rotation(const Infer *infer, AttentionForm *form)
 {
     if (!node_int(infer->node, "do_rotary", 0))
@@ -57,7 +71,7 @@ static Status read_rotation(const Infer *infer, AttentionForm *form)
     if (!infer_input(infer, COS) || !infer_input(infer, SIN))
         return reject(infer, "do_rotary needs cos_cache and sin_cache");
     TRY(require_rank(infer, COS, 2, 2));
-    TRY(require_sizes(infer, POSITIONS, "position_ids", SIZES(form->batch, form->queries)));
+    TRY(check_positions(infer, form));
     const Type *table = infer_input(infer, COS);
     TRY(require_sizes(infer, SIN, "sin_cache", table->rank, table->dims));
     Dim pairs = table->dims[1];
@@ -83,7 +97,7 @@ static Status read_options(const Infer *infer, AttentionForm *form)
     int64_t window = node_int(node, "local_window_size", -1);
     d->keys_before = window > 0 ? window - 1 : UNBOUNDED;
     d->keys_after = node_int(node, "causal", 1) ? 0 : UNBOUNDED;
-    d->softcap = node_float(node, "softcap", 0);
+    d->softcap = fmaxf(node_float(node, "softcap", 0), 0);
     d->sink = given_index(infer, SINK);
     d->has_sink = infer_input(infer, SINK) || node_int(node, "smooth_softmax", 0) == 1;
 

@@ -140,7 +140,8 @@ Status read_projecting_attention(Infer *infer, AttentionForm *form)
     form->queries = form->keys = input[1];
     TRY(read_projection(infer, input[2], form));
     declare_sizes(infer, 0, SIZES(form->batch, form->queries, dim_mul(form->heads, form->value_size)));
-    if (node_int(infer->node, "past_present_share_buffer", 0))
+    if (node_int(infer->node, "past_present_share_buffer", 0) &&
+        (infer_input(infer, STACKED_PAST) || node_output(infer->node, 1)))
         return unsupported(infer, "we do not implement past_present_share_buffer");
     if (node_int(infer->node, "do_rotary", 0))
         return unsupported(infer, "we do not implement do_rotary");

@@ -67,6 +67,7 @@ const OpDef quantized_attention_ops[] = {
     MICROSOFT_OP("QAttention", 1, {5, 9}, {1, 2},
                  {T_BYTE, T_BYTE, T_FLOAT, T_FLOAT, T_FLOAT, T_INT32, T_AS_0, T_AS_1, T_FLOAT},
                  .infer = quantized_attention_infer, .eval = quantized_attention_eval,
-                 .attributes = "num_heads scale unidirectional mask_filter_value do_rotary past_present_share_buffer"),
+                 .attributes = "num_heads scale unidirectional mask_filter_value do_rotary past_present_share_buffer",
+                 .flags = "unidirectional"),
     {0},
 };

@@ -80,13 +80,18 @@ static Status read_heads(const Infer *infer, RotaryForm *form)
     return split_evenly(infer, "the input", x->dims[2], heads, &form->head_size);
 }
 
-static Status read_pairs(const Infer *infer, const RotaryForm *form)
+static Status read_pairs(const Infer *infer, RotaryForm *form)
 {
     int64_t channels = node_int(infer->node, "rotary_embedding_dim", 0);
     if (channels < 0 || (dim_is_constant(form->head_size) && channels > form->head_size.constant))
         return reject(infer, "rotary_embedding_dim is %" PRId64 ", which does not fit a head", channels);
     Dim pairs = dim_div(channels ? dim_of(channels) : form->head_size, dim_of(2));
-    if (sizes_differ(pairs, form->pairs))
+    /* ONNX Runtime takes tables for whole heads too, and reads them as if their rows were no wider than it needs. */
+    bool may_be_wide = channels && node_is_microsoft(infer->node, "RotaryEmbedding");
+    if (may_be_wide && !sizes_differ(form->pairs, dim_div(form->head_size, dim_of(2))) &&
+        dim_at_least(form->pairs, pairs))
+        form->rotation.pairs = pairs.constant;
+    else if (sizes_differ(pairs, form->pairs))
         return reject(infer, "the tables need one column for each pair of rotated channels, but have %" PRId64,
                       form->pairs.constant);
     return OK;
@@ -119,8 +124,8 @@ static Status read_form(const Infer *infer, RotaryForm *form)
     int positions = given_index(infer, standard ? STANDARD_POSITIONS : MICROSOFT_POSITIONS);
     int table_rank = positions == ABSENT ? 3 : 2;
     const Type *table = infer->in[cos];
-    if (node_int(infer->node, "is_packed_batching", 0))
-        return unsupported(infer, "we do not implement is_packed_batching");
+    if (node_int(infer->node, "is_packed_batching", 0)) /* which only lifts a limit that we do not have */
+        note_oddity(infer, "it has is_packed_batching");
     TRY(require_rank(infer, 0, 3, 4));
     TRY(require_rank(infer, cos, table_rank, table_rank));
     TRY(require_sizes(infer, cos + 1, "sin_cache", table->rank, table->dims));
@@ -202,10 +207,11 @@ static void rotary_depends(const Link *link, Dependence *on)
 const OpDef rotary_ops[] = {
     ONNX_OP("RotaryEmbedding", 23, {3, 4}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0, T_INT64}, {T_AS_0}, .infer = rotary_infer,
             .eval = rotary_eval, .depends = rotary_depends, .kind = KIND_ROTARY, .purposes = {[3] = FOR_POSITIONS},
-            .halves = HALVES_BOTH),
+            .halves = HALVES_BOTH, .flags = "interleaved"),
     MICROSOFT_OP("RotaryEmbedding", 1, {4, 4}, {1, 1}, {T_FLOAT, T_INT64, T_AS_0, T_AS_0}, {T_AS_0},
                  .infer = rotary_infer, .eval = rotary_eval, .depends = rotary_depends, .kind = KIND_ROTARY,
                  .purposes = {[1] = FOR_POSITIONS}, .halves = HALVES_BOTH,
-                 .attributes = "num_heads rotary_embedding_dim interleaved is_packed_batching scale"),
+                 .attributes = "num_heads rotary_embedding_dim interleaved is_packed_batching scale",
+                 .flags = "interleaved"),
     {0},
 };

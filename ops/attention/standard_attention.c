@@ -69,8 +69,8 @@ static Status read_mask(const Infer *infer, AttentionForm *form)
 
     Dim keys = mask->dims[mask->rank - 1];
     bool broadcasts = dim_is(keys, 1) && infer->opset < FIRST_OPSET_THAT_PADS;
-    bool is_short = !broadcasts && dim_is_constant(keys) && keys.constant < form->slots.constant;
-    if (is_short)
+    bool is_short = !broadcasts && !dim_at_least(keys, form->slots); /* or may be */
+    if (is_short && dim_is_constant(keys))
         d->key_limit = keys.constant;
     const Dim scores[] = {form->batch, form->heads, form->queries, is_short ? keys : form->slots};
     return require_sizes_or_one(infer, MASK, "attn_mask", EVERY_AXIS, mask->rank,
@@ -81,7 +81,7 @@ static Status read_options(const Infer *infer, AttentionForm *form)
 {
     const Node *node = infer->node;
     AttentionDescription *d = &form->description;
-    int64_t stage = node_int(node, "qk_matmul_output_mode", SCORES_SCALED);
+    int64_t stage = node_output(node, SCORES_OUTPUT) ? node_int(node, "qk_matmul_output_mode", 0) : SCORES_SCALED;
     if (stage < SCORES_SCALED || stage > SCORES_NORMALIZED)
         return reject(infer, "qk_matmul_output_mode is %" PRId64 ", but must be 0 to 3", stage);
     d->scores = wanted_index(infer, SCORES_OUTPUT);

@@ -72,32 +72,6 @@ static void declare_statistic(const Infer *infer, int output, int axis)
     declare_sizes(infer, output, shape.rank, shape.dims);
 }
 
-static Status simplified_infer(Infer *infer)
-{
-    const Type *x = infer->in[0];
-    int axis;
-    Dim width;
-    TRY(infer_axis(infer, -1, &axis));
-    TRY(split_evenly(infer, "the normalised part", dim_product(x->rank - axis, x->dims + axis), 1, &width));
-    TRY(require_elements(infer, 1, "the scale", width));
-    declare_statistic(infer, 1, axis);
-    return infer_same_shape(infer);
-}
-
-static Status simplified_eval(Eval *eval)
-{
-    Norm norm = {.epsilon = node_float(eval->node, "epsilon", PLAIN_NORM_EPSILON), .gamma = eval->in[1]};
-    TRY(open_norm(eval, &norm));
-    for (int64_t row = 0; row < tensor_count(eval->in[0]) / norm.width; row++) {
-        clear_row(&norm);
-        add_row(&norm, eval->in[0], row);
-        normalize_row(&norm);
-        write_row(&norm, eval->out, row);
-        write_statistic(eval_output(eval, 1), row, norm.inverse_deviation);
-    }
-    return OK;
-}
-
 enum { SKIP = 1, SKIP_GAMMA, SKIP_BETA };
 enum { MEAN = 1, INVERSE_DEVIATION, SKIP_SUM };
 
@@ -259,18 +233,7 @@ static Status embed_eval(Eval *eval)
     return OK;
 }
 
-/* Its scale may have any shape. */
-static void simplified_depends(const Link *link, Dependence *on)
-{
-    if (link->input == 0)
-        depends_from_axis_on(link, on);
-}
-
 const OpDef microsoft_norm_ops[] = {
-    /* ONNX Runtime puts this one in the default domain, though ONNX does not define it. */
-    ONNX_OP("SimplifiedLayerNormalization", 1, {2, 2}, {1, 2}, {T_FLOAT, T_FLOAT}, {T_AS_1, T_FLOAT32},
-            .infer = simplified_infer, .eval = simplified_eval, .depends = simplified_depends, .kind = KIND_NORM,
-            .traits = OP_KEEPS_MEAN, .halves = HALVES_BOTH),
     MICROSOFT_OP("SkipLayerNormalization", 1, {3, 5}, {1, 4}, {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_AS_0},
                  {T_AS_0, T_FLOAT32, T_FLOAT32, T_AS_0}, .infer = skip_infer, .eval = skip_eval,
                  .depends = depends_along_last_axis, .kind = KIND_NORM, .halves = HALVES_BOTH, .attributes = "epsilon"),

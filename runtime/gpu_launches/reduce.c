@@ -41,8 +41,11 @@ static bool find_axes(const Call *call, int *first, int *end)
     }
     *first = count ? rank : 0;
     *end = count ? 0 : rank;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, seen = 0; i < count; i++) {
         int axis = (int)(axes[i] < 0 ? axes[i] + rank : axes[i]);
+        if (rank == 0 || seen >> axis & 1)
+            return false;
+        seen |= 1U << axis;
         *first = axis < *first ? axis : *first;
         *end = axis >= *end ? axis + 1 : *end;
     }
@@ -52,7 +55,7 @@ static bool find_axes(const Call *call, int *first, int *end)
 static bool accepts_reduce(const Call *call)
 {
     int first, end;
-    return is_gpu_float(call->in[0]->dtype) && find_axes(call, &first, &end);
+    return is_gpu_float(call->in[0]->dtype) && view_count(call->in[0]) > 0 && find_axes(call, &first, &end);
 }
 
 static Status run_reduce(const Call *call)

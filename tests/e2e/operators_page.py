@@ -22,10 +22,35 @@ table in `ops/`.
 
 Each operator is taken at every opset from {oldest} on, or from the one in parentheses, and the CPU back end runs all of
 them. Where ONNX allows the type, they compute in float16, bfloat16, float32, float64, bool and the integers of 8 to 64
-bits. QuantizeLinear and DequantizeLinear also take integers of 4 and 2 bits. LSTM has only its default activations.
+bits. QuantizeLinear and DequantizeLinear also take integers of 4 and 2 bits.
 
 There is no sequence type. SplitToSequence and SequenceConstruct are rewritten away where SequenceAt reads a fixed
 position, or ConcatFromSequence joins them.
+
+## Forms beyond the standard
+
+Where ONNX Runtime's CPU provider runs a form that ONNX forbids or leaves open, `onnx-run` gives its result: an STFT of
+a signal without the last axis, rotary tables for whole heads beside a smaller `rotary_embedding_dim`, an axis that is
+reduced twice, an empty part of a Concat that does not fit the others. `tests/e2e/test_node_forms.py` lists them, and
+compares random forms of each operator. These are the exceptions:
+
+| Form | `onnx-run` |
+| --- | --- |
+| Training mode; BatchNormalization that is not `spatial` | Refuses |
+| A flag such as `keepdims` that is neither 0 nor 1; negative `pads` of a convolution; `p` below 1 | Refuses |
+| In `com.microsoft` attention: the scores as an output, `past_sequence_length` or beam search | Refuses |
+| GroupQueryAttention with a quantised cache, norms of Q and K, or `sliding_window_cache` | Refuses |
+| QLinearMatMul of a vector | Refuses |
+| A `com.microsoft` attribute or input that the entry does not list | Refuses, and names it |
+| Sizes that ONNX Runtime does not check, so that it reads other elements or leaves some unwritten | Refuses |
+| A pool with both `auto_pad` and `dilations`, or with a window larger than its input | Follows ONNX |
+| A Slice backwards whose end is the largest integer | Follows ONNX: it is empty |
+| Linear Resize of integers | Rounds, where ONNX Runtime truncates |
+| NaN in ArgMax, ArgMin, ReduceMax and ReduceMin | Lets it count |
+
+The optimizer passes a node through like an unknown operator if its entry does not accept it, or if its form is too rare
+for the passes to reckon with. The report's notes name it and say why. They also say what keeps `onnx-run` from running
+the result. [limits.md](limits.md#refusals) says which nodes mark a file as damaged instead.
 
 {sections}
 ## ONNX's node tests
@@ -56,8 +81,8 @@ that a model computes stay symbolic too. It relies on these assumptions:
 
 An operator is one `OpDef` (`ops/op.h`) in its family's file: arity, element types, `infer` and `eval`, and `index_map`
 if it only moves elements. `infer` serves both symbolic and constant sizes, and must reject whatever `eval` could not
-handle. `make unit-ops` tries each entry on random nodes and holds the three functions against each other;
-`OPS_TRIALS=N` sets how many. Then run `make operators-page`.
+handle. A `com.microsoft` entry lists its `attributes`. `make unit-ops` tries each entry on random nodes and holds the
+three functions against each other; `OPS_TRIALS=N` sets how many. Then run `make operators-page`.
 """
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from single_nodes import MICROSOFT, floats
 
 from programs import DEMO_ENCODER, TARGETS, call_fuse, call_run, run_bundled, run_stock, write_inputs
-from single_nodes import MICROSOFT, floats
 from small_models import FEED, WEIGHT, declare, make_model, product_model, refusal, save
 
 PASSED, UNRUNNABLE = "Passed through like an unknown operator", "onnx-run cannot run the result"
@@ -88,6 +88,41 @@ def run_side(path):
             kept.append(node)
     graph.CopyFrom(helper.make_graph(kept, "side", graph.input[-1:], graph.output[-1:], graph.initializer))
     return run_stock(save(model, path.with_name("side.onnx")), {"side": SIDE})["side_out"]
+
+
+def test_blocks_behind_an_odd_node_are_fused_and_run(tmp_path):
+    model = onnx.load(DEMO_ENCODER)
+    place, first = next((i, node) for i, node in enumerate(model.graph.node) if node.op_type == "MatMul")
+    hidden = first.input[0]
+    for node in model.graph.node[place:]:
+        node.input[:] = ["same" if name == hidden else name for name in node.input]
+    model.graph.node.insert(place, helper.make_node("Squeeze", ["deep", "twice"], ["same"], "odd"))
+    model.graph.node.insert(place, helper.make_node("Unsqueeze", [hidden, "once"], ["deep"]))
+    for name, axes in {"once": [0], "twice": [0, 0]}.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(axes), name))
+    result, notes = fuse(save(model, tmp_path / "in.onnx"), "--require", "attention")
+    assert notes_on(PASSED, notes) and not notes_on(UNRUNNABLE, notes)
+    feed = {port.name: np.ones((2, 5), np.int64) for port in model.graph.input}
+    found = run_bundled(result, feed)
+    for name, expected in run_stock(DEMO_ENCODER, feed).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_node_with_an_unknown_attribute_keeps_its_type(tmp_path, is_recorded):
+    model = after_the_product("QuickGelu", ["product"], MICROSOFT, shift=1.0)
+    graph = model.graph
+    graph.node.extend([helper.make_node("MatMul", ["y", "weight"], ["z"]), helper.make_node("Add", ["z", "y"], ["w"])])
+    graph.output[0].name = "w"
+    graph.value_info.extend([declare("y")] * is_recorded)
+    graph.initializer[0].CopyFrom(numpy_helper.from_array(np.eye(len(WEIGHT), dtype=np.float32), "weight"))
+    result = onnx.load(fuse(save(model, tmp_path / "in.onnx"), "--dtype", "fp16")[0])
+    outputs = []
+    for version in (model, result):  # ONNX Runtime does not know the attribute either
+        (odd,) = (node for node in version.graph.node if node.name == "odd")
+        assert odd.attribute.pop().name == "shift"
+        outputs.append(run_stock(save(version, tmp_path / "plain.onnx"), FEED)["w"])
+    np.testing.assert_allclose(*outputs, atol=1e-2)
 
 
 def test_a_refused_node_is_upgraded_with_the_others(tmp_path):

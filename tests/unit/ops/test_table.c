@@ -197,6 +197,9 @@ static void try_case(Case *tried)
         return;
     }
     check_inference(tried);
+    /* Symbols are taken to stand for a form that the standard allows. */
+    if (node_infer_or_refuse(trial->node, err) != OK || trial->node->refusal)
+        return;
     blur_inputs(trial);
     check_inference(tried);
 }
