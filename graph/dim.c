@@ -49,9 +49,10 @@ static Dim intern_atom(DimPool *pool, Atom identity)
     return dim_of_atom(*slot);
 }
 
-Dim dim_input_size(DimPool *pool, const void *input, int axis, int64_t least)
+Dim dim_input_size(DimPool *pool, const void *input, int axis, int64_t usual_least)
 {
-    return intern_atom(pool, (Atom){.kind = ATOM_INPUT_SIZE, .origin = input, .axis = axis, .least = least});
+    return intern_atom(pool,
+                       (Atom){.kind = ATOM_INPUT_SIZE, .origin = input, .axis = axis, .usual_least = usual_least});
 }
 
 Dim dim_found_size(DimPool *pool, const void *value, int axis)

@@ -37,7 +37,7 @@ typedef struct Atom {
     int axis;
     const void *origin;
     Dim left, right;
-    int64_t least; /* of a size */
+    int64_t usual_least; /* of a size: a guess, on which nothing rests without a guard */
     /* The fields above identify the atom. */
     DimPool *pool;
     uint32_t id;
@@ -81,7 +81,7 @@ static inline bool dim_equal(Dim a, Dim b)
 }
 
 /* Symbols. The same arguments give the same symbol, so inferring a graph twice gives the same shapes. */
-Dim dim_input_size(DimPool *pool, const void *input, int axis, int64_t least);
+Dim dim_input_size(DimPool *pool, const void *input, int axis, int64_t usual_least);
 Dim dim_found_size(DimPool *pool, const void *value, int axis);
 Dim dim_number(DimPool *pool, const void *origin);
 /* An index below `size`, told from the others by `label`. It is the constant 0 if the size is 1. */
@@ -146,6 +146,10 @@ typedef struct {
 bool dim_unify(Dim a, Dim b, Equality why);
 /* Binds this very atom, which is not bound yet, to a value that does not mention it. */
 void dim_bind(const Atom *atom, Dim value, Equality why);
+/* Has a guard check that a >= b, unless that is proved. Later proofs do not know of it. False if it cannot hold. */
+bool dim_assume_at_least(Dim a, Dim b);
+/* The same, but only if a >= b is proved for inputs that are not empty, caches aside. */
+bool dim_expect_at_least(Dim a, Dim b);
 /* Applies all bindings. A Dim made before a binding needs this before it is compared. */
 Dim dim_resolve(Dim dim);
 

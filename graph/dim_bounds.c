@@ -32,7 +32,7 @@ static Range range_of_atom(const Atom *atom)
     switch (atom->kind) {
     case ATOM_INPUT_SIZE:
     case ATOM_FOUND_SIZE:
-        return (Range){(double)atom->least, INFINITY};
+        return (Range){0, INFINITY};
     case ATOM_INDEX:
         return (Range){0, left.high - 1};
     case ATOM_DIV:
@@ -117,7 +117,7 @@ static bool holds_at_bound(const Claim *claim, bool upper)
     switch (atom->kind) {
     case ATOM_INPUT_SIZE:
     case ATOM_FOUND_SIZE:
-        return !upper && holds_at(claim, dim_of(atom->least));
+        return !upper && holds_at(claim, dim_of(0));
     case ATOM_INDEX:
         return holds_at(claim, upper ? dim_sub(atom->left, dim_of(1)) : dim_of(0));
     case ATOM_MOD:

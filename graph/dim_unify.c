@@ -26,17 +26,46 @@ Dim dim_resolve(Dim dim)
     return dim;
 }
 
-/* B * S - B' * S = 0 says the same as B - B' = 0, since S is not 0. */
-static Dim without_common_factors(Dim difference)
+static bool raise_to_usual(const Atom *atom, const void *unused, Dim *replacement)
+{
+    (void)unused;
+    *replacement = dim_add(dim_of_atom(atom), dim_of(atom->usual_least));
+    return atom_is_size(atom);
+}
+
+static bool is_usually_at_least(Dim a, Dim b)
+{
+    return dim_at_least(dim_rewrite(dim_sub(a, b), raise_to_usual, NULL), dim_of(0));
+}
+
+/* B * S - B' * S = 0 says the same as B - B' = 0 unless S is 0, so that equality is only assumed. */
+static Dim without_common_factors(Dim difference, Equality *why)
 {
     const Monomial first = difference.symbolic->terms[0];
     Dim quotient;
     for (int i = 0; i < monomial_degree(&first); i++) {
         Dim factor = dim_of_atom(first.atoms[i]);
-        if (dim_at_least(factor, dim_of(1)) && dim_divide_exactly(difference, factor, &quotient))
-            difference = quotient;
+        if (!is_usually_at_least(factor, dim_of(1)) || !dim_divide_exactly(difference, factor, &quotient))
+            continue;
+        difference = quotient;
+        *why = dim_at_least(factor, dim_of(1)) ? *why : EQUALITY_ASSUMED;
     }
     return dim_divide_exactly(difference, dim_of(first.coefficient), &quotient) ? quotient : difference;
+}
+
+/* a + min(a, 4) = b + 4 is meant as a = b, with a slice that gets its 4. NULL if there is no such slice. */
+static const Atom *filled_slice(Dim difference, Dim *limit)
+{
+    for (int i = 0; difference.symbolic->count > 2 && i < difference.symbolic->count; i++) {
+        const Atom *atom = difference.symbolic->terms[i].atoms[0];
+        *limit = dim_is_constant(atom->left) ? atom->left : atom->right;
+        if (atom->kind != ATOM_MIN || !dim_is_constant(*limit))
+            continue;
+        Dim rest = dim_substitute(difference, atom, *limit);
+        if (rest.symbolic && !rest.constant)
+            return atom;
+    }
+    return NULL;
 }
 
 /* Higher is better, 0 is useless. The aim is to say everything in sizes of inputs, with no subtraction. */
@@ -53,7 +82,7 @@ static int merit(const Atom *atom, Dim value, Equality why)
         return from_inputs || dim_has_kind(dim_of_atom(atom), ATOM_FOUND_SIZE) ? OPERATION : 0;
     if (atom->kind != ATOM_INPUT_SIZE || !from_inputs || dim_at_least(dim_of(-1), value))
         return 0;
-    if (dim_at_least(value, dim_of(atom->least)))
+    if (is_usually_at_least(value, dim_of(atom->usual_least)))
         return INPUT_SIZE;
     return dim_at_least(value, dim_of(0)) ? WEAKER_BOUND : WITH_SUBTRACTION;
 }
@@ -83,10 +112,35 @@ bool dim_unify(Dim a, Dim b, Equality why)
     if (dim_is_constant(difference))
         return difference.constant == 0;
     Binding binding;
-    if (!solve(without_common_factors(difference), why, &binding))
+    Equality strength = why;
+    Dim limit;
+    const Atom *slice = filled_slice(difference, &limit);
+    if (slice) {
+        difference = dim_substitute(difference, slice, limit);
+        strength = EQUALITY_ASSUMED;
+    }
+    if (!solve(without_common_factors(difference, &strength), why, &binding))
         return false;
-    dim_bind(binding.atom, binding.value, why);
+    dim_bind(binding.atom, binding.value, strength);
+    slice = slice ? dim_atom(dim_resolve(dim_of_atom(slice))) : NULL;
+    if (slice)
+        dim_bind(slice, limit, EQUALITY_ASSUMED);
     return true;
+}
+
+bool dim_assume_at_least(Dim a, Dim b)
+{
+    Dim surplus = dim_resolve(dim_sub(a, b)), kept = dim_resolve(dim_max(surplus, dim_of(0)));
+    const Atom *clamp = dim_equal(kept, surplus) ? NULL : dim_atom(kept);
+    if (!clamp || clamp->kind != ATOM_MAX || dim_has_kind(surplus, ATOM_NUMBER) || dim_has_kind(surplus, ATOM_INDEX))
+        return dim_equal(kept, surplus);
+    dim_bind(clamp, surplus, EQUALITY_ASSUMED);
+    return true;
+}
+
+bool dim_expect_at_least(Dim a, Dim b)
+{
+    return dim_at_least(a, b) || (is_usually_at_least(a, b) && dim_assume_at_least(a, b));
 }
 
 void dim_bind(const Atom *atom, Dim value, Equality why)

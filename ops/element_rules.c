@@ -69,6 +69,8 @@ bool rule_div(const Dim *operands, Dim *result)
         return false;
     if (dim_divide_exactly(a, b, &quotient))
         return unsaturated(quotient, result);
+    if (is_natural(b) && dim_expect_at_least(a, dim_of(0)))
+        return unsaturated(dim_div(a, b), result);
     bool a_negative = !is_natural(a), b_negative = !is_natural(b);
     a = a_negative ? dim_negate(a) : a;
     b = b_negative ? dim_negate(b) : b;

@@ -155,12 +155,13 @@ static bool apply_rule(const Infer *infer, int arity, ElementRule *rule, const i
     return true;
 }
 
-/* Sizes are taken to fit 32 bits. */
 static bool wraps(DType dtype, Dim element)
 {
     if (dtype == DTYPE_BOOL)
         return !dim_is(element, 0) && !dim_is(element, 1);
-    return dtype == DTYPE_INT32 && element.constant != (int32_t)element.constant;
+    return dtype == DTYPE_INT32 &&
+           (element.constant != (int32_t)element.constant || !dim_assume_at_least(dim_of(INT32_MAX), element) ||
+            !dim_assume_at_least(element, dim_of(INT32_MIN)));
 }
 
 void track_elementwise(Infer *infer, int operands, ElementRule *rule)

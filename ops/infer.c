@@ -99,6 +99,17 @@ Status require_equal(const Infer *infer, Dim a, Dim b, const char *what)
     return OK;
 }
 
+/* The size of x[:1] is 1 unless x is empty, and must not be taken for the size that it is broadcast to. */
+static bool is_one_of_a_slice(Dim size, Dim other)
+{
+    const Atom *atom = dim_atom(size);
+    if (!atom || atom->kind != ATOM_MIN || !(dim_is(atom->left, 1) || dim_is(atom->right, 1)) || size_is_unknown(other))
+        return false;
+    if (!dim_equal(atom->left, other) && !dim_equal(atom->right, other))
+        dim_bind(atom, dim_of(1), EQUALITY_ASSUMED);
+    return true;
+}
+
 static bool broadcast_size(Dim a, Dim b, Dim *result)
 {
     a = dim_resolve(a);
@@ -112,6 +123,10 @@ static bool broadcast_size(Dim a, Dim b, Dim *result)
         return false;
     else if (a_fixed || b_fixed)
         *result = a_fixed ? a : b;
+    else if (is_one_of_a_slice(a, b))
+        *result = b;
+    else if (is_one_of_a_slice(b, a))
+        *result = a;
     else if (!size_is_unknown(a) && !size_is_unknown(b) && dim_unify(a, b, EQUALITY_ASSUMED))
         *result = dim_resolve(a);
     else

@@ -12,22 +12,39 @@ typedef struct {
     int64_t step;
 } Cut;
 
+/* No tensor has an axis that reaches the extremes of int64. */
+static bool is_beyond(int64_t bound, Dim size)
+{
+    return bound > INT64_MAX / 2 || dim_assume_at_least(dim_of(bound), size);
+}
+
+/* x[:1] has one element unless x is empty. Otherwise a later broadcast would take that size for the whole length. */
+static Dim usual_min(Dim a, Dim b)
+{
+    return dim_at_least(b, a) ? a : dim_expect_at_least(a, b) ? b : dim_expect_at_least(b, a) ? a : dim_min(a, b);
+}
+
+static Dim usual_max(Dim a, Dim b)
+{
+    return dim_at_least(b, a) ? b : dim_expect_at_least(a, b) ? a : dim_max(a, b);
+}
+
 /* A bound counted from the front and clamped to [low, size + high], or UNKNOWN_SIZE if its sign is open. */
 static Dim clamp_bound(Dim bound, Dim size, int low, int high)
 {
     Dim lowest = dim_of(low), highest = dim_add(size, dim_of(high));
     /* Exporters write "to the end" with the extremes of either integer width. */
     bool far = dim_is_constant(bound) && !dim_is_constant(size);
-    if (far && bound.constant >= INT32_MAX)
+    if (far && bound.constant >= INT32_MAX && is_beyond(bound.constant, size))
         return highest;
-    if (far && bound.constant <= -INT32_MAX)
+    if (far && bound.constant <= -INT32_MAX && is_beyond(-(bound.constant + 1), size))
         return dim_min(lowest, highest);
     if (dim_has_kind(bound, ATOM_NUMBER))
         return UNKNOWN_SIZE;
     if (dim_at_least(bound, dim_of(0)))
-        return dim_min(bound, highest);
-    if (dim_at_least(dim_of(-1), bound))
-        return dim_min(dim_max(dim_add(bound, size), lowest), highest);
+        return usual_min(bound, highest);
+    if (dim_expect_at_least(dim_of(-1), bound))
+        return dim_min(usual_max(dim_add(bound, size), lowest), highest);
     return UNKNOWN_SIZE;
 }
 
@@ -38,8 +55,9 @@ static Cut cut_axis(Dim size, Dim start, Dim end, int64_t step)
     end = clamp_bound(end, size, forward ? 0 : -1, forward ? 0 : -1);
     if (size_is_unknown(cut.start) || size_is_unknown(end))
         return cut;
-    cut.count = forward ? count_steps(dim_sub(end, cut.start), dim_of(step))
-                        : count_steps(dim_sub(cut.start, end), dim_negate(dim_of(step)));
+    Dim span = forward ? dim_sub(end, cut.start) : dim_sub(cut.start, end);
+    bool is_plain = (step == 1 || step == -1) && dim_expect_at_least(span, dim_of(0));
+    cut.count = is_plain ? span : count_steps(span, forward ? dim_of(step) : dim_negate(dim_of(step)));
     return cut;
 }
 
@@ -197,9 +215,9 @@ const OpDef slice_ops[] = {
     ONNX_OP("Slice", 1, {1, 5}, {1, 1}, {T_ANY, T_INDEX, T_INDEX, T_INDEX, T_INDEX}, {T_AS_0},
             .shape_inputs = INPUT(SLICE_STARTS) | INPUT(SLICE_ENDS) | INPUT(SLICE_AXES) | INPUT(SLICE_STEPS),
             .moved_inputs = INPUT(0), .infer = slice_infer, .index_map = slice_index, .eval = slice_eval,
-            .purposes = {[SLICE_AXES] = FOR_AXES}, .halves = HALVES_BOTH),
+            .purposes = {[SLICE_AXES] = FOR_AXES}, .halves = HALVES_BOTH, .takes_any_rank = true),
     ONNX_OP("Split", 2, {1, 2}, {1, VARIADIC}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1),
             .moved_inputs = INPUT(0), .infer = split_infer, .index_map = split_index, .eval = split_eval,
-            .halves = HALVES_BOTH),
+            .halves = HALVES_BOTH, .takes_any_rank = true),
     {0},
 };

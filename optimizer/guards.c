@@ -133,6 +133,19 @@ static bool is_size_of_activation(const Atom *atom, const void *flow)
     return atom->kind == ATOM_FOUND_SIZE && is_activation(flow, atom->origin);
 }
 
+static const char *describe(Arena *arena, const Binding *binding)
+{
+    const Atom *atom = binding->atom;
+    Dim value = binding->value, rest = {0, value.symbolic};
+    if (atom->kind != ATOM_MAX || !dim_equal(dim_add(atom->left, atom->right), value) || !value.symbolic)
+        return arena_printf(arena, "%s = %s", dim_format(arena, dim_of_atom(atom), name_of_value),
+                            dim_format(arena, value, name_of_value));
+    bool is_limit = value.constant > 0;
+    return arena_printf(
+        arena, "%s %s %s", dim_format(arena, is_limit ? dim_negate(rest) : rest, name_of_value),
+        is_limit ? "<=" : ">=", dim_format(arena, dim_of(is_limit ? value.constant : -value.constant), name_of_value));
+}
+
 /* Checks the bindings from `first` on: those of found sizes, or the others. */
 static void guard_sizes(Rewrite *rw, size_t first, bool of_found_sizes)
 {
@@ -152,9 +165,8 @@ static void guard_sizes(Rewrite *rw, size_t first, bool of_found_sizes)
             continue;
         late |= dim_any_atom(both, is_size_of_activation, rw->flow);
         if (sides.count / 2 < MOST_NAMED)
-            named = arena_printf(rw->scratch, "%s%s%s = %s", named, sides.count ? ", " : "",
-                                 dim_format(rw->scratch, size, name_of_value),
-                                 dim_format(rw->scratch, binding.value, name_of_value));
+            named =
+                arena_printf(rw->scratch, "%s%s%s", named, sides.count ? ", " : "", describe(rw->scratch, &binding));
         const Atom *room = roomy_cache_in(rw, &binding);
         if (room)
             report_note(rw, "Past and present may be bound to one buffer that is longer than the past.");

@@ -36,8 +36,12 @@ Value *build_end(Builder *builder, Node *node, int output_count)
     Arena *arena = model_of(builder)->arena;
     for (int i = 0; i < output_count; i++)
         node_add_output(node, i, arena_printf(arena, "%s_output_%d", node->name, i));
+    size_t bindings = dim_binding_count(model_of(builder)->dims);
     if (builder->status == OK)
         builder->status = node_infer(node, builder->err);
+    /* No engine takes lengths beyond int32, and our slices are right on empty tensors too: neither needs a guard. */
+    if (node_is(node, "Slice") || (node_output(node, 0) && node->outputs[0]->type.dtype == DTYPE_INT32))
+        dim_unbind_to(model_of(builder)->dims, bindings);
     return node_output(node, 0);
 }
 

@@ -33,8 +33,8 @@ static bool feeds_concat(const Value *value, int steps)
     return false;
 }
 
-/* A cache is empty in the first step. Every other input is taken to hold something. */
-static bool may_be_empty(const Port *port)
+/* Any input may be empty, but a cache is so in every first step. */
+static bool is_often_empty(const Port *port)
 {
     return dtype_is_float(port->dtype) && (port->rank >= CACHE_RANK || feeds_concat(port->value, STEPS_TO_CONCAT));
 }
@@ -62,10 +62,10 @@ static Type body_input_type(const Graph *body, size_t index)
 static Type main_input_type(DimPool *pool, const Port *port)
 {
     Type type = {.dtype = port->dtype, .rank = port->rank};
-    const int64_t least = may_be_empty(port) ? 0 : 1;
+    const int64_t usual_least = is_often_empty(port) ? 0 : 1;
     for (int axis = 0; axis < port->rank; axis++) {
         const bool is_fixed = port->sizes[axis] >= 0;
-        type.dims[axis] = is_fixed ? dim_of(port->sizes[axis]) : dim_input_size(pool, port->value, axis, least);
+        type.dims[axis] = is_fixed ? dim_of(port->sizes[axis]) : dim_input_size(pool, port->value, axis, usual_least);
     }
     return type;
 }

@@ -41,16 +41,19 @@ static Graph *branch_of(const char *op_type, Value *operand)
     return branch.graph;
 }
 
-START_TEST(only_caches_may_be_empty)
+START_TEST(any_input_may_be_empty_and_a_cache_is_expected_to)
 {
     const Value *cache = add_input(&m, DTYPE_FLOAT32, INTS(1, 2, DYNAMIC, 4));
     Value *flat_cache = add_input(&m, DTYPE_FLOAT32, INTS(DYNAMIC, 4));
     add_output(&m,
                build_concat(m.build, 0, VALUES(BUILD(m.build, "Identity", flat_cache), add_weight(&m, INTS(1, 4)))));
     ASSERT_OK(&m, infer_graph(m.graph, m.err));
-    ck_assert(dim_at_least(value_dim(x, 1), dim_of(1)));
-    ck_assert(!dim_at_least(value_dim(cache, 2), dim_of(1)));
-    ck_assert(!dim_at_least(value_dim(flat_cache, 0), dim_of(1)));
+    ck_assert(!dim_at_least(value_dim(x, 1), dim_of(1)));
+    ck_assert(!dim_expect_at_least(value_dim(cache, 2), dim_of(1)));
+    ck_assert(!dim_expect_at_least(value_dim(flat_cache, 0), dim_of(1)));
+    size_t bindings = dim_binding_count(m.model->dims);
+    ck_assert(dim_expect_at_least(value_dim(x, 1), dim_of(1)));
+    ck_assert_int_eq(dim_binding(m.model->dims, bindings)->why, EQUALITY_ASSUMED);
 }
 END_TEST
 
@@ -207,7 +210,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, only_caches_may_be_empty);
+    tcase_add_test(tests, any_input_may_be_empty_and_a_cache_is_expected_to);
     tcase_add_test(tests, activations_lose_their_shape_readers);
     tcase_add_test(tests, a_reshape_target_becomes_a_constant);
     tcase_add_test(tests, nodes_that_change_nothing_go);
