@@ -50,7 +50,7 @@ const OpDef cast_ops[] = {
     ONNX_OP("Cast", 6, {1, 1}, {1, 1}, {T_NUMBER}, .traits = OP_ELEMENTWISE | OP_TAKES_UNRANKED, .infer = cast_infer,
             .eval = cast_eval, .kind = KIND_MOVER, .halves = HALVES_BOTH, .formula = {PRIMITIVE_CAST}),
     ONNX_OP("CastLike", 15, {2, 2}, {1, 1}, {T_NUMBER, T_NUMBER}, {T_AS_1}, OP_TAKES_UNRANKED, .infer = infer_converted,
-            .eval = cast_eval, .depends = depends_on_same_element),
+            .eval = cast_eval, .depends = depends_on_same_element, .takes_any_rank = true),
     ONNX_OP("BitCast", 26, {1, 1}, {1, 1}, {T_PACKED}, .traits = OP_TAKES_UNRANKED, .infer = bit_cast_infer,
             .eval = eval_copy, .depends = depends_on_same_element),
     {0},

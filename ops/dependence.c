@@ -123,3 +123,25 @@ Dependence node_dependence(const Node *node, int output, int input, const Dim *i
     on.combined &= (1U << node->inputs[input]->type.rank) - 1;
     return on;
 }
+
+bool node_spares_leading_axes(const Node *node, int count)
+{
+    Inspection inspection;
+    const Infer *infer = node->op && node->op->takes_any_rank ? inspect_node(&inspection, node) : NULL;
+    if (!infer)
+        return false;
+    int rank = infer->in[0]->rank, place = node_place_for(node, FOR_AXES), axis;
+    if (place < 0) {
+        /* A mover's own default is the first axis. With any other default, `depends` tells. */
+        int64_t fallback = node->op->moved_inputs ? 0 : -1;
+        return rank == 0 ? count == 0 : infer_axis(infer, fallback, &axis) == OK && axis >= count;
+    }
+    List list = infer_list(infer, place, "axes");
+    Axes axes;
+    if (!list_is_constant(&list) || !list.count || resolve_axes(infer, &list, rank, &axes) != OK)
+        return false;
+    for (axis = 0; axis < count; axis++)
+        if (axes.has[axis])
+            return false;
+    return true;
+}

@@ -138,7 +138,7 @@ static void gather_nd_depends(const Link *link, Dependence *on)
 
 const OpDef gather_ops[] = {
     ENTRY("Gather", 1, gather_infer, gather_eval, .depends = gather_depends, .traits = OP_EXACT_RULES,
-          .halves = HALVES_BOTH),
+          .halves = HALVES_BOTH, .takes_any_rank = true),
     ENTRY("GatherElements", 11, gather_elements_infer, gather_elements_eval, .depends = gather_elements_depends,
           .halves = HALVES_BOTH),
     ENTRY("GatherND", 11, gather_nd_infer, gather_nd_eval, .depends = gather_nd_depends, .halves = HALVES_BOTH),

@@ -170,6 +170,7 @@ const OpDef layout_ops[] = {
     ONNX_OP("Tile", 6, {2, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
             .infer = tile_infer, .index_map = repeat_index, .eval = tile_eval, .halves = HALVES_FLOAT16),
     ONNX_OP("Concat", 4, {1, VARIADIC}, {1, 1}, {T_ANY, T_AS_0}, {T_AS_0}, .moved_inputs = ALL_INPUTS,
-            .infer = concat_infer, .eval = concat_eval, .depends = concat_depends, .halves = HALVES_BOTH),
+            .infer = concat_infer, .eval = concat_eval, .depends = concat_depends, .halves = HALVES_BOTH,
+            .takes_any_rank = true),
     {0},
 };

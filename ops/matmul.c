@@ -152,9 +152,9 @@ static Status gemm_eval(Eval *eval)
 const OpDef matmul_ops[] = {
     ONNX_OP("MatMul", 1, {2, 2}, {1, 1}, {T_NUMBER, T_AS_0}, {T_AS_0}, OP_EXACT_RULES, .infer = matmul_infer,
             .eval = matmul_eval, .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT},
-            .halves = HALVES_BOTH),
+            .halves = HALVES_BOTH, .takes_any_rank = true),
     ONNX_OP("Gemm", 7, {2, 3}, {1, 1}, {T_NUMBER, T_AS_0, T_AS_0}, {T_AS_0}, .infer = gemm_infer, .eval = gemm_eval,
             .depends = depends_as_product, .traits = OP_TRANSPOSES, .kind = KIND_PRODUCT,
-            .purposes = {[1] = FOR_WEIGHT, FOR_BIAS}, .halves = HALVES_BOTH),
+            .purposes = {[1] = FOR_WEIGHT, FOR_BIAS}, .halves = HALVES_BOTH, .takes_any_rank = true),
     {0},
 };

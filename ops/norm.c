@@ -197,13 +197,14 @@ const OpDef norm_ops[] = {
     /* ONNX Runtime puts this one in the default domain, though ONNX does not define it. */
     ONNX_OP("SimplifiedLayerNormalization", 1, {2, 2}, {1, 2}, {T_FLOAT, T_FLOAT}, {T_AS_1}, .infer = layer_norm_infer,
             .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .traits = OP_KEEPS_MEAN,
-            .halves = HALVES_BOTH),
+            .halves = HALVES_BOTH, .takes_any_rank = true),
     /* ONNX Runtime has taken LayerNormalization in the default domain since long before opset 17. */
     ONNX_OP("LayerNormalization", 1, {2, 3}, {1, 3}, {T_FLOAT, T_FLOAT, T_FLOAT}, {T_AS_0}, .infer = layer_norm_infer,
-            .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .halves = HALVES_BOTH),
+            .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .halves = HALVES_BOTH,
+            .takes_any_rank = true),
     ONNX_OP("RMSNormalization", 23, {2, 2}, {1, 1}, {T_FLOAT, T_FLOAT}, {T_AS_1}, .infer = layer_norm_infer,
             .eval = layer_norm_eval, .depends = depends_from_axis_on, .kind = KIND_NORM, .traits = OP_KEEPS_MEAN,
-            .halves = HALVES_BOTH),
+            .halves = HALVES_BOTH, .takes_any_rank = true),
     ONNX_OP("InstanceNormalization", 6, {3, 3}, {1, 1}, {T_FLOAT, T_AS_0, T_AS_0}, {T_AS_0},
             .infer = instance_norm_infer, .eval = instance_norm_eval, .depends = depends_within_channel,
             .kind = KIND_NORM, .halves = HALVES_FLOAT16),

@@ -30,19 +30,20 @@ typedef struct {
 } Eval;
 
 typedef enum {
-    OP_ELEMENTWISE = 1 << 0,     /* each output element depends only on the broadcast inputs at its own index */
-    OP_RESHAPES = 1 << 1,        /* the output has the first input's elements in the same order */
-    OP_READS_SHAPE = 1 << 2,     /* never looks at its input's elements */
-    OP_RANDOM = 1 << 3,          /* must not be folded or merged */
-    OP_SIZED_BY_DATA = 1 << 4,   /* only `eval` learns an output's shape, and allocates it */
-    OP_TAKES_UNRANKED = 1 << 5,  /* `infer` copes with inputs of unknown rank; other operators are spared the call */
-    OP_CONTROL_FLOW = 1 << 6,    /* has subgraphs, which the caller infers and runs: there is no `eval` */
-    OP_REDUCES = 1 << 7,         /* one of the Reduce operators, over its `axes` */
-    OP_ROUNDS_BY_RANGE = 1 << 8, /* quantises input 0 by its own range, which `depends` counts as rounding */
-    OP_KEEPS_MEAN = 1 << 9,      /* a norm by the root mean square */
-    OP_TRANSPOSES = 1 << 10,     /* a product that heeds `transA` and `transB` */
-    OP_LISTS_NONZERO = 1 << 11,  /* gives a column of coordinates for each element that is not 0 */
-    OP_EXACT_RULES = 1 << 12,    /* no runtime takes a node that `infer` rejects, so a file with one is damaged */
+    OP_ELEMENTWISE = 1 << 0,        /* each output element depends only on the broadcast inputs at its own index */
+    OP_RESHAPES = 1 << 1,           /* the output has the first input's elements in the same order */
+    OP_READS_SHAPE = 1 << 2,        /* never looks at its input's elements */
+    OP_RANDOM = 1 << 3,             /* must not be folded or merged */
+    OP_SIZED_BY_DATA = 1 << 4,      /* only `eval` learns an output's shape, and allocates it */
+    OP_TAKES_UNRANKED = 1 << 5,     /* `infer` copes with inputs of unknown rank; other operators are spared the call */
+    OP_CONTROL_FLOW = 1 << 6,       /* has subgraphs, which the caller infers and runs: there is no `eval` */
+    OP_REDUCES = 1 << 7,            /* one of the Reduce operators, over its `axes` */
+    OP_ROUNDS_BY_RANGE = 1 << 8,    /* quantises input 0 by its own range, which `depends` counts as rounding */
+    OP_KEEPS_MEAN = 1 << 9,         /* a norm by the root mean square */
+    OP_TRANSPOSES = 1 << 10,        /* a product that heeds `transA` and `transB` */
+    OP_LISTS_NONZERO = 1 << 11,     /* gives a column of coordinates for each element that is not 0 */
+    OP_EXACT_RULES = 1 << 12,       /* no runtime takes a node that `infer` rejects, so a file with one is damaged */
+    OP_INDEXES_BY_TUPLES = 1 << 13, /* writes at places that the last axis of its indices spells out */
 } OpTraits;
 
 /* What an operator is for, as far as the passes tell operators apart. */
@@ -99,7 +100,7 @@ typedef enum {
     PRIMITIVE_CLIP,
 } Primitive;
 
-/* An elementwise operator applies this to its inputs, and a reduction to the elements that it combines. */
+/* An elementwise operator applies this to its inputs, and a reduction or a search to the elements that it combines. */
 typedef struct {
     Primitive primitive;
     bool swapped, negated; /* the operands; the result */
@@ -178,6 +179,8 @@ struct OpDef {
     Halves halves; /* with none, --dtype puts Casts around it */
     Purpose purposes[MAX_TYPED_INPUTS];
     OpFormula formula;
+    /* Treats alike all axes before those that `axis` or its input FOR_AXES names, so that they can be merged or cut. */
+    bool takes_any_rank;
     bool is_unbounded; /* may give an infinity for inputs of modest size */
     Status (*read_attention)(Infer *infer, struct AttentionForm *form); /* of KIND_ATTENTION; see attention/form.h */
     /* All that it may have, between spaces. Not for the default domain, where the opset tells what is new. */
@@ -203,6 +206,8 @@ Value *node_input_for(const Node *node, Purpose purpose);
 
 /* Works from the inferred types of the node's values. Where they do not tell, every axis is combined. */
 Dependence node_dependence(const Node *node, int output, int input, const Dim *index);
+/* True if the operator takes any rank, and the node names none of the first `count` axes of its first input. */
+bool node_spares_leading_axes(const Node *node, int count);
 
 /* Checks the arity and the element types, calls `infer`, and checks the shapes that result. Errors name the node. */
 Status op_infer(const OpDef *op, Infer *infer);

@@ -211,6 +211,6 @@ const OpDef quantize_ops[] = {
             .infer = dequantize_infer, .eval = dequantize_eval, .depends = depends_on_same_element),
     ONNX_OP("DynamicQuantizeLinear", 11, {1, 1}, {3, 3}, {T_FLOAT32}, {T_UINT8, T_FLOAT32, T_UINT8},
             OP_TAKES_UNRANKED | OP_ROUNDS_BY_RANGE, .infer = dynamic_quantize_infer, .eval = dynamic_quantize_eval,
-            .depends = dynamic_quantize_depends),
+            .depends = dynamic_quantize_depends, .takes_any_rank = true),
     {0},
 };

@@ -143,7 +143,8 @@ static Status scaled_eval(Eval *eval)
             .eval = scaled_eval, __VA_ARGS__)
 
 const OpDef quantized_product_ops[] = {
-    PLAIN("MatMulInteger", .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}),
+    PLAIN("MatMulInteger", .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT},
+          .takes_any_rank = true),
     PLAIN("ConvInteger", .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[1] = FOR_WEIGHT}),
     SCALED("QLinearMatMul", 8, .depends = depends_as_product, .kind = KIND_PRODUCT, .purposes = {[3] = FOR_WEIGHT}),
     SCALED("QLinearConv", 9, .depends = depends_on_window, .kind = KIND_CONVOLUTION, .purposes = {[3] = FOR_WEIGHT}),

@@ -205,7 +205,7 @@ static void reduce_depends(const Link *link, Dependence *on)
 
 #define ENTRY(name, infer_function, eval_function, ...)                                                                \
     ONNX_OP(name, 1, {1, 2}, {1, 1}, {T_NUMBER, T_INDEX}, {T_AS_0}, OP_REDUCES, .shape_inputs = INPUT(1),              \
-            .infer = (infer_function), .eval = (eval_function), .depends = reduce_depends,                             \
+            .infer = (infer_function), .eval = (eval_function), .depends = reduce_depends, .takes_any_rank = true,     \
             .purposes = {[1] = FOR_AXES}, .flags = "keepdims noop_with_empty_axes", __VA_ARGS__)
 
 const OpDef reduce_ops[] = {

@@ -274,12 +274,14 @@ static void one_hot_depends(const Link *link, Dependence *on)
 
 const OpDef search_ops[] = {
     ONNX_OP("ArgMax", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
-            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims"),
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims", .takes_any_rank = true,
+            .formula = {PRIMITIVE_MAX}),
     ONNX_OP("ArgMin", 1, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64}, .infer = arg_extreme_infer, .eval = arg_extreme_eval,
-            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims"),
+            .depends = arg_extreme_depends, .halves = HALVES_FLOAT16, .flags = "keepdims", .takes_any_rank = true,
+            .formula = {PRIMITIVE_MIN}),
     ONNX_OP("TopK", 1, {1, 2}, {2, 2}, {T_NUMBER, T_INDEX}, {T_AS_0, T_INT64}, .shape_inputs = INPUT(1),
             .infer = top_k_infer, .eval = top_k_eval, .depends = top_k_depends, .halves = HALVES_FLOAT16,
-            .flags = "largest"),
+            .flags = "largest", .takes_any_rank = true),
     ONNX_OP("NonZero", 9, {1, 1}, {1, 1}, {T_NUMBER}, {T_INT64},
             OP_SIZED_BY_DATA | OP_TAKES_UNRANKED | OP_LISTS_NONZERO, .shape_inputs = INPUT(0), .infer = non_zero_infer,
             .eval = non_zero_eval),

@@ -21,26 +21,12 @@
 
 enum { STANDARD_ATTENTION_OPSET = 23 };
 
-/* Keeps the identity of every node, which merging duplicates would not. */
-static Status sort_and_sweep(Rewrite *rw)
-{
-    TRY(rw->build->status);
-    TRY(graph_sort(rw->graph, rw->err));
-    graph_sweep(rw->graph);
-    return OK;
-}
-
 static Status run_pass(Rewrite *rw, Status (*pass)(Rewrite *rw))
 {
     uint32_t nodes_made = rw->model->node_count;
     TRY(pass(rw));
     TRY(rw->build->status);
     return rw->model->node_count == nodes_made ? OK : tidy_graph(rw->graph, rw->err);
-}
-
-static bool packs_encoders(const FuseOptions *options)
-{
-    return !options->skip[PASS_PADDING] && (options->target == TARGET_BUNDLED || options->target == TARGET_ORT_CUDA);
 }
 
 static Status fuse_blocks(Rewrite *rw)

@@ -71,7 +71,7 @@ typedef struct {
     DeclinedList declined; /* outside any block */
     size_t norms, activations, residual_sums, lone_rotaries;
     VECTOR(MaskInput) mask_inputs;
-    const OutputScope *output_scopes; /* one for each output of the model; NULL if none was traced */
+    OutputScope *output_scopes; /* one for each output of the model; NULL if none was traced */
     Sentences assumptions;
     Sentences notes; /* advice on flags, and what was passed through */
     size_t nodes_before, nodes_after;

@@ -13,6 +13,14 @@ void rewrite_at(Rewrite *rw, Node *node)
     rw->build->prefix = length <= LONGEST_PREFIX ? arena_printf(rw->scratch, "%.*s", (int)length, label) : "";
 }
 
+Status sort_and_sweep(Rewrite *rw)
+{
+    TRY(rw->build->status);
+    TRY(graph_sort(rw->graph, rw->err));
+    graph_sweep(rw->graph);
+    return OK;
+}
+
 bool decline(Rewrite *rw, BlockReport *block, Pass pass, const Node *node, const char *advice, const char *format, ...)
 {
     Arena *arena = rw->model->arena;

@@ -32,6 +32,9 @@ typedef struct {
 /* New nodes go before this one, and are named after it. */
 void rewrite_at(Rewrite *rw, Node *node);
 
+/* Between the steps of a pass. Keeps the identity of every node, which merging duplicates would not. */
+Status sort_and_sweep(Rewrite *rw);
+
 /* Records why a node was left alone, in `block` or, if that is NULL, for the model. Returns false. */
 bool decline(Rewrite *rw, BlockReport *block, Pass pass, const Node *node, const char *advice, const char *format, ...)
     PRINTF_LIKE(6);

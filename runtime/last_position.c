@@ -32,30 +32,38 @@ static bool takes_last_token(const Node *node)
            (is_single(axes, TOKEN_AXIS, TOKEN_AXIS) || is_single(axes, -2, -2));
 }
 
-static bool is_weight(const Value *value)
-{
-    const Node *transpose = value_made_by(value, "Transpose");
-    const Tensor *tensor = value_constant(transpose ? transpose->inputs[0] : value);
-    return tensor && tensor->rank == 2;
-}
+typedef enum { INPUT_BY_TOKEN, INPUT_SHARED, INPUT_MIXED } InputUse;
 
-static bool is_row_norm(const Node *node)
+/* Tokens lie along the axis before the last. The sizes here may rest on assumptions, so only the axes count. */
+static InputUse use_of_input(const Node *node, int input)
 {
-    if (node_is_microsoft(node, "SkipLayerNormalization") ||
-        node_is_microsoft(node, "SkipSimplifiedLayerNormalization"))
-        return true;
-    int64_t axis = node_int(node, "axis", -1);
-    return (node_is(node, "LayerNormalization") || node_is(node, "RMSNormalization") ||
-            node_is(node, "SimplifiedLayerNormalization")) &&
-           (axis == -1 || axis == node->inputs[0]->type.rank - 1);
+    const Value *value = node->inputs[input], *result = node->outputs[0];
+    int rank = value->type.rank;
+    if (node->op->traits & OP_ELEMENTWISE)
+        return rank == 0 || rank == 1 ? INPUT_SHARED : INPUT_BY_TOKEN;
+    Dim index[MAX_RANK] = {0}, token = dim_number(node->graph->model->dims, &op_last_position);
+    index[result->type.rank - 2] = token;
+    Dependence on = node_dependence(node, 0, input, index);
+    InputUse use = INPUT_SHARED;
+    for (int axis = 0; axis < rank && use != INPUT_MIXED; axis++)
+        if (!(on.combined >> axis & 1) && dim_mentions(on.index[axis], dim_atom(token)))
+            use = axis == rank - 2 ? INPUT_BY_TOKEN : INPUT_MIXED;
+    return use;
 }
 
 static bool works_by_token(const Node *node)
 {
-    if (node->op->traits & OP_RANDOM)
+    if (node->op->traits & (OP_RANDOM | OP_ELEMENTWISE))
+        return !(node->op->traits & OP_RANDOM);
+    int rank = node_output(node, 0) && node_input(node, 0) ? node->inputs[0]->type.rank : RANK_UNKNOWN;
+    if (rank < 2 || node->outputs[0]->type.rank != rank || !node_spares_leading_axes(node, rank - 1) ||
+        node->op->traits & OP_ROUNDS_BY_RANGE)
         return false;
-    return node_is(node, "MatMul") ? is_weight(node->inputs[1])
-                                   : (node->op->traits & OP_ELEMENTWISE) || is_row_norm(node);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] &&
+            (i == 0 ? use_of_input(node, i) != INPUT_BY_TOKEN : use_of_input(node, i) == INPUT_MIXED))
+            return false;
+    return true;
 }
 
 typedef struct {
@@ -73,7 +81,9 @@ static bool reads_last_only(const Cutter *cutter, const Use *use)
         return !cutter->always && cutter->graph->outputs.items[use->index].rank == TOKEN_RANK;
     if (use->node->op == &op_last_position)
         return false;
-    return cutter->cut[use->node->id] || (cutter->always && use->index == 0 && takes_last_token(use->node));
+    if (cutter->cut[use->node->id])
+        return use_of_input(use->node, use->index) == INPUT_BY_TOKEN || use->node->inputs[use->index]->type.rank < 2;
+    return cutter->always && use->index == 0 && takes_last_token(use->node);
 }
 
 static bool can_cut(const Cutter *cutter, const Node *node)
@@ -90,7 +100,7 @@ static bool can_cut(const Cutter *cutter, const Node *node)
 static void cut_input(Cutter *cutter, Node *node, int index)
 {
     Value *input = node->inputs[index];
-    if (!input || input->type.rank == 0 || input->type.rank == 1 || (node_is(node, "MatMul") && index == 1))
+    if (!input || use_of_input(node, index) != INPUT_BY_TOKEN)
         return;
     if (input->producer && cutter->cut[input->producer->id])
         return;

@@ -133,6 +133,6 @@ const OpDef block_weight_ops[] = {
     MICROSOFT_OP("MatMulNBits", 1, {3, 6}, {1, 1}, {T_FLOAT, T_UINT8, T_AS_0, T_NUMBER, T_INT32, T_AS_0}, {T_AS_0},
                  .infer = block_product_infer, .eval = block_product_eval, .depends = block_product_depends,
                  .kind = KIND_PRODUCT, .purposes = {[1] = FOR_WEIGHT}, .halves = HALVES_BOTH,
-                 .attributes = "K N bits block_size accuracy_level weight_prepacked"),
+                 .attributes = "K N bits block_size accuracy_level weight_prepacked", .takes_any_rank = true),
     {0},
 };

@@ -4,33 +4,46 @@
 #include "optimizer/analysis/term.h"
 
 /* An index beyond the size fails the run, and a negative one counts from the end. */
-static Dim index_from(Tracer *tracer, Value *indices, const Dim *index, Dim size)
+static Dim index_at(Dim address, Dim size)
 {
-    Dim found = term_as_dim(tracer, trace(tracer, element_of(indices, index)));
-    return dim_at_least(found, dim_of(0)) ? dim_bounded(found, size) : dim_mod(found, size);
+    return dim_at_least(address, dim_of(0)) ? dim_bounded(address, size) : dim_mod(address, size);
 }
 
-/* The axes that a lookup combines are those that its indices address, each by one entry of a tuple if there are
- * several. */
-static bool step_lookup(Tracer *tracer, const Element *from, Element *to)
+static Dim read_address(Tracer *tracer, Value *indices, const Dim *index)
 {
-    const Node *node = from->value->producer;
+    return term_as_dim(tracer, trace(tracer, element_of(indices, index)));
+}
+
+/* Where there are several such axes, each is addressed by one entry of a tuple. */
+bool read_addresses(Tracer *tracer, const Element *result, Dependence *data)
+{
+    const Node *node = result->value->producer;
     int place = node_place_for(node, FOR_INDICES), addressed = 0;
     Value *indices = node->inputs[place];
-    Dependence data = node_dependence(node, 0, 0, from->index), tuple = node_dependence(node, 0, place, from->index);
+    Dependence tuple = node_dependence(node, 0, place, result->index);
+    *data = node_dependence(node, 0, 0, result->index);
     int last = indices->type.rank - 1;
-    if (tuple.combined && tuple.combined != 1U << last)
+    if (indices->type.rank == RANK_UNKNOWN || (tuple.combined && tuple.combined != 1U << last) ||
+        !dim_is(tuple.combined ? value_dim(indices, last) : dim_of(1), __builtin_popcount(data->combined)))
         return false;
-    if (!dim_is(tuple.combined ? value_dim(indices, last) : dim_of(1), __builtin_popcount(data.combined)))
-        return false;
-    for (int axis = 0; axis < to->value->type.rank; axis++) {
-        to->index[axis] = data.index[axis];
-        if (!(data.combined >> axis & 1))
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        if (!(data->combined >> axis & 1))
             continue;
         if (tuple.combined)
             tuple.index[last] = dim_of(addressed++);
-        to->index[axis] = index_from(tracer, indices, tuple.index, value_dim(to->value, axis));
+        data->index[axis] = read_address(tracer, indices, tuple.index);
     }
+    return true;
+}
+
+static bool step_lookup(Tracer *tracer, const Element *from, Element *to)
+{
+    Dependence data;
+    if (!read_addresses(tracer, from, &data))
+        return false;
+    for (int axis = 0; axis < to->value->type.rank; axis++)
+        to->index[axis] =
+            data.combined >> axis & 1 ? index_at(data.index[axis], value_dim(to->value, axis)) : data.index[axis];
     return true;
 }
 
@@ -72,7 +85,7 @@ static bool step_scatter_nd(Tracer *tracer, const Element *from, Element *to)
         any[i] = dim_index(tracer->pool, FIRST_LABEL + i, value_dim(updates, i));
     for (int i = 0; i < depth; i++) {
         any[depth] = dim_of(i);
-        if (!dim_equal(dim_without_bounds(index_from(tracer, indices, any, value_dim(updates, i))), any[i]))
+        if (!dim_equal(dim_without_bounds(index_at(read_address(tracer, indices, any), value_dim(updates, i))), any[i]))
             return false;
     }
     *to = element_of(updates, from->index);

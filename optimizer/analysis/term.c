@@ -102,6 +102,19 @@ static const Term *apply_to_known_truth(TermKind kind, const Term *known, const 
     return decides ? known : other;
 }
 
+static bool same_term(const Term *a, const Term *b)
+{
+    if (a == b || !a || !b)
+        return a == b;
+    if (a->kind != b->kind || a->kind == TERM_LOAD || a->dtype != b->dtype || a->number != b->number ||
+        !dim_equal(dim_without_bounds(a->integer), dim_without_bounds(b->integer)))
+        return false;
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (!same_term(a->operands[i], b->operands[i]))
+            return false;
+    return true;
+}
+
 const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b)
 {
     bool is_binary = kind >= TERM_ADD && kind <= TERM_EQUAL;
@@ -117,7 +130,7 @@ const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a
     if (dtype == DTYPE_BOOL && b && (kind == TERM_MIN || kind == TERM_MAX) &&
         (a->kind == TERM_NUMBER || b->kind == TERM_NUMBER))
         return a->kind == TERM_NUMBER ? apply_to_known_truth(kind, a, b) : apply_to_known_truth(kind, b, a);
-    if (kind == TERM_EQUAL && a == b && !dtype_is_float(a->dtype))
+    if (kind == TERM_EQUAL && !dtype_is_float(a->dtype) && same_term(a, b))
         return term_number(tracer, DTYPE_BOOL, 1);
     if (kind == TERM_NOT && a->kind == TERM_NUMBER)
         return term_number(tracer, DTYPE_BOOL, a->number == 0);

@@ -7,6 +7,7 @@
  */
 
 #include "graph/table.h"
+#include "ops/op.h"
 #include "optimizer/analysis/element.h"
 
 typedef enum {
@@ -66,6 +67,10 @@ bool input_is_uniform(Tracer *tracer, const Element *of, int input, double *numb
 /* Moves to the element that this one is a copy of. False, with no change, if its node does more or cannot be followed.
  */
 bool step_back(Tracer *tracer, Element *element);
+
+/* For the result of a lookup: its dependence on the data, with each combined axis at the address that the indices give.
+ */
+bool read_addresses(Tracer *tracer, const Element *result, Dependence *data);
 
 /* An integer term as an index. One that is no polynomial becomes an atom, which term_of_atom turns back. */
 Dim term_as_dim(Tracer *tracer, const Term *term);

@@ -83,6 +83,24 @@ static const Term *trace_scalar(Tracer *tracer, Value *value)
     return value->type.rank != RANK_UNKNOWN ? trace(tracer, (Element){value}) : NULL;
 }
 
+static const Term *trace_pad(Tracer *tracer, const Element *at)
+{
+    const Node *node = at->value->producer;
+    Dependence on = node_dependence(node, 0, 0, at->index);
+    Element inner = {node->inputs[0]};
+    const Term *inside = term_number(tracer, DTYPE_BOOL, 1);
+    double fill = node_float(node, "value", 0);
+    if (on.combined || (node_input(node, 2) && !value_scalar(node->inputs[2], &fill)))
+        return NULL;
+    for (int axis = 0; axis < inner.value->type.rank; axis++) {
+        Dim size = value_dim(inner.value, axis), room = dim_sub(dim_sub(size, dim_of(1)), on.index[axis]);
+        inside = term_apply(tracer, TERM_MIN, DTYPE_BOOL, inside, term_nonnegative(tracer, on.index[axis]));
+        inside = term_apply(tracer, TERM_MIN, DTYPE_BOOL, inside, term_nonnegative(tracer, room));
+        inner.index[axis] = dim_bounded(on.index[axis], size);
+    }
+    return term_select(tracer, inside, trace(tracer, inner), term_number(tracer, at->value->type.dtype, fill));
+}
+
 static const Term *trace_range(Tracer *tracer, const Element *at)
 {
     const Node *node = at->value->producer;
@@ -146,7 +164,8 @@ static const struct {
     const char *op_type;
     const Term *(*trace)(Tracer *tracer, const Element *at);
 } rules[] = {
-    {"Concat", trace_concat}, {"Range", trace_range},          {"ConstantOfShape", trace_constant_of_shape},
+    {"Concat", trace_concat}, {"Pad", trace_pad},
+    {"Range", trace_range},   {"ConstantOfShape", trace_constant_of_shape},
     {"Trilu", trace_trilu},   {"MatMul", trace_outer_product},
 };
 
@@ -171,7 +190,7 @@ static const Term *formula(Tracer *tracer, const Element *at)
         return term_of_constant(tracer, at);
     if (!node || !node->op || (tracer->is_opaque && tracer->is_opaque(at->value, tracer->context)))
         return NULL;
-    if (node->op->formula.primitive)
+    if (node->op->formula.primitive && node->op->traits & (OP_ELEMENTWISE | OP_REDUCES))
         return is_reduction(node) ? trace_reduction(tracer, at) : trace_elementwise(tracer, at, node->op->formula);
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (node_is(node, rules[i].op_type))

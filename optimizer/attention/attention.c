@@ -2,6 +2,7 @@
 
 #include "optimizer/attention/attention.h"
 
+#include "ops/attention/attention.h"
 #include "optimizer/attention/choose.h"
 #include "optimizer/attention/projection.h"
 #include "optimizer/attention/read.h"
@@ -9,11 +10,35 @@
 typedef struct {
     Rewrite *rw;
     FusedBlocks *fused;
-    MixerSearch mixers;
+    Table findings;
     Dim past_length; /* of the first block with a cache */
 } AttentionPass;
 
-static void record(AttentionPass *pass, const Block *block, const Mask *mask, bool self_attention, Node *node)
+bool packs_encoders(const FuseOptions *options)
+{
+    return !options->skip[PASS_PADDING] && (options->target == TARGET_BUNDLED || options->target == TARGET_ORT_CUDA);
+}
+
+static void hand_on(AttentionPass *pass, const Block *block, const Mask *mask, const Finding *finding, Node *node)
+{
+    Rewrite *rw = pass->rw;
+    Scores scores = block->core.scores;
+    scores.queries.tracer = NULL;
+    bool is_free = block->dead_rows == DEAD_ROWS_FREE;
+    bool is_encoder = finding->is_self_attention && !mask->causal && dim_equal(scores.key_count, scores.queries.length);
+    if (is_encoder && !is_free && mask->padding.source && packs_encoders(rw->options)) {
+        Reader reader = finding->reader.node ? finding->reader : (Reader){block->core.anchor, READS_WITHOUT_KEY};
+        decline(rw, block->report, PASS_PADDING, reader.node, reader_advice(&reader), "%s", reader_reason(&reader));
+    }
+    if (block->frees_padding && mask->causal && rw->options->target == TARGET_BUNDLED)
+        property_set(rw->model->arena, &node->metadata, PADDED_QUERIES_KEY, PADDED_QUERIES_UNSPECIFIED);
+    VECTOR_PUSH(rw->scratch, *pass->fused,
+                (FusedBlock){block->report, node, scores, mask->padding, finding->never_reads_padding,
+                             is_encoder && is_free, block->report->bias});
+    rw->changed = true;
+}
+
+static void record(const Block *block, const Mask *mask, const Node *node)
 {
     const Scores *scores = &block->core.scores;
     BlockReport *report = block->report;
@@ -35,19 +60,6 @@ static void record(AttentionPass *pass, const Block *block, const Mask *mask, bo
         report->rotary_channels = 2 * block->operands.query.rotary.pairs;
         report->rotary_interleaved = block->operands.query.rotary.interleaved;
     }
-    if (block->operands.key.past && dim_is(pass->past_length, 0))
-        pass->past_length = value_dim(block->operands.key.past, 2);
-    const Padding *padding = &mask->padding;
-    if (padding->is_declared && padding->source->is_input && !pass->rw->report->mask_inputs.count) {
-        bool one_passes = padding->test == TEST_EQUAL ? padding->constant == 1 : padding->test == TEST_GREATER;
-        VECTOR_PUSH(pass->rw->model->arena, pass->rw->report->mask_inputs,
-                    (MaskInput){padding->source->name, one_passes == padding->real_if});
-    }
-    bool is_encoder = self_attention && !mask->causal && dim_equal(scores->key_count, scores->queries.length);
-    VECTOR_PUSH(
-        pass->rw->scratch, *pass->fused,
-        (FusedBlock){report, node, scores->queries.batch, scores->key_count, mask->padding, is_encoder, report->bias});
-    pass->rw->changed = true;
 }
 
 static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockReport *report, Obstacle *obstacle)
@@ -55,29 +67,34 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
     Rewrite *rw = pass->rw;
     Block block = {report};
     Core *core = &block.core;
-    if (!read_core(rw, tracer, anchor, pass->past_length, core, obstacle))
+    if (!read_core(rw, tracer, anchor, &pass->past_length, core, obstacle))
         return false;
-    bool self_attention = is_self_attention(rw, core);
+    /* What only now can be read has no proof. */
+    static const Finding unproved = {.may_see_no_key = true};
+    const Finding *finding = table_get_pointer(&pass->findings, anchor);
+    finding = finding ? finding : &unproved;
     Value **const operands[] = {&core->query.value, &core->key.value, &core->value.value};
     if (!rw->options->skip[PASS_QKV])
         join_projections(rw, report, operands);
 
-    Mask mask = mask_analyse(rw, &core->scores, &core->addends, self_attention);
-    Lowering *lower =
-        choose_mask(rw, &pass->mixers, &mask, &block, obstacle) ? choose_operator(rw, &block, obstacle) : NULL;
+    Mask mask = mask_analyse(rw, &core->scores, &core->addends, finding->is_self_attention);
+    OperatorWriter *lower =
+        choose_mask(rw, finding, &mask, &block, obstacle) ? choose_operator(rw, &block, obstacle) : NULL;
     if (!lower)
         return false;
     Node *node = lower(rw, &block);
     if (rw->build->status == OK) {
         replace_outputs(rw, &block, node);
-        record(pass, &block, &mask, self_attention, node);
+        record(&block, &mask, node);
+        hand_on(pass, &block, &mask, finding, node);
     }
     return true;
 }
 
 Status fuse_attention(Rewrite *rw, FusedBlocks *fused)
 {
-    AttentionPass pass = {rw, fused};
+    AttentionPass pass = {rw, fused, survey_blocks(rw)};
+    TRY(sort_and_sweep(rw));
     FOR_EACH_NODE (node, rw->graph) {
         BlockReport *report = table_get_pointer(&rw->blocks, node);
         if (!report || rw->build->status != OK)

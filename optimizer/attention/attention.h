@@ -7,13 +7,16 @@
 typedef struct {
     BlockReport *report;
     Node *node;
-    Dim batch, key_count;
+    Scores scores;
     Padding padding;
-    bool is_encoder; /* each token sees all real tokens of its row, so the padding could go */
-    bool has_bias;   /* beyond the padding */
+    bool never_reads_padding; /* a real query sees some real key, or gives zeros */
+    bool is_encoder;          /* each token sees all real tokens of its row, so the padding could go */
+    bool has_bias;            /* beyond the padding */
 } FusedBlock;
 
 typedef VECTOR(FusedBlock) FusedBlocks;
+
+bool packs_encoders(const FuseOptions *options);
 
 /* Fuses the blocks that list_blocks found. */
 Status fuse_attention(Rewrite *rw, FusedBlocks *fused);

@@ -1,74 +1,60 @@
 #include "optimizer/attention/choose.h"
 
-#include "optimizer/padding/padding.h"
+#include "optimizer/attention/attention.h"
 
 #include <math.h>
 
 enum { GROUP_QUERY_HEAD_MULTIPLE = 8 };
 
-/* In a decoder, a padded query that sees no key gets other values from us than from the original. */
-static bool padded_queries_matter(Rewrite *rw, MixerSearch *mixers, const Core *core, const Mask *mask)
+static DeadRows choose_dead_rows(const Rewrite *rw, const Finding *finding, const Core *core, const Mask *mask)
 {
-    if (!mask->causal || dim_is(core->scores.queries.length, 1))
-        return mask->padded_queries_differ && !(mask->causal && mask->padding.is_declared);
-    if (mask->padding.source && !mask->padding.is_declared)
-        return true;
-    if (mask->padding.source && !mixers->is_done) {
-        mixers->found = find_position_mixer(rw, core->output, &core->scores, &mask->padding);
-        mixers->is_done = true;
-        if (mixers->found)
-            report_note(rw, "%s %s mixes padded positions into real ones, so attention keeps its mask as a bias.",
-                        mixers->found->op_type, node_label(mixers->found));
-    }
-    return mask->padding.source && mixers->found;
+    bool is_banded = mask->window || (mask->causal && !dim_is(core->scores.queries.length, 1));
+    bool is_proved = same_padding(&finding->padding, &mask->padding) && !finding->reader.node;
+    /* An encoder that keeps its padding gains nothing by changing it. */
+    bool stays = rw->options->skip[PASS_PADDING] || (mask->padded_queries_differ && !packs_encoders(rw->options));
+    if (!core->addends.count)
+        return DEAD_ROWS_FREE;
+    if (!finding->may_see_no_key && (!mask->padding.source || (is_proved && (mask->causal || !stays))))
+        return DEAD_ROWS_FREE;
+    return mask->padding.source && !is_banded && !mask->residual.count && !isnan(mask->padded_score) ? DEAD_ROWS_EMPTY
+                                                                                                     : DEAD_ROWS_ANY;
 }
 
-/* A score that is replaced is lost; one that is added to is lost only beside a huge number. */
-static bool fills_absorb_scores(const Addends *addends)
+static void report_mask(Rewrite *rw, const Finding *finding, const Mask *mask, const Block *block)
 {
-    for (size_t i = 0; i < addends->count; i++)
-        if (addends->items[i].fill < 0 && addends->items[i].fill > ABSORBING_SCORE)
-            return false;
-    return true;
-}
-
-static void set_mask(Rewrite *rw, MixerSearch *mixers, const Mask *mask, Block *block)
-{
-    const Core *core = &block->core;
-    bool may_have_dead_rows = core->zeroes_dead_rows && (mask->own_key_in_doubt || !mask->causal) &&
-                              addends_may_be_infinite(rw, &mask->residual);
-    if (may_have_dead_rows || mask->may_hide_own_key || padded_queries_matter(rw, mixers, core, mask)) {
-        block->mask = (Mask){.residual = core->addends, .is_verbatim = !core->has_floor};
-        block->zeroes_dead_rows = core->zeroes_dead_rows && addends_may_be_infinite(rw, &core->addends);
-        return;
-    }
-    block->mask = *mask;
-    if (mask->is_weak)
+    const Reader *reader = &finding->reader;
+    if (block->dead_rows == DEAD_ROWS_FREE && mask->is_weak)
         report_assumption(rw, "A mask value of %.0f or less hides a key altogether.", MASKED_SCORE);
-    if (mask->padding.source || (mask->causal && mask->residual.count))
-        report_assumption(
-            rw, "Each real token sees at least one key. Values at padded positions are finite but unspecified.");
+    if (block->frees_padding && mask->padding.is_declared)
+        report_assumption(rw, "Values at padded positions are finite but unspecified.");
+    if (block->dead_rows == DEAD_ROWS_ANY && mask->causal && reader->node)
+        report_note(rw, "Causal attention keeps its whole mask as a bias because of %s %s: %s.", reader->node->op_type,
+                    node_label(reader->node), reader_reason(reader));
 }
 
-/* True if the mask, as it will be applied, hides every key whose score a gate changes. */
-static bool gates_are_covered(Rewrite *rw, const Block *block)
+/* True if what is added after the gates hides every key whose score one of them changes. */
+static bool gates_are_covered(Rewrite *rw, const Finding *finding, const Core *core)
 {
-    Mask gates = mask_analyse(rw, &block->core.scores, &block->core.gates, false);
-    const Mask *mask = &block->mask;
-    return !gates.residual.count && (!gates.causal || mask->causal) &&
-           (!gates.window || (mask->window && mask->window <= gates.window)) &&
-           (!gates.padding.source || (same_padding(&gates.padding, &mask->padding) &&
-                                      gates.padding.assumes_binary <= mask->padding.assumes_binary));
+    Addends later = {core->addends.items, core->addends_after_gates};
+    Mask gates = mask_analyse(rw, &core->scores, &core->gates, false);
+    Mask mask = mask_analyse(rw, &core->scores, &later, finding->is_self_attention);
+    return !gates.residual.count && (!gates.causal || mask.causal) &&
+           (!gates.window || (mask.window && mask.window <= gates.window)) &&
+           (!gates.padding.source || (same_padding(&gates.padding, &mask.padding) &&
+                                      gates.padding.assumes_binary <= mask.padding.assumes_binary));
 }
 
-bool choose_mask(Rewrite *rw, MixerSearch *mixers, const Mask *analysed, Block *block, Obstacle *obstacle)
+bool choose_mask(Rewrite *rw, const Finding *finding, const Mask *analysed, Block *block, Obstacle *obstacle)
 {
     const Core *core = &block->core;
-    set_mask(rw, mixers, analysed, block);
-    if (block->mask.is_verbatim && !fills_absorb_scores(&core->addends))
-        return obstruct(obstacle, core->anchor, "a query may see no key, and then no bias gives the same weights", "");
-    if (core->gates.count && !gates_are_covered(rw, block))
+    block->dead_rows = choose_dead_rows(rw, finding, core, analysed);
+    block->frees_padding = block->dead_rows == DEAD_ROWS_FREE && analysed->padding.source && finding->is_self_attention;
+    block->mask = block->dead_rows == DEAD_ROWS_ANY ? (Mask){.residual = core->addends} : *analysed;
+    if (core->gates.count && !gates_are_covered(rw, finding, core))
         return obstruct(obstacle, core->anchor, "its scores are multiplied by something other than one constant", "");
+    if (block->dead_rows != DEAD_ROWS_FREE && (core->gates.count || !dead_rows_can_be_kept(rw, core)))
+        return obstruct(obstacle, core->anchor, "a query may see no key, and then no bias gives the same weights", "");
+    report_mask(rw, finding, analysed, block);
     return true;
 }
 
@@ -83,7 +69,7 @@ static bool suits_group_query(Block *block)
            (block->operands.key.present || dim_equal(core->scores.key_count, frame->length));
 }
 
-static Lowering *find_operator(const Rewrite *rw, Block *block, Obstacle *obstacle)
+static OperatorWriter *find_operator(const Rewrite *rw, Block *block, Obstacle *obstacle)
 {
     const Core *core = &block->core;
     bool is_standard = rw->options->target == TARGET_ONNX;
@@ -122,9 +108,9 @@ static bool numbers_suit(const Block *block, Obstacle *obstacle)
     return true;
 }
 
-Lowering *choose_operator(const Rewrite *rw, Block *block, Obstacle *obstacle)
+OperatorWriter *choose_operator(const Rewrite *rw, Block *block, Obstacle *obstacle)
 {
-    Lowering *lower = find_operator(rw, block, obstacle);
+    OperatorWriter *lower = find_operator(rw, block, obstacle);
     if (!lower)
         return NULL;
     block->dtype = choose_dtype(block);

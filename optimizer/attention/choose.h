@@ -4,19 +4,14 @@
 /* How a block's mask is to be applied, and by which operator. */
 
 #include "optimizer/attention/lower.h"
-
-/* One search serves all the blocks of a decoder. */
-typedef struct {
-    bool is_done;
-    const Node *found;
-} MixerSearch;
+#include "optimizer/attention/survey.h"
 
 /* Sets the block's mask: to the analysed one where that gives the same results, otherwise to the original's addends. */
-bool choose_mask(Rewrite *rw, MixerSearch *mixers, const Mask *analysed, Block *block, Obstacle *obstacle);
+bool choose_mask(Rewrite *rw, const Finding *finding, const Mask *analysed, Block *block, Obstacle *obstacle);
 
-typedef Node *Lowering(Rewrite *rw, const Block *block);
+typedef Node *OperatorWriter(Rewrite *rw, const Block *block);
 
 /* Sets the block's operands and type to suit the operator. NULL if none can compute the block. */
-Lowering *choose_operator(const Rewrite *rw, Block *block, Obstacle *obstacle);
+OperatorWriter *choose_operator(const Rewrite *rw, Block *block, Obstacle *obstacle);
 
 #endif

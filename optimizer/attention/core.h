@@ -10,17 +10,20 @@
 #include "optimizer/mask/mask.h"
 
 typedef struct {
-    Node *anchor; /* the Softmax or Attention node */
+    Node *anchor;        /* the Softmax or Attention node */
+    const Node *product; /* of queries and keys, if that is a node */
     Scores scores;
     Element query, key; /* at the channel of scores.queries */
     Element value;      /* at the channel index below value_size */
     int64_t value_size;
     double scale, softcap;
     Addends addends;
-    Addends gates;   /* factors on the scores, as addends that hide each key whose factor is not 1 */
-    Element cleared; /* a condition under which the weights are set to 0 again after the Softmax, if any */
+    Addends gates;              /* factors on the scores, as addends that hide each key whose factor is not 1 */
+    size_t addends_after_gates; /* only those can hide such a key */
+    Element cleared;            /* a condition under which the weights are set to 0 again after the Softmax, if any */
     bool cleared_if;
-    bool has_floor;        /* masked scores are clamped from below */
+    double floor; /* unless 0, masked scores are raised to this */
+    bool adds_after_floor;
     bool zeroes_dead_rows; /* a query that sees no key gives 0, not NaN */
     Value *output;         /* holds [batch, heads, length, value_size] */
     bool output_by_token;  /* or, if set, [batch, length, heads, value_size] */

@@ -170,7 +170,8 @@ Node *lower_to_group_query(Rewrite *rw, const Block *block)
     Builder *build = rw->build;
     const Scores *scores = &block->core.scores;
     const Rotary *rotary = &block->operands.query.rotary;
-    bool by_guards = rw->options->target == TARGET_ORT_CUDA && block->mask.causal && !block->mask.residual.count;
+    bool by_guards = rw->options->target == TARGET_ORT_CUDA && block->mask.causal && !block->mask.residual.count &&
+                     (!block->mask.padding.source || (block->frees_padding && block->mask.padding.is_declared));
     bool rotates = block->mask.causal && can_rotate(rw, block, by_guards);
     Inputs in = build_inputs(rw, block, INPUTS_PACKED | (rotates ? INPUTS_UNROTATED : 0));
     Value *bias = by_guards ? NULL : build_block_bias(rw, block, BIAS_PADDING);

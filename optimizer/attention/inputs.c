@@ -61,7 +61,7 @@ Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options)
     const Operand *operands[] = {&block->operands.query, &block->operands.key, &block->operands.value};
     Value *packed = build_packed(rw, &block->operands), *tokens[COUNT_OF(operands)] = {0};
     bool rotates_here = (operands[0]->is_rotated || operands[1]->is_rotated) && !(options & INPUTS_UNROTATED);
-    if (packed && options & INPUTS_PACKED && !rotates_here) {
+    if (packed && options & INPUTS_PACKED && !rotates_here && !blinds_dead_queries(rw, block)) {
         tokens[0] = packed;
     } else if (packed) {
         const Node *split =
@@ -77,23 +77,31 @@ Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options)
         if (tokens[i])
             tokens[i] = finish_operand(rw, block, operands[i], tokens[i], options);
     }
-    Inputs inputs = {tokens[0], tokens[1], tokens[2]};
+    Inputs inputs = {build_blinded_queries(rw, block, tokens[0]), tokens[1], tokens[2]};
     inputs.past_key = build_past(rw, block, operands[1]);
     inputs.past_value = build_past(rw, block, operands[2]);
     return inputs;
 }
 
+Value *build_in_head_order(Builder *build, const Block *block, Value *by_head)
+{
+    if (!block->operands.heads_moved || dim_is(value_dim(by_head, 1), 1))
+        return by_head;
+    Value *order = build_ints(build, (int)block->core.scores.queries.heads, block->operands.head_order);
+    return build_on_axis(build, "Gather", 1, VALUES(by_head, order));
+}
+
 Value *build_block_bias(Rewrite *rw, const Block *block, unsigned parts)
 {
-    Builder *build = rw->build;
-    Value *bias = build_bias(rw, &block->core.scores, &block->mask, parts, block->dtype);
-    if (!bias || !block->operands.heads_moved || dim_is(value_dim(bias, 1), 1))
-        return bias;
-    Value *order = build_ints(build, (int)block->core.scores.queries.heads, block->operands.head_order);
-    return build_on_axis(build, "Gather", 1, VALUES(bias, order));
+    Value *bias = NULL;
+    if (block->dead_rows == DEAD_ROWS_FREE)
+        bias = build_bias(rw, &block->core.scores, &block->mask, parts, block->dtype);
+    else if (block->dead_rows == DEAD_ROWS_ANY || parts & BIAS_PADDING)
+        bias = build_exact_bias(rw, block);
+    return bias ? build_in_head_order(rw->build, block, bias) : NULL;
 }
 
 Value *build_block_padding(Rewrite *rw, const Block *block)
 {
-    return block->mask.padding.source ? build_real_keys(rw, &block->core.scores, &block->mask.padding) : NULL;
+    return block->frees_padding ? build_real_keys(rw, &block->core.scores, &block->mask.padding) : NULL;
 }

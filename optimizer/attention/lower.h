@@ -5,12 +5,20 @@
 
 #include "optimizer/attention/operands.h"
 
+/* What is done for a query that sees no key. */
+typedef enum {
+    DEAD_ROWS_FREE,  /* there is none, but for padding that nothing reads */
+    DEAD_ROWS_EMPTY, /* it is in a row without real keys, and gets what the original gives it */
+    DEAD_ROWS_ANY,   /* the same anywhere: the bias is the original's own */
+} DeadRows;
+
 typedef struct {
     BlockReport *report;
     Core core;
     Operands operands;
     Mask mask; /* as it is to be applied */
-    bool zeroes_dead_rows;
+    DeadRows dead_rows;
+    bool frees_padding; /* some of its queries may be padding, and nothing reads their results */
     DType dtype;
 } Block;
 
@@ -32,8 +40,24 @@ typedef enum { INPUTS_PACKED = 1, INPUTS_UNROTATED = 2 } InputOptions;
 Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options);
 /* Of the mask's parts, with its heads in the operator's order; NULL if there is nothing to add. */
 Value *build_block_bias(Rewrite *rw, const Block *block, unsigned parts);
-/* The keys that are real, or NULL if all are. */
+/* Puts the heads of [batch, heads or 1, ...] in that order. */
+Value *build_in_head_order(Builder *build, const Block *block, Value *by_head);
+/* The keys that are real, or NULL if all are or the results of padding count too. */
 Value *build_block_padding(Rewrite *rw, const Block *block);
+
+/* dead_rows.c */
+
+/* False if no bias gives such a query the weights that the original does. */
+bool dead_rows_can_be_kept(Rewrite *rw, const Core *core);
+/* For any block with padding: bool [batch, keys], and what is to be added where that is false. */
+Value *build_shown_keys(Rewrite *rw, const Block *block, float *hidden_score);
+/* For a block whose dead rows are not free. */
+Value *build_exact_bias(Rewrite *rw, const Block *block);
+/* True if the mask may round a dead row's scores away. Its queries are then set to 0, which gives the same weights. */
+bool blinds_dead_queries(Rewrite *rw, const Block *block);
+/* Both take [batch, length, heads * size], with the heads in the operator's order, and any block. */
+Value *build_blinded_queries(Rewrite *rw, const Block *block, Value *queries);
+Value *build_without_dead_rows(Rewrite *rw, const Block *block, Value *results);
 
 /* outputs.c */
 

@@ -2,9 +2,6 @@
 
 #include "optimizer/attention/lower.h"
 
-/* ONNX Runtime adds this to a padded key's score. Added to the lowest bias, it still gives a finite number. */
-static const float padded_key_score = -1e30F;
-
 /* Keys and values that are stored by head, as those kept from an encoder are, need no copy by token. */
 static bool is_stored_by_head(const Block *block, const Operand *operand, int64_t size)
 {
@@ -35,14 +32,15 @@ Node *lower_to_multi_head(Rewrite *rw, const Block *block)
     }
     bool has_band = block->mask.window || (block->mask.causal && !dim_is(frame->length, 1));
     Value *bias = build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
-    Value *real = has_band ? NULL : build_block_padding(rw, block);
+    float hidden_score = 0;
+    Value *real = has_band || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
     Value *key_mask = real ? build_cast(build, real, DTYPE_INT32) : NULL;
     Node *node = build_begin(build, DOMAIN_MICROSOFT, "MultiHeadAttention",
                              VALUES(in.query, in.key, in.value, NULL, key_mask, bias, in.past_key, in.past_value));
     node_set_int(node, "num_heads", frame->heads);
     node_set_float(node, "scale", (float)operands->scale);
     if (key_mask)
-        node_set_float(node, "mask_filter_value", padded_key_score);
+        node_set_float(node, "mask_filter_value", hidden_score);
     build_end(build, node, in.past_key ? 3 : 1);
     return node;
 }

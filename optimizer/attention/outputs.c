@@ -2,8 +2,6 @@
 
 #include "optimizer/attention/lower.h"
 
-#include <math.h>
-
 enum { MAX_STEPS = 12, PRESENT_KEY = 1, PRESENT_VALUE = 2 };
 
 static bool copies(const Node *node)
@@ -64,29 +62,18 @@ static Value *build_original_heads(Rewrite *rw, const Block *block, Value *heads
     return build_on_axis(rw->build, "Gather", 2, VALUES(heads, build_ints(rw->build, (int)count, places)));
 }
 
-/* The operator got a finite bias, so a query that sees no key averages the values, where the original gave 0. */
-static Value *build_without_dead_rows(Rewrite *rw, const Block *block, Value *heads)
-{
-    Builder *build = rw->build;
-    Value *bias = build_addends(rw, &block->core.scores, &block->core.addends, block->dtype);
-    Value *highest = build_reduce(build, "ReduceMax", bias, 3, true);
-    Value *alive = BUILD(build, "Greater", highest, build_scalar(build, block->dtype, -INFINITY));
-    return BUILD(build, "Mul", heads, build_transpose(build, build_cast(build, alive, block->dtype), INTS(0, 2, 1, 3)));
-}
-
 static void replace_output(Rewrite *rw, const Block *block, Value *result)
 {
     Builder *build = rw->build;
     const Frame *frame = &block->core.scores.queries;
     Order order;
     Value *old = last_copy(&block->core, &order);
-    if (order == BY_HEAD || block->operands.heads_moved || block->zeroes_dead_rows)
+    result = build_without_dead_rows(rw, block, result);
+    if (order == BY_HEAD || block->operands.heads_moved)
         result = build_reshape(build, result,
                                DIMS(frame->batch, frame->length, dim_of(frame->heads), dim_of(block->core.value_size)));
     if (block->operands.heads_moved)
         result = build_original_heads(rw, block, result);
-    if (block->zeroes_dead_rows)
-        result = build_without_dead_rows(rw, block, result);
     if (order != BY_TOKEN)
         result = build_transpose(build, result, result->type.rank,
                                  order == BY_HEAD ? (int64_t[]){0, 2, 1, 3} : (int64_t[]){1, 0, 2, 3});

@@ -1,7 +1,10 @@
 #include "optimizer/attention/read.h"
 
+#include "optimizer/analysis/flow.h"
 #include "optimizer/attention/operands.h"
 #include "optimizer/attention/projection.h"
+
+enum { MAX_ANCESTORS = 4096 };
 
 /* The right reading is the one under which the queries come straight from a list of tokens. */
 static const Core *choose_reading(const Core *readings, int count)
@@ -23,15 +26,67 @@ static const Value *projection_input(Rewrite *rw, Value *operand)
     return result ? result->producer->inputs[0] : NULL;
 }
 
+static bool holds_tokens(const Value *value, const Frame *frame)
+{
+    Dim tokens = dim_mul(frame->batch, frame->length);
+    return value->type.rank >= 1 && (dim_equal(type_count(&value->type), tokens) ||
+                                     dim_equal(type_count(&value->type), dim_mul(tokens, value_dim(value, -1))));
+}
+
+static bool attends(const Rewrite *rw, const Node *node)
+{
+    return node_kind(node) == KIND_ATTENTION || (is_product(node) && !is_weight_product(rw->flow, node));
+}
+
+/* Marks what a value is made from, short of any attention. True if that meets tokens with another's mark. */
+static bool mark_ancestors(Rewrite *rw, const Frame *frame, const Value *start, Table *marks)
+{
+    VECTOR(const Value *) found = {0};
+    VECTOR_PUSH(marks->arena, found, start);
+    for (size_t next = 0; next < found.count && next < MAX_ANCESTORS; next++) {
+        const Value *value = found.items[next];
+        const Node *node = value->producer;
+        void **mark = table_slot_pointer(marks, value);
+        if (*mark && *mark != start && (value->is_input || is_activation(rw->flow, value)) &&
+            holds_tokens(value, frame))
+            return true;
+        bool goes_on = *mark != start && node && !attends(rw, node) && !node_has_trait(node, OP_READS_SHAPE);
+        *mark = (void *)start;
+        for (int i = 0; goes_on && i < node->input_count; i++)
+            if (node->inputs[i] && !node->inputs[i]->type.constant)
+                VECTOR_PUSH(marks->arena, found, node->inputs[i]);
+    }
+    return false;
+}
+
+static bool is_cache_length(Dim size)
+{
+    enum { CACHE_RANK = 4 };
+    const Atom *atom = dim_atom(size);
+    return atom && atom->kind == ATOM_INPUT_SIZE && ((const Value *)atom->origin)->type.rank >= CACHE_RANK;
+}
+
+/* Latent attention, and layers that share their keys, project the two from different values of one stream. */
+static bool share_a_stream(Rewrite *rw, const Core *core)
+{
+    Dim past_length = dim_sub(core->scores.key_count, core->scores.queries.length);
+    if (!dim_is(past_length, 0) && !is_cache_length(past_length))
+        return false;
+    Table marks = {arena_create_child(rw->scratch)};
+    mark_ancestors(rw, &core->scores.queries, core->key.value, &marks);
+    bool meet =
+        core->query.value == core->key.value || mark_ancestors(rw, &core->scores.queries, core->query.value, &marks);
+    arena_destroy(marks.arena);
+    return meet;
+}
+
 bool is_self_attention(Rewrite *rw, const Core *core)
 {
-    const Frame *frame = &core->scores.queries;
     const Value *input = projection_input(rw, core->query.value);
-    if (!input || input->type.rank < 1 || input != projection_input(rw, core->key.value))
-        return false;
-    Dim tokens = dim_mul(frame->batch, frame->length);
-    return dim_equal(type_count(&input->type), dim_mul(tokens, value_dim(input, -1))) &&
-           dim_at_least(core->scores.key_count, frame->length);
+    if (input && input == projection_input(rw, core->key.value))
+        return holds_tokens(input, &core->scores.queries) &&
+               dim_at_least(core->scores.key_count, core->scores.queries.length);
+    return share_a_stream(rw, core);
 }
 
 /* The first size of an input that stands in a product of sizes. */
@@ -84,7 +139,7 @@ static void align_cache(Rewrite *rw, Tracer *tracer, Dim first, Core *core)
         dim_unbind_to(rw->model->dims, before);
 }
 
-bool read_core(Rewrite *rw, Tracer *tracer, Node *anchor, Dim past_length, Core *core, Obstacle *obstacle)
+bool read_core(Rewrite *rw, Tracer *tracer, Node *anchor, Dim *past_length, Core *core, Obstacle *obstacle)
 {
     const Node *end = block_end(rw, anchor);
     assume_one_batch(end ? node_input(end, 1) : NULL);
@@ -94,6 +149,9 @@ bool read_core(Rewrite *rw, Tracer *tracer, Node *anchor, Dim past_length, Core 
     if (!count)
         return false;
     *core = *choose_reading(readings, count);
-    align_cache(rw, tracer, dim_resolve(past_length), core);
+    align_cache(rw, tracer, dim_resolve(*past_length), core);
+    Dim own_past = dim_sub(core->scores.key_count, core->scores.queries.length);
+    if (dim_is(*past_length, 0) && is_cache_length(own_past))
+        *past_length = own_past;
     return true;
 }

@@ -5,11 +5,11 @@
 
 /*
  * The best reading of the block around a Softmax or an Attention node. It may assume equalities between sizes, which
- * a guard will check. `past_length` is that of an earlier block's cache, or 0.
+ * a guard will check. `*past_length` starts as 0, and keeps that of the first block with a cache.
  */
-bool read_core(Rewrite *rw, Tracer *tracer, Node *anchor, Dim past_length, Core *core, Obstacle *obstacle);
+bool read_core(Rewrite *rw, Tracer *tracer, Node *anchor, Dim *past_length, Core *core, Obstacle *obstacle);
 
-/* True if the queries and the new keys are projections of the same tokens. */
+/* True if the queries and the new keys are made from the same tokens. */
 bool is_self_attention(Rewrite *rw, const Core *core);
 
 #endif

@@ -163,6 +163,8 @@ static bool read_gate(Path *path, const Node *node, int scores)
     Value *is_one = BUILD(build, "Equal", factor, build_scalar(build, factor->type.dtype, 1));
     Value *zero = build_scalar(build, DTYPE_FLOAT32, 0);
     gate.at.value = BUILD(build, "Where", is_one, zero, build_scalar(build, DTYPE_FLOAT32, -INFINITY));
+    if (!path->core->gates.count)
+        path->core->addends_after_gates = path->core->addends.count;
     VECTOR_PUSH(path->rw->scratch, path->core->gates, gate);
     return true;
 }
@@ -182,7 +184,9 @@ static bool read_floor(const Path *path, const Node *node, int scores)
     bool is_clip = node_is(node, "Clip");
     if (node->input_count == 2 && uniform_operand(path, is_clip ? 1 : !scores, &floor) &&
         floor * path->factor <= MASKED_SCORE && path->factor > 0) {
-        path->core->has_floor = true;
+        Core *core = path->core;
+        core->adds_after_floor |= core->addends.count > 0;
+        core->floor = core->floor ? fmax(core->floor, floor * path->factor) : floor * path->factor;
         return true;
     }
     return obstruct(path->obstacle, node, "it clamps the scores", "");
@@ -225,6 +229,7 @@ static bool read_product(Path *path)
                        (position && dim_mentions(path->at.index[rank - 1], position))
                    ? 0
                    : 1;
+    core->product = product;
     core->scale = path->factor * node_float(product, "alpha", 1);
     if (!product_operand(&path->at, !keys, core->scores.queries.channel, &core->query) ||
         !product_operand(&path->at, keys, core->scores.queries.channel, &core->key))

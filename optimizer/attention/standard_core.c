@@ -21,13 +21,17 @@ static Value *build_by_head(Builder *build, const Node *node, int input)
     return build_transpose(build, value, INTS(0, 2, 1, 3));
 }
 
-static Value *build_with_past(Builder *build, const Node *node, int input, Value *fresh)
+/* A block is read more than once, but the readers of its cache are handed the first Concat. */
+static Value *build_with_past(Rewrite *rw, const Node *node, int input, Value *fresh)
 {
     Value *past = node_input(node, PAST_KEY + input - KEY), *present = node_output(node, PRESENT_KEY + input - KEY);
-    Value *all = past ? build_concat(build, 2, VALUES(past, fresh)) : fresh;
+    const void *key[] = {node, node->inputs[input], past, present};
+    Value **all = (Value **)table_slot(&rw->masks, key, sizeof key);
+    if (!*all || value_is_removed(*all))
+        *all = past ? build_concat(rw->build, 2, VALUES(past, fresh)) : fresh;
     if (present)
-        value_replace(present, all);
-    return all;
+        value_replace(present, *all);
+    return *all;
 }
 
 static bool add_mask(Rewrite *rw, Core *core, Value *mask)
@@ -92,8 +96,8 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
              "Export the model with only the batch and the lengths dynamic.");
     if (!query || !key || !value || node->outputs[0]->type.rank == RANK_UNKNOWN)
         return 0;
-    key = build_with_past(build, node, KEY, key);
-    value = build_with_past(build, node, VALUE, value);
+    key = build_with_past(rw, node, KEY, key);
+    value = build_with_past(rw, node, VALUE, value);
     if (key->type.rank != RANK || value->type.rank != RANK)
         return 0;
     unify_sizes(node, query, key, value);

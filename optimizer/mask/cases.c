@@ -136,9 +136,9 @@ static void note_threshold(Cases *cases, Dim integer)
     add_band(cases, (slope > 0 ? dim_negate(steps) : dim_add(steps, dim_of(1))).constant);
 }
 
-static void survey(Cases *cases, const Term *term, Padding test)
+static void survey(Cases *cases, const Term *term, Padding test, bool inputs_only)
 {
-    if (flag_of(cases, term)) {
+    if (flag_of(cases, term) && (!inputs_only || term->at.value->is_input)) {
         cases->reads_query |= flag_of(cases, term) == OF_QUERY;
         note_flag(cases, term->at.value, test);
         return;
@@ -146,15 +146,20 @@ static void survey(Cases *cases, const Term *term, Padding test)
     if (term->kind == TERM_NONNEGATIVE)
         note_threshold(cases, term->integer);
     for (int i = 0; i < MAX_OPERANDS && term->operands[i]; i++)
-        survey(cases, term->operands[i], test_on_operand(term, i, test));
+        survey(cases, term->operands[i], test_on_operand(term, i, test), inputs_only);
 }
 
+/* Beside a mask input there may be values that only follow from it, such as a running count. Those are left unknown. */
 Cases cases_of(const Scores *scores, const Flow *flow, const Term *term)
 {
-    Cases cases = {scores, flow, .band_count = 3, .starts = {INT64_MIN, 0, 1}};
-    survey(&cases, term, (Padding){.assumes_binary = true});
-    if (cases.has_conflict)
-        cases.flag = (Padding){0};
+    Cases cases;
+    for (int inputs_only = 0; inputs_only < 2; inputs_only++) {
+        cases = (Cases){scores, flow, .band_count = 3, .starts = {INT64_MIN, 0, 1}};
+        survey(&cases, term, (Padding){.assumes_binary = true}, inputs_only);
+        if (!cases.has_conflict)
+            return cases;
+    }
+    cases.flag = (Padding){0};
     return cases;
 }
 
@@ -228,20 +233,16 @@ static bool has_reduction(const Term *term)
     return term->kind >= TERM_MIN_OVER_KEYS;
 }
 
-Interval evaluate_case(const Cases *cases, const Term *term, Case when)
+static Interval evaluate_formula(const Cases *cases, const Term *term, Case when)
 {
     Token token = term->at.value == cases->flag.source ? flag_of(cases, term) : OF_NO_TOKEN;
     if (token)
         return flag_value(&cases->flag, token == OF_KEY ? when.key_passes : when.query_passes);
     switch (term->kind) {
     case TERM_LOAD:
-        return interval_unknown(term->dtype);
     case TERM_NUMBER:
-        return isnan(term->number) ? (Interval){-INFINITY, INFINITY} : (Interval){term->number, term->number};
     case TERM_INTEGER:
-        if (dim_is_constant(term->integer))
-            return (Interval){(double)term->integer.constant, (double)term->integer.constant};
-        return (Interval){INT32_MIN, INT32_MAX};
+        return interval_of_leaf(term);
     case TERM_NONNEGATIVE:
         return evaluate_threshold(cases, term->integer, when.band);
     case TERM_MIN_OVER_KEYS:
@@ -257,4 +258,13 @@ Interval evaluate_case(const Cases *cases, const Term *term, Case when)
         return interval_apply(term->kind, term->dtype, operands);
     }
     }
+}
+
+Interval evaluate_case(const Cases *cases, const Term *term, Case when)
+{
+    const Interval modest = {-100, 100}, value = evaluate_formula(cases, term, when);
+    bool is_wide = value.low < modest.low || value.high > modest.high;
+    bool is_bias = cases->trusts_biases && is_wide && term->at.value && dtype_is_float(term->dtype) &&
+                   !(reach_of_addends(cases->trusts_biases, &(Addends){&(Addend){term->at}, 1}) & REACHES_HIDING);
+    return is_bias ? modest : value;
 }

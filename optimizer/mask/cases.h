@@ -17,9 +17,10 @@ typedef struct {
 typedef struct {
     const Scores *scores;
     const Flow *flow;
-    Padding flag;      /* all but its polarity */
-    bool reads_query;  /* the flag at the query's own slot */
-    bool has_conflict; /* between several sources: then none counts */
+    Padding flag;           /* all but its polarity */
+    bool reads_query;       /* the flag at the query's own slot */
+    bool has_conflict;      /* between several sources: then none counts */
+    Rewrite *trusts_biases; /* if set, a float that is made of nothing that hides counts as of the size of a score */
     /* Band i holds the distances, key minus the query's slot, from starts[i] up to starts[i + 1]. */
     int band_count;
     int64_t starts[MAX_BANDS];
@@ -31,8 +32,6 @@ typedef struct {
     int query_passes; /* the same at the query's own slot: 0, 1 or QUERY_UNKNOWN */
 } Case;
 
-Dim own_slot(const Scores *scores);
-
 Cases cases_of(const Scores *scores, const Flow *flow, const Term *term);
 /* False if no query and key are that far apart, given the sizes. */
 bool band_occurs(const Cases *cases, int band);
@@ -42,6 +41,8 @@ Interval evaluate_case(const Cases *cases, const Term *term, Case when);
 
 /* What an element that is not understood may be: anything that a bias can be, down to minus infinity. */
 Interval interval_unknown(DType dtype);
+/* Of a term without operands, in any case. */
+Interval interval_of_leaf(const Term *term);
 Interval interval_hull(Interval a, Interval b);
 /* Applies an operator of term.h that works element by element. */
 Interval interval_apply(TermKind kind, DType dtype, const Interval *operands);

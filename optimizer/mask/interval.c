@@ -20,6 +20,16 @@ static Interval point(double value)
     return (Interval){value, value};
 }
 
+Interval interval_of_leaf(const Term *term)
+{
+    if (term->kind == TERM_NUMBER)
+        return isnan(term->number) ? anything : point(term->number);
+    if (term->kind == TERM_INTEGER)
+        return dim_is_constant(term->integer) ? point((double)term->integer.constant)
+                                              : (Interval){INT32_MIN, INT32_MAX};
+    return interval_unknown(term->dtype);
+}
+
 static Interval truth(bool surely, bool surely_not)
 {
     return surely ? point(1) : surely_not ? point(0) : either;

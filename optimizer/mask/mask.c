@@ -1,6 +1,7 @@
 /* Reads padding, causality and a window off the cases of each addend. */
 
 #include "optimizer/mask/cases.h"
+#include "optimizer/mask/declared.h"
 #include "optimizer/mask/sources.h"
 
 #include <math.h>
@@ -9,6 +10,8 @@ enum { MAX_SPLIT_DEPTH = 4 };
 
 /* Adding the same to every score changes nothing, unless it is so large that the scores lose their digits. */
 static const double largest_harmless_shift = 100;
+/* No product outweighs a score this far down. */
+static const double strong_score = -1e30;
 
 typedef struct {
     Rewrite *rw;
@@ -69,8 +72,6 @@ static void read_structure(const Grid *grid, Mask *mask)
     mask->causal = true;
     for (int band = 0; band < cases->band_count; band++)
         mask->causal &= cases->starts[band] < 1 || band_is_hidden(grid, band);
-    for (int band = 0; band < cases->band_count; band++)
-        mask->may_hide_own_key |= cases->starts[band] == 0 && band_is_hidden(grid, band);
     for (int band = 0; cases->starts[band + 1] <= 0 && band_is_hidden(grid, band); band++)
         if (band_occurs(cases, band))
             mask->window = 1 - cases->starts[band + 1];
@@ -89,7 +90,7 @@ static bool structure_is_all(const Grid *grid, Mask *mask)
                 continue;
             if ((mask->padding.source && passes != mask->padding.real_if) || (mask->causal && start >= 1) ||
                 (mask->window && start <= -mask->window)) {
-                mask->is_weak |= value->high > ABSORBING_SCORE;
+                mask->is_weak |= value->high > strong_score;
                 continue;
             }
             kept = kept ? kept : value;
@@ -99,11 +100,21 @@ static bool structure_is_all(const Grid *grid, Mask *mask)
     return all && kept;
 }
 
+static double score_of_padding(const Grid *grid, const Mask *mask)
+{
+    Interval all = {INFINITY, -INFINITY};
+    for (int band = 0; mask->padding.source && band < grid->cases.band_count; band++)
+        if (band_occurs(&grid->cases, band))
+            all = interval_hull(all, grid->values[!mask->padding.real_if][band]);
+    return !mask->padding.source ? 0 : all.low == all.high && !mask->padded_queries_differ ? all.low : NAN;
+}
+
 static bool describe(Grid *grid, const Term *term, double factor, int query_passes, Mask *mask)
 {
     *mask = (Mask){.padded_queries_differ = query_passes != QUERY_UNKNOWN};
     fill_grid(grid, term, factor, query_passes);
     read_structure(grid, mask);
+    mask->padded_score = score_of_padding(grid, mask);
     return structure_is_all(grid, mask);
 }
 
@@ -147,16 +158,20 @@ static bool describe_padded(const Analysis *analysis, Grid *grid, const Term *te
 }
 
 /* True if each real query surely sees its own key, and so at least one. */
-static bool shows_own_key(const Analysis *analysis, Tracer *tracer, Addend addend, const Padding *padding)
+static bool shows_own_key(const Analysis *analysis, Tracer *tracer, Addend addend, const Mask *mask)
 {
     const Scores *scores = analysis->scores;
+    const Padding *padding = &mask->padding;
     for (int axis = 0; axis < addend.at.value->type.rank; axis++)
         addend.at.index[axis] = dim_substitute(addend.at.index[axis], dim_atom(scores->key), own_slot(scores));
     const Term *term = trace(tracer, addend.at);
     Cases cases = cases_of(scores, analysis->rw->flow, term);
     cases.flag = *padding;
+    cases.trusts_biases = analysis->rw;
     Interval value = evaluate_case(&cases, term, (Case){padding->real_if, 0, padding->real_if});
-    return analysis->self_attention && fmin(value.low * addend.factor, value.high * addend.factor) > MASKED_SCORE;
+    bool has_own_key =
+        padding->source ? analysis->self_attention : dim_at_least(scores->key_count, scores->queries.length);
+    return has_own_key && fmin(value.low * addend.factor, value.high * addend.factor) > MASKED_SCORE;
 }
 
 static Mask analyse_whole(const Analysis *analysis, Addend addend)
@@ -174,8 +189,8 @@ static Mask analyse_whole(const Analysis *analysis, Addend addend)
     }
     if (is_all)
         return mask;
-    mask.own_key_in_doubt = !shows_own_key(analysis, &tracer, addend, &mask.padding);
-    mask.may_hide_own_key |= mask.own_key_in_doubt && reads_mask_by_query(rw, addend.at.value);
+    mask.own_key_in_doubt = !shows_own_key(analysis, &tracer, addend, &mask) &&
+                            reach_of_addends(rw, &(Addends){&addend, 1}) & REACHES_HIDING;
     VECTOR_PUSH(rw->scratch, mask.residual, addend);
     return mask;
 }
@@ -194,7 +209,7 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
         mask->window = part->window;
     mask->padded_queries_differ |= part->padded_queries_differ;
     mask->is_weak |= part->is_weak;
-    mask->may_hide_own_key |= part->may_hide_own_key;
+    mask->padded_score += part->padded_score;
     mask->own_key_in_doubt |= part->own_key_in_doubt;
     for (size_t i = 0; i < part->residual.count; i++)
         VECTOR_PUSH(arena, mask->residual, part->residual.items[i]);
@@ -274,7 +289,7 @@ static const Mask *analyse_once(const Analysis *analysis, Addend addend)
     void **known = table_slot(cache, &key, sizeof key);
     if (!*known) {
         Mask mask = analyse_addend(analysis, addend);
-        mask.padding.is_declared = mask.padding.source && is_made_of_mask_inputs(analysis->rw, mask.padding.source);
+        mask.padding.is_declared = mask.padding.source && is_declared_padding(analysis->rw, &mask.padding);
         *known = arena_copy(cache->arena, &mask, sizeof mask);
     }
     return *known;
@@ -288,7 +303,7 @@ Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, boo
         if (merge(rw->scratch, &mask, analyse_once(&analysis, addends->items[i])))
             continue;
         VECTOR_PUSH(rw->scratch, mask.residual, addends->items[i]);
-        mask.may_hide_own_key = true;
+        mask.own_key_in_doubt = true;
     }
     /* Operators know a window only as part of causality. */
     if (mask.window && !mask.causal) {
@@ -298,21 +313,26 @@ Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, boo
     return mask;
 }
 
-bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding, Element element, double *value)
+bool value_at_key(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
+                  bool is_real, double *value)
 {
-    Tracer tracer = key_tracer(rw, scores, rw->scratch);
+    Tracer tracer = key_tracer(rw, scores, arena);
     const Term *term = trace(&tracer, element);
     Cases cases = cases_of(scores, rw->flow, term);
-    bool is_one_value = padding->test == TEST_EQUAL &&
-                        (!padding->real_if || padding->assumes_binary || padding->source->type.dtype == DTYPE_BOOL);
+    bool is_binary = padding->assumes_binary || padding->source->type.dtype == DTYPE_BOOL;
+    bool is_one_value = padding->test == TEST_EQUAL && (is_binary || !padding->real_if);
     bool is_same_test =
         !cases.flag.assumes_binary && cases.flag.test == padding->test && cases.flag.constant == padding->constant;
-    if (cases.flag.source != padding->source || !(is_one_value || is_same_test))
+    if (cases.flag.source != padding->source || !(is_real || is_one_value || is_same_test))
         return false;
     cases.flag = *padding;
+    /* Of the values other than 1, a mask usually holds 0. */
+    if (padding->test == TEST_EQUAL && padding->constant == 1 && !is_same_test)
+        cases.flag = (Padding){padding->source, TEST_EQUAL, 0, !padding->real_if};
     Interval bounds = {INFINITY, -INFINITY};
     for (int band = 0; band < cases.band_count; band++)
-        bounds = interval_hull(bounds, evaluate_case(&cases, term, (Case){!padding->real_if, band, QUERY_UNKNOWN}));
+        bounds = interval_hull(bounds,
+                               evaluate_case(&cases, term, (Case){cases.flag.real_if == is_real, band, QUERY_UNKNOWN}));
     *value = bounds.low;
     return bounds.low == bounds.high;
 }

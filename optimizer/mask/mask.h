@@ -8,8 +8,6 @@
 
 /* A score this far down has no weight. It is the weakest value that models use to mean "never". */
 #define MASKED_SCORE (-10000.0)
-/* Added to one this far down, any real score is rounded away. */
-#define ABSORBING_SCORE (-1e30)
 
 typedef struct {
     Element at; /* indexed by the Scores' row, head, position and key */
@@ -25,6 +23,8 @@ typedef struct {
     Frame queries;
     Dim key_count, key;
 } Scores;
+
+Dim own_slot(const Scores *scores);
 
 typedef enum { TEST_EQUAL, TEST_LESS, TEST_GREATER } TestKind;
 
@@ -45,20 +45,30 @@ typedef struct {
     Addends residual;           /* still to be added */
     bool padded_queries_differ; /* the description holds for real queries only */
     bool own_key_in_doubt;      /* the residual is not proved to leave a real query its own key */
-    bool may_hide_own_key;      /* and there is reason to think that it does not */
-    bool is_verbatim;           /* all is residual, and rows that see no key must come out as they did */
     bool is_weak;               /* some key is hidden by a score that a large product could outweigh */
+    double padded_score;        /* what every padded key gets; NaN if that is not one known number */
 } Mask;
 
 /* In self-attention each query is one of the keys. */
 Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, bool self_attention);
 
 bool same_padding(const Padding *a, const Padding *b);
-/* True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys. */
-bool value_at_padding(Rewrite *rw, const Scores *scores, const Padding *padding, Element element, double *value);
+/*
+ * True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys or, with
+ * `is_real`, at a real key whose flag is the usual one.
+ */
+bool value_at_key(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
+                  bool is_real, double *value);
 
-/* False if the addends surely stay small. */
-bool addends_may_be_infinite(Rewrite *rw, const Addends *addends);
+/* Which numbers addends can reach, beyond those of the size of a score. */
+typedef enum {
+    REACHES_POSITIONS = 1, /* they grow with the length, as ALiBi does */
+    REACHES_HUGE = 2,      /* finite ones that hide a key */
+    REACHES_INFINITY = 4,
+    REACHES_HIDING = REACHES_HUGE | REACHES_INFINITY,
+} Reach;
+
+unsigned reach_of_addends(Rewrite *rw, const Addends *addends);
 
 /* mask_build.c */
 
@@ -75,5 +85,9 @@ typedef enum { BIAS_PADDING = 1, BIAS_CAUSAL = 2, BIAS_WINDOW = 4 } BiasParts;
 
 /* The residual and the given parts as [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype);
+/* Gives a bias that shape. */
+Value *build_whole_bias(Builder *build, const Scores *scores, Value *bias);
+/* True if a bias would lose digits in the type that it ends up in, unless its largest in each row is taken off. */
+bool bias_needs_centring(Rewrite *rw, const Addends *addends, DType dtype);
 
 #endif

@@ -151,47 +151,65 @@ static Value *build_band(Builder *build, const Scores *scores, bool causal, int6
     return both(build, visible, BUILD(build, "Greater", keys, too_old));
 }
 
-/*
- * With minus infinity, a row that sees no key turns NaN, and spreads that in the next layer. A verbatim mask has no
- * such row unless the original filtered it out, and must keep "hidden" apart from "hidden twice".
- */
-static Value *build_finite(Rewrite *rw, const Mask *mask, Value *bias)
+/* NULL if those parts hide nothing. */
+static Value *build_visible(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts)
+{
+    bool causal = parts & BIAS_CAUSAL && mask->causal && !dim_is(scores->queries.length, 1);
+    int64_t window = parts & BIAS_WINDOW ? mask->window : 0;
+    Value *visible = causal || window ? build_band(rw->build, scores, causal, window) : NULL;
+    if (!(parts & BIAS_PADDING) || !mask->padding.source)
+        return visible;
+    return both(rw->build, visible,
+                build_unsqueeze(rw->build, build_real_keys(rw, scores, &mask->padding), INTS(1, 2)));
+}
+
+/* With minus infinity, a padded row that sees no key turns NaN, and spreads that in the next layer. */
+static Value *build_finite(Rewrite *rw, Value *bias, DType dtype)
+{
+    /* ONNX Runtime's standard Attention takes the lowest number for minus infinity. */
+    double lowest = -dtype_max(dtype) / (rw->options->target == TARGET_ONNX ? 2 : 1);
+    return BUILD(rw->build, "Max", bias, build_scalar(rw->build, bias->type.dtype, lowest));
+}
+
+bool bias_needs_centring(Rewrite *rw, const Addends *addends, DType dtype)
+{
+    return (dtype != DTYPE_FLOAT32 || rw->options->dtype) && reach_of_addends(rw, addends) & REACHES_POSITIONS;
+}
+
+/* The keys that have weight then have a bias near 0, where a half type is precise. */
+static Value *build_centred(Rewrite *rw, const Scores *scores, const Mask *mask, Value *bias)
 {
     Builder *build = rw->build;
-    DType dtype = bias->type.dtype;
-    /* ONNX Runtime's standard Attention takes the lowest number for minus infinity. */
-    bool is_standard = rw->options->target == TARGET_ONNX;
-    Value *lowest = build_scalar(build, dtype, -dtype_max(dtype) / (is_standard ? 2 : 1));
-    Value *clamped = BUILD(build, "Max", bias, lowest);
-    if (!mask->is_verbatim)
-        return clamped;
-    Value *infinity = build_scalar(build, dtype, -INFINITY);
-    Value *is_dead = BUILD(build, "Equal", build_reduce(build, "ReduceMax", bias, SCORE_RANK - 1, true), infinity);
-    Value *stays = BUILD(build, "And", BUILD(build, "Equal", bias, infinity), BUILD(build, "Not", is_dead));
-    return BUILD(build, "Where", stays, bias, clamped);
+    Value *visible = build_visible(rw, scores, mask, BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW), *seen = bias;
+    if (visible)
+        seen = BUILD(build, "Where", visible, bias, build_scalar(build, DTYPE_FLOAT32, -INFINITY));
+    Value *top = build_reduce(build, "ReduceMax", seen, SCORE_RANK - 1, true);
+    Value *sees_none = BUILD(build, "Equal", top, build_scalar(build, DTYPE_FLOAT32, -INFINITY));
+    return BUILD(build, "Sub", bias, BUILD(build, "Where", sees_none, build_scalar(build, DTYPE_FLOAT32, 0), top));
+}
+
+Value *build_whole_bias(Builder *build, const Scores *scores, Value *bias)
+{
+    Dim shape[SCORE_RANK] = {dim_of(1), dim_of(1), scores->queries.length, scores->key_count};
+    for (int axis = 0; axis < 2 && bias->type.rank == SCORE_RANK; axis++)
+        shape[axis] = value_dim(bias, axis);
+    return build_expand(build, bias, SCORE_RANK, shape);
 }
 
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype)
 {
     Builder *build = rw->build;
-    bool causal = parts & BIAS_CAUSAL && mask->causal && !dim_is(scores->queries.length, 1);
-    int64_t window = parts & BIAS_WINDOW ? mask->window : 0;
-    Value *visible = causal || window ? build_band(build, scores, causal, window) : NULL;
-    if (parts & BIAS_PADDING && mask->padding.source) {
-        Value *real = build_real_keys(rw, scores, &mask->padding);
-        visible = both(build, visible, build_unsqueeze(build, real, INTS(1, 2)));
-    }
-    Value *bias = build_addends(rw, scores, &mask->residual, dtype);
+    bool is_centred = bias_needs_centring(rw, &mask->residual, dtype);
+    Value *visible = build_visible(rw, scores, mask, parts);
+    Value *bias = build_addends(rw, scores, &mask->residual, is_centred ? DTYPE_FLOAT32 : dtype);
     if (!bias && !visible)
         return NULL;
-
-    if (bias && addends_may_be_infinite(rw, &mask->residual))
-        bias = build_finite(rw, mask, bias);
+    if (bias && is_centred)
+        bias = build_centred(rw, scores, mask, bias);
+    if (bias && reach_of_addends(rw, &mask->residual) & REACHES_HIDING)
+        bias = build_finite(rw, bias, dtype);
+    bias = bias ? build_cast(build, bias, dtype) : build_scalar(build, dtype, 0);
     if (visible)
-        bias = BUILD(build, "Where", visible, bias ? bias : build_scalar(build, dtype, 0),
-                     build_scalar(build, dtype, -dtype_max(dtype)));
-    Dim shape[SCORE_RANK] = {dim_of(1), dim_of(1), scores->queries.length, scores->key_count};
-    for (int axis = 0; axis < 2 && bias->type.rank == SCORE_RANK; axis++)
-        shape[axis] = value_dim(bias, axis);
-    return build_expand(build, bias, SCORE_RANK, shape);
+        bias = BUILD(build, "Where", visible, bias, build_scalar(build, dtype, -dtype_max(dtype)));
+    return build_whole_bias(build, scores, bias);
 }

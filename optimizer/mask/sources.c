@@ -26,65 +26,77 @@ Sources sources_of(Rewrite *rw, Value *root)
     return sources;
 }
 
-static bool is_looked_up(const Value *value, int steps)
+static unsigned reach_of_number(double number)
 {
-    for (const Use *use = value->uses; use; use = use->next) {
-        const Node *reader = use->node;
-        if (node_is(reader, "Gather") && use->index == 1)
-            return true;
-        if (steps && use->index == 0 && (is_layout(reader) || node_is(reader, "Cast")) && node_output(reader, 0) &&
-            is_looked_up(reader->outputs[0], steps - 1))
-            return true;
+    /* float16 has steps of 1/64 from here on. */
+    const double largest_precise = 16;
+    if (!(fabs(number) < -MASKED_SCORE))
+        return isinf(number) ? REACHES_INFINITY : REACHES_HIDING;
+    return fabs(number) > largest_precise ? REACHES_POSITIONS : 0;
+}
+
+static unsigned reach_of_tensor(Rewrite *rw, const Tensor *tensor)
+{
+    const void *key[] = {tensor, NULL, NULL};
+    void **known = table_slot(&rw->patterns, key, sizeof key);
+    if (!*known) {
+        unsigned reach = 0;
+        for (int64_t i = 0; i < tensor_count(tensor); i++)
+            reach |= reach_of_number(tensor_double(tensor, i));
+        *known = arena_copy(rw->scratch, &reach, sizeof reach);
     }
-    return false;
+    return *(unsigned *)*known;
 }
 
-bool is_made_of_mask_inputs(Rewrite *rw, Value *root)
+/* What this value adds to the reach of its sources. */
+static unsigned own_reach(Rewrite *rw, const Value *value)
 {
-    enum { MAX_STEPS = 4 };
-    Sources sources = sources_of(rw, root);
-    bool has_input = false;
-    for (size_t i = 0; i < sources.count; i++) {
-        const Value *value = sources.items[i];
-        if (!value->is_input)
-            continue;
-        if (is_looked_up(value, MAX_STEPS) ||
-            (value != root && dtype_is_float(value->type.dtype) && value->type.rank > 2))
-            return false;
-        has_input = true;
-    }
-    return has_input;
-}
-
-bool reads_mask_by_query(Rewrite *rw, Value *root)
-{
-    Sources sources = sources_of(rw, root);
-    for (size_t i = 0; i < sources.count; i++)
-        if (sources.items[i]->is_input && sources.items[i]->type.rank > 2)
-            return true;
-    return false;
-}
-
-static bool may_bring_infinity(const Value *value)
-{
-    const Tensor *tensor = value->type.constant;
+    const Node *node = value->producer;
     if (!dtype_is_float(value->type.dtype))
-        return false;
-    for (int64_t i = 0; tensor && i < tensor_count(tensor); i++)
-        if (!(fabs(tensor_double(tensor, i)) < -MASKED_SCORE))
-            return true;
-    if (value_made_by(value, "ConstantOfShape") && node_tensor(value->producer, "value"))
-        return !(fabs(tensor_double(node_tensor(value->producer, "value"), 0)) < -MASKED_SCORE);
-    return value->is_input || (value->producer && !value->producer->op);
+        return value->type.dtype == DTYPE_BOOL ? 0 : REACHES_POSITIONS;
+    const Tensor *tensor = node_is(node, "ConstantOfShape") ? node_tensor(node, "value") : value->type.constant;
+    if (tensor)
+        return reach_of_tensor(rw, tensor);
+    if (!node || !node->op || node_subgraph(node, 0))
+        return REACHES_HIDING | REACHES_POSITIONS;
+    bool divides_by_constant = node_primitive(node) == PRIMITIVE_DIV && node->inputs[1]->type.constant;
+    if (node->op->is_unbounded && !divides_by_constant)
+        return REACHES_HIDING;
+    return node_kind(node) == KIND_SUM ||
+                   (!node->op->depends && !is_layout(node) && !node_has_trait(node, OP_ELEMENTWISE))
+               ? REACHES_POSITIONS
+               : 0;
 }
 
-bool addends_may_be_infinite(Rewrite *rw, const Addends *addends)
+/* A product of activations is of the size of a score. An index or a condition adds nothing. */
+static bool passes_magnitude(const Rewrite *rw, const Value *value, int input)
 {
+    const Node *node = value->producer;
+    bool is_number = dtype_is_float(node->inputs[input]->type.dtype) || node_primitive(node) == PRIMITIVE_CAST;
+    return is_number && dtype_is_float(value->type.dtype) && !node_has_trait(node, OP_READS_SHAPE) &&
+           !(node_kind(node) >= KIND_PRODUCT && is_activation(rw->flow, value));
+}
+
+unsigned reach_of_addends(Rewrite *rw, const Addends *addends)
+{
+    Table seen = {arena_create_child(rw->scratch)};
+    Sources sources = {0};
+    unsigned reach = 0;
     for (size_t i = 0; i < addends->count; i++) {
-        Sources sources = sources_of(rw, addends->items[i].at.value);
-        for (size_t j = 0; j < sources.count; j++)
-            if (may_bring_infinity(sources.items[j]))
-                return true;
+        VECTOR_PUSH(seen.arena, sources, addends->items[i].at.value);
+        reach |= reach_of_number(addends->items[i].factor);
     }
-    return false;
+    for (size_t next = 0; next < sources.count; next++) {
+        const Value *value = sources.items[next];
+        const Node *node = value->producer;
+        reach |= own_reach(rw, value);
+        for (int i = 0; node && i < node->input_count; i++) {
+            if (!node->inputs[i] || !passes_magnitude(rw, value, i) || table_get_pointer(&seen, node->inputs[i]))
+                continue;
+            *table_slot_pointer(&seen, node->inputs[i]) = rw;
+            VECTOR_PUSH(seen.arena, sources, node->inputs[i]);
+        }
+    }
+    arena_destroy(seen.arena);
+    return reach;
 }

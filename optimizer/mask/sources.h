@@ -10,10 +10,4 @@ typedef VECTOR(Value *) Sources;
 /* The values that the elements of `root` come from, itself included, up to any product. */
 Sources sources_of(Rewrite *rw, Value *root);
 
-/* True if its elements come from inputs, none of which are features or ids that an embedding looks up. */
-bool is_made_of_mask_inputs(Rewrite *rw, Value *root);
-
-/* True if a caller passes in something for each query and key. */
-bool reads_mask_by_query(Rewrite *rw, Value *root);
-
 #endif

@@ -10,8 +10,6 @@
 
 #include <string.h>
 
-enum { ATTENTION_BIAS = 5 };
-
 typedef struct {
     Region *region;
     Builder *build;
@@ -79,15 +77,27 @@ static Value *build_packed(const Packer *packer, Value *value, int token_axes, b
     return build_on_axis(build, "Gather", 0, VALUES(value, packer->real_places));
 }
 
+/* RestorePadding takes only two types. */
+static Value *build_in_places(const Packer *packer, Value *rows)
+{
+    Builder *build = packer->build;
+    DType dtype = rows->type.dtype;
+    if (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT16)
+        return build_end(build, build_begin(build, DOMAIN_MICROSOFT, "RestorePadding", VALUES(rows, packer->order)), 1);
+    Dim width = value_dim(rows, 1);
+    Value *zeros =
+        build_expand(build, build_scalar(build, dtype, 0), DIMS(dim_mul(packer->batch, packer->length), width));
+    Value *all = BUILD(build, "ScatterND", zeros, build_unsqueeze(build, packer->real_places, INTS(1)), rows);
+    return build_reshape(build, all, DIMS(packer->batch, packer->length, width));
+}
+
 /* Padded positions come back as zeros. */
 static Value *build_restored(const Packer *packer, const Tokens *tokens)
 {
     Builder *build = packer->build;
     const Type *type = &tokens->type;
     Dim width = dim_product(type->rank - tokens->token_axes, type->dims + tokens->token_axes);
-    Value *rows = build_reshape(build, tokens->packed, DIMS(packer->count, width));
-    Value *value =
-        build_end(build, build_begin(build, DOMAIN_MICROSOFT, "RestorePadding", VALUES(rows, packer->order)), 1);
+    Value *value = build_in_places(packer, build_reshape(build, tokens->packed, DIMS(packer->count, width)));
     return build_reshape(build, tokens->length_first ? build_swapped(build, value) : value, type->rank, type->dims);
 }
 
@@ -139,12 +149,12 @@ static bool find_own_projection(Rewrite *rw, const Node *attention, Projection *
     if (!split || split->output_count != 3 || rw->options->skip[PASS_QKV])
         return false;
     for (int i = 0; i < 3; i++)
-        if (attention->inputs[i] != split->outputs[i] ||
+        if (attention->inputs[i] != split->outputs[i] || value_only_reader(split->outputs[i]) != attention ||
             !type_same_shape(&split->outputs[0]->type, &split->outputs[i]->type))
             return false;
     Value *result = split->inputs[0];
-    return projection_ending_at(rw, result, projection) && !projection->quantised && result->type.rank == 2 &&
-           dim_is(value_dim(result, 1), projection->width);
+    return value_only_reader(result) == split && projection_ending_at(rw, result, projection) &&
+           !projection->quantised && result->type.rank == 2 && dim_is(value_dim(result, 1), projection->width);
 }
 
 static Value *pack_attention(const Packer *packer, FusedBlock *block)
@@ -152,7 +162,7 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
     Builder *build = packer->build;
     Rewrite *rw = packer->region->rw;
     const Node *old = block->node;
-    Value *bias = block->has_bias ? build_bias_by_rank(packer, old->inputs[ATTENTION_BIAS]) : NULL;
+    Value *bias = block->has_bias ? build_bias_by_rank(packer, node_input_for(old, FOR_BIAS)) : NULL;
     Projection projection;
     if (find_own_projection(rw, old, &projection)) {
         const Tensor *weight = projection.parts[PART_WEIGHT];
@@ -185,7 +195,7 @@ static Value *pack_rotary(const Packer *packer, const Node *node)
     Dim width = value_dim(node->inputs[0], 1);
     Value *inputs[] = {build_unsqueeze(build, node->inputs[0], INTS(1)), node->inputs[1], node->inputs[2],
                        node->inputs[3]};
-    int positions = node->domain[0] ? 1 : 3;
+    int positions = node_place_for(node, FOR_POSITIONS);
     inputs[positions] = build_unsqueeze(build, inputs[positions], INTS(1));
     padded.inputs = inputs;
     rotary_of_node(&padded, &rotary);
@@ -208,7 +218,7 @@ static Value *pack_by_replacing(const Packer *packer, const Node *node, const Me
     Builder *build = packer->build;
     if (member->block)
         return pack_attention(packer, member->block);
-    if (strcmp(node->op_type, "RotaryEmbedding") == 0)
+    if (node_kind(node) == KIND_ROTARY)
         return pack_rotary(packer, node);
     if (node_is(node, "Transpose"))
         return pack_transpose(build, node, result->token_axes);
@@ -226,14 +236,15 @@ static void count_axes_from_the_end(Builder *build, Node *node, int rank)
     int64_t axis = node_int(node, "axis", -1);
     if (axis >= 0)
         node_set_int(node, "axis", axis - rank);
-    int input = node_is(node, "Slice") ? 3 : is_reduction(node) ? 1 : 0;
-    const Tensor *listed = input && node_input(node, input) ? node->inputs[input]->type.constant : NULL;
+    int input = node_place_for(node, FOR_AXES);
+    const Tensor *listed = node_input_for(node, FOR_AXES) ? node->inputs[input]->type.constant : NULL;
     size_t count;
     const int64_t *attribute = node_ints(node, "axes", &count);
     if (!listed && !attribute)
         return;
-    Tensor *axes = tensor_create(node->graph->model->arena, listed ? listed->dtype : DTYPE_INT64,
-                                 INTS(listed ? tensor_count(listed) : (int64_t)count), NULL);
+    Arena *arena = node->graph->model->arena;
+    Tensor *axes = listed ? tensor_create(arena, listed->dtype, listed->rank, listed->dims, NULL)
+                          : tensor_create(arena, DTYPE_INT64, INTS((int64_t)count), NULL);
     for (int64_t i = 0; i < tensor_count(axes); i++) {
         axis = listed ? tensor_integer(listed, i) : attribute[i];
         store_integer(axes->dtype, axes->data, i, axis < 0 ? axis : axis - rank);
@@ -287,11 +298,11 @@ static void pack_node(const Packer *packer, Node *node, const Member *member)
         count_axes_from_the_end(build, node, padded_rank);
         build->status = node_infer(node, build->err);
         for (int i = 0; i < node->output_count; i++)
-            if (node->outputs[i])
+            if (tokens_of(packer->region, node->outputs[i]))
                 tokens_of(packer->region, node->outputs[i])->packed = node->outputs[i];
     }
     for (int i = 0; i < node->output_count && build->status == OK; i++)
-        if (node->outputs[i])
+        if (tokens_of(packer->region, node->outputs[i]))
             restore_for_other_readers(packer, node->outputs[i]);
 }
 

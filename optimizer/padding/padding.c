@@ -1,9 +1,8 @@
 /* Decides which nodes run on real tokens alone. */
 
 #include "optimizer/analysis/flow.h"
+#include "optimizer/padding/needs.h"
 #include "optimizer/padding/region.h"
-
-#include <string.h>
 
 enum { PACKED_OPSET = 14, QUERY_KEY_VALUE = 7 };
 
@@ -17,14 +16,14 @@ static void add_member(Region *region, Node *node, Member member)
 {
     *table_slot_pointer(&region->members, node) = arena_copy(region->members.arena, &member, sizeof member);
     for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i])
+        if (node->outputs[i] && node->outputs[i]->type.rank > 0)
             note_tokens(region, node->outputs[i], member.length_first != swaps_token_axes(node));
 }
 
 /* In a first layer the norm before the projection joins in only if the residual stream passes it by. */
 static bool belongs_before_projection(const Node *node)
 {
-    return strstr(node->op_type, "Normalization") && !value_only_reader(node->inputs[0]);
+    return node_kind(node) == KIND_NORM && !value_only_reader(node->inputs[0]);
 }
 
 /* The region starts at the projections. */
@@ -63,7 +62,7 @@ static void find_members(Region *region)
 {
     FOR_EACH_NODE (node, region->rw->graph) {
         FusedBlock *block = table_get_pointer(&region->blocks, node);
-        if (block && block->is_encoder && node->inputs[1]->type.rank == 3 && node->output_count == 1) {
+        if (block && block->is_encoder && node->inputs[1]->type.rank == 3) {
             add_member(region, node, (Member){QUERY_KEY_VALUE, .feeds_attention = true, .block = block});
             for (int i = 0; i < 3; i++)
                 add_path_to_attention(region, node->inputs[i]);
@@ -78,49 +77,64 @@ static void find_members(Region *region)
     }
 }
 
-static const Node *results_needed_by(const Region *region, const Node *node)
+static const Reader *results_needed_by(const Needs *needs, const Node *node)
 {
     for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && tokens_of(region, node->outputs[i])->needed_by)
-            return tokens_of(region, node->outputs[i])->needed_by;
+        if (needed_by(needs, node->outputs[i]))
+            return needed_by(needs, node->outputs[i]);
     return NULL;
 }
 
-static const Node *needed_through(Region *region, const Use *use, const Tokens *tokens)
+static Element by_token(Value *value, const Frame *frame, Dim token)
 {
-    Node *reader = use->node;
-    const Member *member = table_get_pointer(&region->members, reader);
-    if (!member || (member->block && use->index > 0))
-        return ignores_padding(region, use, tokens) ? NULL : reader;
-    if (use->index >= MAX_MEMBER_INPUTS || !(member->token_inputs >> use->index & 1) ||
-        member->length_first != tokens->length_first)
-        return reader;
-    const Node *needed_by = results_needed_by(region, reader);
-    if (!needed_by)
-        return NULL;
-    const Tokens *results = tokens_of(region, reader->outputs[0]);
-    Element result = element_of_token(&region->scores, reader->outputs[0], results->token_axes, results->length_first);
-    return silences_padding(region->rw, &region->scores, &region->padding, &result, use->index) ? NULL : needed_by;
+    Dim channel = dim_index(value->graph->model->dims, INDEX_CHANNEL, value_dim(value, -1));
+    return value->type.rank == 3 ? (Element){value, {frame->row, token, channel}}
+                                 : (Element){value, {frame->row, frame_head(frame), token, channel}};
 }
 
-static void find_needs(Region *region)
+static const Crossing *crossing_of(Arena *arena, const FusedBlock *block)
 {
-    FOR_EACH_NODE_BACKWARDS (node, region->rw->graph) {
+    const Node *node = block->node;
+    const Frame *frame = &block->scores.queries;
+    Crossing *crossing = NEW(arena, Crossing);
+    *crossing = (Crossing){{node},
+                           block->scores,
+                           by_token(node->inputs[0], frame, frame->position),
+                           by_token(node->inputs[1], frame, block->scores.key),
+                           by_token(node->inputs[2], frame, block->scores.key),
+                           .output = node->outputs[0],
+                           block->report->value_head_size,
+                           true,
+                           block->padding,
+                           block->is_encoder,
+                           block->never_reads_padding};
+    Addend bias = {0};
+    if (element_broadcast(node_input_for(node, FOR_BIAS), 4,
+                          (Dim[]){frame->row, frame_head(frame), frame->position, block->scores.key}, &bias.at))
+        VECTOR_PUSH(arena, crossing->addends, bias);
+    return crossing;
+}
+
+static bool is_plain_multi_head(const Node *node)
+{
+    return node->graph && node_is_microsoft(node, "MultiHeadAttention") && node->output_count == 1;
+}
+
+static Needs *find_needs(Region *region, const FusedBlocks *blocks, Arena *arena)
+{
+    Needs *needs = needs_create(region->rw, arena, &region->scores, &region->padding);
+    for (size_t i = 0; i < blocks->count; i++)
+        if (is_plain_multi_head(blocks->items[i].node))
+            needs_add_block(needs, crossing_of(arena, &blocks->items[i]));
+    FOR_EACH_NODE (node, region->rw->graph) {
         for (int i = 0; i < node->output_count; i++) {
-            Tokens *tokens = tokens_of(region, node->outputs[i]);
-            for (const Use *use = tokens ? node->outputs[i]->uses : NULL; use && !tokens->needed_by; use = use->next)
-                tokens->needed_by = needed_through(region, use, tokens);
+            const Tokens *tokens = tokens_of(region, node->outputs[i]);
+            if (tokens)
+                needs_add_packed(needs, node->outputs[i], tokens->token_axes, tokens->length_first);
         }
     }
-}
-
-static bool has_packed_type(const Node *node)
-{
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && node->outputs[i]->type.dtype != DTYPE_FLOAT32 &&
-            node->outputs[i]->type.dtype != DTYPE_FLOAT16)
-            return false;
-    return true;
+    needs_solve(needs);
+    return needs;
 }
 
 static bool reads_packed(const Region *region, const Node *node)
@@ -133,46 +147,52 @@ static bool reads_packed(const Region *region, const Node *node)
     return false;
 }
 
-static void report_outcome(Region *region, const Member *member, const Node *needed_by)
+static void report_outcome(Rewrite *rw, const Member *member, const Reader *reader)
 {
-    Rewrite *rw = region->rw;
     const FusedBlock *block = member->block;
     if (member->is_packed)
         block->report->outcomes[PASS_PADDING] = OUTCOME_DONE;
-    else if (!needed_by)
-        decline(rw, block->report, PASS_PADDING, block->node, "Use float16.", "the packed operators have no bfloat16");
-    else if (!region->padding.is_declared)
-        decline(rw, block->report, PASS_PADDING, block->node, "Export the model with an attention mask as an input.",
-                "no input marks the hidden tokens as padding, so their own results may count");
-    else if (needed_by == rw->graph->sink)
-        decline(rw, block->report, PASS_PADDING, rw->graph->owner, "", "the padded positions leave the subgraph");
+    else if (reader)
+        decline(rw, block->report, PASS_PADDING, reader->node, reader_advice(reader), "%s", reader_reason(reader));
     else
-        decline(rw, block->report, PASS_PADDING, needed_by, "Apply the mask before that node.",
-                "its result may depend on the values at padded positions");
+        decline(rw, block->report, PASS_PADDING, block->node, "Use float16.", "the packed operators have no bfloat16");
+}
+
+static bool works_in_bfloat16(const Rewrite *rw, const Node *node)
+{
+    return rw->options->dtype == DTYPE_BFLOAT16 || node->outputs[0]->type.dtype == DTYPE_BFLOAT16;
 }
 
 /* Packing pays only around attention, so nothing is packed unless some block is. */
-static bool choose_packed(Region *region)
+static bool choose_packed(Region *region, const Needs *needs)
 {
-    bool any_block = false, allowed = region->rw->options->dtype != DTYPE_BFLOAT16;
+    bool any_block = false;
     FOR_EACH_NODE (node, region->rw->graph) {
         Member *member = table_get_pointer(&region->members, node);
         if (!member)
             continue;
-        const Node *needed_by = results_needed_by(region, node);
+        const Reader *reader = results_needed_by(needs, node);
         member->is_packed =
-            allowed && !needed_by && has_packed_type(node) && (member->feeds_attention || reads_packed(region, node));
+            !reader && !works_in_bfloat16(region->rw, node) && (member->feeds_attention || reads_packed(region, node));
         if (member->block)
-            report_outcome(region, member, needed_by);
+            report_outcome(region->rw, member, reader);
         any_block |= member->block && member->is_packed;
     }
     return any_block;
 }
 
+static void report_picks(Rewrite *rw)
+{
+    for (size_t i = 0; i < rw->model->graph->outputs.count; i++)
+        if (rw->report->output_scopes[i] == SCOPE_PICKED)
+            report_assumption(rw, "What is picked from a padded position, as by a pooler under left padding, is "
+                                  "unspecified. --skip padding keeps it.");
+}
+
 static bool shares_sequences(const FusedBlock *a, const FusedBlock *b)
 {
-    return same_padding(&a->padding, &b->padding) && dim_equal(a->batch, b->batch) &&
-           dim_equal(a->key_count, b->key_count) && node_is_microsoft(b->node, "MultiHeadAttention");
+    return same_padding(&a->padding, &b->padding) && dim_equal(a->scores.queries.batch, b->scores.queries.batch) &&
+           dim_equal(a->scores.key_count, b->scores.key_count) && is_plain_multi_head(b->node);
 }
 
 static Status remove_padding_of(Rewrite *rw, FusedBlocks *blocks, const FusedBlock *first)
@@ -180,8 +200,8 @@ static Status remove_padding_of(Rewrite *rw, FusedBlocks *blocks, const FusedBlo
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_create(arena, rw->model->dims, &rw->patterns);
     Region region = {rw, .padding = first->padding, {arena}, {arena}, {arena}};
-    region.scores = (Scores){frame_create(&tracer, first->batch, first->key_count, 1, 1, 1), first->key_count,
-                             dim_index(rw->model->dims, INDEX_KEY, first->key_count)};
+    region.scores = (Scores){frame_create(&tracer, first->scores.queries.batch, first->scores.key_count, 1, 1, 1),
+                             first->scores.key_count, dim_index(rw->model->dims, INDEX_KEY, first->scores.key_count)};
     for (size_t i = 0; i < blocks->count; i++) {
         FusedBlock *block = &blocks->items[i];
         if (!shares_sequences(first, block))
@@ -190,26 +210,22 @@ static Status remove_padding_of(Rewrite *rw, FusedBlocks *blocks, const FusedBlo
         region.padding.assumes_binary |= block->padding.assumes_binary;
     }
     find_members(&region);
-    find_needs(&region);
-    if (choose_packed(&region)) {
+    if (choose_packed(&region, find_needs(&region, blocks, arena))) {
+        report_picks(rw);
         pack_region(&region);
         rw->opset = rw->opset > PACKED_OPSET ? rw->opset : PACKED_OPSET;
     }
     for (size_t i = 0; i < blocks->count; i++)
         blocks->items[i].is_encoder &= !table_get_pointer(&region.blocks, blocks->items[i].node); /* tried */
     arena_destroy(arena);
-    TRY(rw->build->status);
-    TRY(graph_sort(rw->graph, rw->err));
-    graph_sweep(rw->graph);
-    return OK;
+    return sort_and_sweep(rw);
 }
 
 Status remove_padding(Rewrite *rw, FusedBlocks *blocks)
 {
     for (size_t i = 0; i < blocks->count; i++) {
         const FusedBlock *block = &blocks->items[i];
-        if (block->is_encoder && block->padding.source && block->node->graph &&
-            node_is_microsoft(block->node, "MultiHeadAttention"))
+        if (block->is_encoder && block->padding.source && is_plain_multi_head(block->node))
             TRY(remove_padding_of(rw, blocks, block));
     }
     return OK;

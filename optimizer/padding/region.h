@@ -9,9 +9,8 @@
 typedef struct {
     Type type; /* with padding */
     bool length_first;
-    int token_axes;        /* 2, or 1 if they are merged */
-    const Node *needed_by; /* a node whose specified result depends on its padded positions */
-    Value *packed;         /* [real tokens, ...], once there is one */
+    int token_axes; /* 2, or 1 if they are merged */
+    Value *packed;  /* [real tokens, ...], once there is one */
 } Tokens;
 
 enum { MAX_MEMBER_INPUTS = 32 };
@@ -44,17 +43,6 @@ int count_token_axes(const Region *region, const Value *value, bool length_first
 /* False unless each token's results depend on that token alone, given inputs in this order. */
 bool read_member(const Region *region, const Node *node, bool length_first, Member *member);
 bool swaps_token_axes(const Node *node);
-
-/* readers.c */
-
-/* The element of a value for the key of the scores, at any place within that token. */
-Element element_of_token(const Scores *scores, Value *value, int token_axes, bool length_first);
-/* Pooling written as mask @ tokens. `position` is where the key of the scores lies among those tokens. */
-bool weighs_by_mask(Rewrite *rw, const Scores *scores, const Padding *padding, const Node *node, Dim position);
-/* True if a Mul or a Where hides what this input holds at padded positions. */
-bool silences_padding(Rewrite *rw, const Scores *scores, const Padding *padding, const Element *result, int input);
-/* True if the reader's specified results do not depend on the padded positions of this input. It is no Member. */
-bool ignores_padding(const Region *region, const Use *use, const Tokens *tokens);
 
 /* pack.c: rewrites the members that are marked as packed. */
 void pack_region(Region *region);

@@ -1,8 +1,10 @@
-/* Which nodes work token by token. */
+/* Which nodes work token by token, by what their entries say, and in a way that survives the merging of two axes. */
 
 #include "ops/op.h"
 #include "optimizer/padding/region.h"
 #include "optimizer/rotary/rotary.h"
+
+enum { FIRST_INNER_LABEL = 240 };
 
 int count_token_axes(const Region *region, const Value *value, bool length_first)
 {
@@ -46,92 +48,104 @@ static bool read_broadcast(const Node *node, int token_axes, Member *member)
     return member->token_inputs != 0;
 }
 
-/* Weights may be broadcast against the input too, so they must not reach up to the tokens' axes. */
-static bool others_are_weights(const Node *node, int first, int most_axes)
+/* The element of a value for the key of the scores, at any place within that token. */
+static Element element_of_token(const Region *region, Value *value, bool length_first)
 {
-    for (int i = first; i < node->input_count; i++)
-        if (node->inputs[i] && (node->inputs[i]->type.rank == RANK_UNKNOWN || node->inputs[i]->type.rank > most_axes))
-            return false;
-    return true;
+    const Scores *scores = &region->scores;
+    Element element = {value};
+    for (int axis = 0; axis < value->type.rank; axis++)
+        element.index[axis] = dim_index(region->rw->model->dims, FIRST_INNER_LABEL + axis, value_dim(value, axis));
+    Dim outer = length_first ? scores->key : scores->queries.row,
+        inner = length_first ? scores->queries.row : scores->key;
+    if (count_token_axes(region, value, length_first) == 1)
+        outer = dim_add(dim_mul(outer, length_first ? scores->queries.batch : scores->key_count), inner);
+    else
+        element.index[1] = inner;
+    element.index[0] = outer;
+    return element;
 }
 
-static bool slices_within_tokens(const Node *node, int token_axes)
+static bool tells_token(const Region *region, Dim index)
 {
-    const Tensor *axes = node_input(node, 3) ? node->inputs[3]->type.constant : NULL;
-    for (int64_t i = 0; axes && i < tensor_count(axes); i++) {
-        int64_t axis = tensor_integer(axes, i);
-        if ((axis < 0 ? axis + node->inputs[0]->type.rank : axis) < token_axes)
-            return false;
+    return dim_mentions(index, dim_atom(region->scores.key)) ||
+           dim_mentions(index, dim_atom(region->scores.queries.row));
+}
+
+typedef enum { INPUT_OF_TOKEN, INPUT_SHARED, INPUT_MIXED } InputUse;
+
+static InputUse use_of_input(const Region *region, const Element *result, int input, bool length_first)
+{
+    const Node *node = result->value->producer;
+    Value *value = node->inputs[input];
+    if (value->type.rank == RANK_UNKNOWN)
+        return INPUT_MIXED;
+    Dependence on = node_dependence(node, result->value->output_index, input, result->index);
+    int token_axes = count_token_axes(region, value, length_first);
+    Element own = element_of_token(region, value, length_first);
+    bool is_own = token_axes > 0, is_shared = true;
+    for (int axis = 0; axis < value->type.rank; axis++) {
+        bool is_followed = !(on.combined >> axis & 1), varies = is_followed && tells_token(region, on.index[axis]);
+        is_own &= axis < token_axes ? is_followed && dim_equal(on.index[axis], own.index[axis]) : !varies;
+        is_shared &= !varies;
     }
-    return axes != NULL;
+    /* What is broadcast must not reach up to the tokens' axes. */
+    int inner_rank =
+        result->value->type.rank - count_token_axes(region, result->value, length_first != swaps_token_axes(node));
+    is_shared &= value->type.rank - __builtin_popcount(on.combined) <= inner_rank;
+    return is_own ? INPUT_OF_TOKEN : is_shared ? INPUT_SHARED : INPUT_MIXED;
 }
 
-static bool transposes_within_tokens(const Node *node, int token_axes)
+static bool read_inputs(const Region *region, const Element *result, Member *member)
 {
-    size_t count;
-    const int64_t *permutation = node_ints(node, "perm", &count);
-    if (swaps_token_axes(node))
-        return token_axes == 2;
-    return permutation && count >= (size_t)token_axes && permutation[0] == 0 &&
-           permutation[token_axes - 1] == token_axes - 1;
+    const Node *node = result->value->producer;
+    for (int i = 0; i < node->input_count; i++) {
+        InputUse use = node->inputs[i] ? use_of_input(region, result, i, member->length_first) : INPUT_SHARED;
+        if (use == INPUT_MIXED)
+            return false;
+        member->token_inputs |= (uint32_t)(use == INPUT_OF_TOKEN) << i;
+    }
+    return member->token_inputs != 0;
 }
 
-static bool works_within_tokens(const Node *node, int token_axes, Member *member)
+/* The nodes that pack.c writes anew, and those that need at most their axes counted from the end. */
+static bool can_be_rewritten(const Region *region, const Node *node, const Member *member)
 {
-    int rank = node->inputs[0]->type.rank, inner_rank = rank - token_axes;
+    int token_axes = count_token_axes(region, node->outputs[0], member->length_first != swaps_token_axes(node));
+    bool keeps_rank = node->inputs[0]->type.rank == node->outputs[0]->type.rank;
     Rotary rotary;
-    if (node->op->traits & OP_RESHAPES)
-        return true;
-    if (node_is(node, "Transpose"))
-        return transposes_within_tokens(node, token_axes);
-    if (inner_rank < 1)
-        return false;
-    if (IS_ONE_OF(node, "MatMul", "FusedMatMul", "Gemm"))
-        return !node_int(node, "transA", 0) && !node_int(node, "transBatchA", 0) && node->inputs[1]->type.rank == 2 &&
-               others_are_weights(node, 2, 1);
-    if (IS_ONE_OF(node, "MatMulNBits", "BiasGelu", "FastGelu", "QuickGelu", "Gelu"))
-        return true;
-    if (IS_ONE_OF(node, "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "Softmax",
-                  "LogSoftmax"))
-        return axis_attribute(node, -1, rank) >= token_axes && others_are_weights(node, 1, inner_rank);
-    if (IS_ONE_OF(node, "SkipLayerNormalization", "SkipSimplifiedLayerNormalization")) {
-        member->token_inputs |= 2;
-        return inner_rank == 1 && type_same_shape(&node->inputs[0]->type, &node->inputs[1]->type);
-    }
-    if (node_is(node, "Concat"))
-        member->token_inputs = UINT32_MAX >> (MAX_MEMBER_INPUTS - node->input_count);
-    if (IS_ONE_OF(node, "Concat", "Split", "Gather", "ArgMax", "ArgMin"))
-        return axis_attribute(node, 0, rank) >= token_axes;
-    if (node_is(node, "Slice"))
-        return slices_within_tokens(node, token_axes);
-    if (is_reduction(node))
-        return reduced_axis(node) >= token_axes;
-    if (!rotary_of_node(node, &rotary) || rank != 3 || member->length_first)
-        return false;
-    member->token_inputs |= 1U << (node->domain[0] ? 1 : 3);
-    return token_axes == 2;
+    if (node_has_trait(node, OP_RESHAPES))
+        return member->token_inputs == 1;
+    for (int i = 0; i < node->input_count; i++)
+        if (member->token_inputs >> i & 1 &&
+            count_token_axes(region, node->inputs[i], member->length_first) != token_axes)
+            return false;
+    if (node_is(node, "Transpose") || node_is(node, "Expand"))
+        return keeps_rank && member->token_inputs == 1 && (node_is(node, "Expand") || node_attribute(node, "perm"));
+    if (rotary_of_node(node, &rotary))
+        return node->inputs[0]->type.rank == 3 && token_axes == 2 && !member->length_first &&
+               member->token_inputs == (1U | 1U << node_place_for(node, FOR_POSITIONS));
+    return node_spares_leading_axes(node, member->token_inputs & 1 ? token_axes : 0);
 }
 
 bool read_member(const Region *region, const Node *node, bool length_first, Member *member)
 {
-    *member = (Member){.token_inputs = 1, .length_first = length_first};
+    *member = (Member){.length_first = length_first};
     if (!node->op || node->op->traits & OP_RANDOM || !node->input_count || !node->inputs[0] || !node->output_count ||
         !node->outputs[0] || node->input_count > MAX_MEMBER_INPUTS)
         return false;
     bool results_length_first = length_first != swaps_token_axes(node);
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && !count_token_axes(region, node->outputs[i], results_length_first))
+    for (int i = 0; i < node->output_count; i++) {
+        Value *output = node->outputs[i];
+        bool is_range = i > 0 && output && output->type.rank == 0 && node->op->traits & OP_ROUNDS_BY_RANGE;
+        if (!output || is_range)
+            continue;
+        if (!count_token_axes(region, output, results_length_first))
             return false;
-    if (node->op->traits & OP_ELEMENTWISE)
-        return read_broadcast(node, count_token_axes(region, node->outputs[0], length_first), member);
-    int token_axes = count_token_axes(region, node->inputs[0], length_first);
-    /* Dividing by an expanded norm is how PyTorch normalises. */
-    if (node_is(node, "Expand"))
-        return token_axes && node->inputs[0]->type.rank == node->outputs[0]->type.rank;
-    if (!token_axes || !works_within_tokens(node, token_axes, member))
-        return false;
-    for (int i = 1; i < node->input_count; i++)
-        if (member->token_inputs >> i & 1 && count_token_axes(region, node->inputs[i], length_first) != token_axes)
+        if (node->op->traits & OP_ELEMENTWISE)
+            return read_broadcast(node, count_token_axes(region, output, length_first), member);
+        Element result = element_of_token(region, output, results_length_first);
+        if (!read_inputs(region, &result, member))
             return false;
-    return true;
+    }
+    return can_be_rewritten(region, node, member);
 }

@@ -31,7 +31,33 @@ static bool read_position(const Frame *frame, Dim index, Position *position)
            dim_at_least(row_length, dim_add(start, frame->length));
 }
 
-/* Our tables are computed in float32, so the graph's angles must have been too. */
+/* The least that positions are meant to be: a caller's start at 0, and a real token's running count at 1. */
+static double usual_least(const Term *term)
+{
+    const Term *a = term->operands[0], *b = term->operands[1];
+    switch (term->kind) {
+    case TERM_LOAD:
+        return node_kind(term->at.value->producer) == KIND_SUM;
+    case TERM_INTEGER:
+        return dim_is_constant(term->integer)           ? (double)term->integer.constant
+               : dim_at_least(term->integer, dim_of(0)) ? 0
+                                                        : -INFINITY;
+    case TERM_CAST:
+        return usual_least(a);
+    case TERM_NEGATE:
+        return -INFINITY;
+    case TERM_ADD:
+        return usual_least(a) + usual_least(b);
+    case TERM_SUB:
+        return usual_least(a) - (b->kind == TERM_INTEGER && dim_is_constant(b->integer) ? usual_least(b) : 0);
+    case TERM_MUL:
+        return fmin(usual_least(a), usual_least(b)) < 0 ? -INFINITY : usual_least(a) * usual_least(b);
+    default:
+        return 0;
+    }
+}
+
+/* Our tables start at position 0. They are computed in float32, so the graph's angles must have been too. */
 static bool read_angle(const Frame *frame, const Term *term, Factor *factor, int *positions)
 {
     term = frame_choose(frame, term, factor->channel);
@@ -43,7 +69,8 @@ static bool read_angle(const Frame *frame, const Term *term, Factor *factor, int
     if (dtype_is_float(term->dtype) && term->dtype != DTYPE_FLOAT32)
         return false;
     if (term->kind == TERM_INTEGER || dtype_is_integer(term->dtype))
-        return ++*positions && read_position(frame, term_as_dim(frame->tracer, term), &factor->position);
+        return ++*positions && usual_least(term) >= 0 &&
+               read_position(frame, term_as_dim(frame->tracer, term), &factor->position);
     if (term->kind == TERM_NEGATE)
         factor->frequency = -factor->frequency;
     else if (term->kind == TERM_DIV && frame_evaluate_term(frame, term->operands[1], -1, factor->channel, &number))

@@ -47,13 +47,23 @@ Positions *positions_behind(const Rewrite *rw, const Value *ids)
 
 void positions_note_block(Positions *positions, Value *real)
 {
-    positions->real = !positions->has_block || positions->real == real ? real : NULL;
-    positions->has_block = true;
+    positions->real = !positions->first_block_node || positions->real == real ? real : NULL;
+    positions->first_block_node =
+        positions->first_block_node ? positions->first_block_node : positions->ids->graph->model->node_count;
 }
 
 Value *build_at_real_tokens(Builder *build, Value *broken, Value *real_keys)
 {
     return real_keys ? BUILD(build, "And", broken, build_last_keys(build, real_keys, value_dim(broken, 1))) : broken;
+}
+
+/* A rotary node from before attention was fused belongs to no block that vouched for its padding. */
+static bool serves_only_blocks(const Positions *positions)
+{
+    for (const Use *use = positions->ids->uses; use; use = use->next)
+        if (use->node->id < positions->first_block_node)
+            return false;
+    return true;
 }
 
 static Value *build_checked(Rewrite *rw, const Positions *positions, Value *given)
@@ -64,7 +74,8 @@ static Value *build_checked(Rewrite *rw, const Positions *positions, Value *give
         return given;
     Value *clamped = BUILD(build, "Clip", given, build_scalar(build, DTYPE_INT64, 0),
                            build_scalar(build, DTYPE_INT64, (double)(positions->rows - 1)));
-    Value *real = positions->real && !value_is_removed(positions->real) ? positions->real : NULL;
+    Value *real =
+        positions->real && !value_is_removed(positions->real) && serves_only_blocks(positions) ? positions->real : NULL;
     Value *outside = BUILD(build, "Not", BUILD(build, "Equal", given, clamped));
     guard(rw, "positions_within_table", GUARD_EVERYWHERE, build_at_real_tokens(build, outside, real),
           arena_printf(rw->scratch, "Positions lie between 0 and %" PRId64 ".", positions->rows - 1));

@@ -20,8 +20,8 @@ typedef struct {
     int64_t rows;
     bool counts_up; /* every row is start, start + 1, and so on */
     Dim start;
-    Value *real; /* bool [batch, keys], if all its attention blocks pad the same tokens */
-    bool has_block;
+    Value *real;               /* bool [batch, keys], if all its attention blocks pad the same tokens */
+    uint32_t first_block_node; /* the first id of a node that such a block made; 0 while there is none */
 } Positions;
 
 /* Equal arguments give the same Positions. */

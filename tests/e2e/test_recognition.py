@@ -126,7 +126,7 @@ def test_padding_goes_only_if_the_pooling_masks_it(pooling, tmp_path):
     result, report = fuse(model)
     is_masked = pooling in MASKED_POOLINGS
     assert count_operators(result)["PackedAttention" if is_masked else "MultiHeadAttention"] == 1
-    assert ("values at padded positions" in json.dumps(report["blocks"])) != is_masked
+    assert (report["blocks"][0]["fusions"]["padding"] == "declined") != is_masked
     feed = make_feed(model, Step("gaps"))
     np.testing.assert_allclose(run_bundled(result, feed)["pooled"], run_stock(model, feed)["pooled"], atol=TOLERANCE)
 

@@ -1,0 +1,12 @@
+#ifndef OPTIMIZER_MASK_DECLARED_H
+#define OPTIMIZER_MASK_DECLARED_H
+
+#include "optimizer/mask/mask.h"
+
+/*
+ * True if just those tokens are hidden that the caller marks in an input for that purpose, which the report then lists.
+ * A token that is hidden by its value, its id, its position or a constant is real.
+ */
+bool is_declared_padding(Rewrite *rw, const Padding *padding);
+
+#endif
