@@ -10,12 +10,13 @@ SOURCE_TOKENS = 13
 
 
 class Step(NamedTuple):
-    """The shape of one call. Padding is none, left, right or gaps; the first row never has any."""
+    """The shape of one call. Padding is none, left, right, gaps or empty; the first row never has any."""
 
     padding: str = "none"
     new: int = 11
     past: int = 0
     batch: int = 3
+    context: int = 2
 
     def __str__(self):
         return f"{self.padding}-batch{self.batch}-past{self.past}-new{self.new}"
@@ -26,6 +27,7 @@ def make_mask(padding, batch, length, generator):
     lengths[0] = length
     mask = np.arange(length) < lengths[:, None]
     masks = {"none": np.ones_like(mask), "right": mask, "left": mask[:, ::-1], "gaps": generator.permuted(mask, axis=1)}
+    masks["empty"] = mask & (np.arange(batch) != 1)[:, None]
     return masks[padding].astype(np.int64)
 
 
@@ -38,6 +40,7 @@ def make_feed(model, step, seed=0):
         "input_ids": generator.integers(2, SMALLEST_VOCABULARY, (step.batch, step.new)),
         "token_type_ids": generator.integers(0, 2, (step.batch, step.new)),
         "attention_mask": mask,
+        "padding_mask": 1 - mask,
         "position_ids": np.maximum(mask.cumsum(1) - 1, 0)[:, step.past :],
         "encoder_attention_mask": make_mask(step.padding, step.batch, SOURCE_TOKENS, generator),
     }
@@ -47,6 +50,7 @@ def make_feed(model, step, seed=0):
         "past_sequence_length": step.past,
         "total_sequence_length": total,
         "encoder_sequence_length": SOURCE_TOKENS,
+        "context_length": step.context,
     }
     feed = {}
     for value in onnx.load(model, load_external_data=False).graph.input:

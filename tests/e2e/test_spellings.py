@@ -1,4 +1,4 @@
-"""Every spelling of a transformer fuses, and no small change of its meaning is lost.
+"""Every spelling of a transformer fuses, and no small change of its meaning or its surroundings is lost.
 
 SPELLING_SEEDS=FIRST-LAST runs other seeds than the usual few.
 """
@@ -8,10 +8,10 @@ import os
 import onnx
 import pytest
 
-from spellings.judge import TARGETS, judge, judge_conversion, make_trials
-from spellings.transformer import make_case
+from spellings.judge import TARGETS, difference, half_tolerance, judge, judge_conversion, make_trials
+from spellings.transformer import KINDS_OF_CASE, make_case
 
-FIRST, _, LAST = os.environ.get("SPELLING_SEEDS", "0-23").partition("-")
+FIRST, _, LAST = os.environ.get("SPELLING_SEEDS", "0-95").partition("-")
 
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
@@ -20,8 +20,19 @@ def test_result_equals_original(seed, tmp_path):
     onnx.save(case.model, source)
     trials = make_trials(case, source)
     faults = [f"--target {target}: {fault}" for target in TARGETS for fault in judge(case, trials, source, target)]
-    if not case.twist:
-        dtype = "bf16" if seed % 4 else "fp16"
+    if not case.twist and not case.surroundings.head:
+        dtype = "bf16" if seed % 2 else "fp16"
         faults += [f"--dtype {dtype}: {fault}" for fault in judge_conversion(case, trials, source, dtype)]
     replay = f"Replay: SPELLING_SEEDS={seed} make test-e2e PYTEST_FLAGS='-k test_spellings'\nModels: {tmp_path}"
     assert not faults, "\n".join([*faults, str(case), replay])
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+@pytest.mark.parametrize("seed", range(0, 6 * KINDS_OF_CASE, KINDS_OF_CASE))
+def test_half_tolerances_reject_damage(seed, dtype, tmp_path):
+    case, source = make_case(seed), tmp_path / "original.onnx"
+    onnx.save(case.model, source)
+    trials = make_trials(case, source)
+    tolerance = half_tolerance(case, trials, tmp_path, dtype)
+    for factor in (0, 0.25, 0.5 if dtype == "bf16" else 0.9):
+        assert difference(case, trials[0], {name: factor * x for name, x in trials[0].expected.items()}, tolerance)

@@ -231,7 +231,7 @@ class Attention:
         if meaning.presents:
             k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
         # Where a query sees no key, ONNX Runtime's Attention departs from the schema, and so cannot be the judge.
-        if w.opset >= 23 and not w.twist and w.pick("attention", "operator", "spelled out") == "operator":
+        if w.opset >= 23 and not w.keeps_dead_rows and w.pick("attention", "operator", "spelled out") == "operator":
             return self.merge_heads(self.standard_operator(q, k, v), self.inputs.token_sizes(x))
         weights = self.weigh(q, self.repeat_heads(k, meaning.head_size))
         for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):

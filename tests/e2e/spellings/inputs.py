@@ -3,13 +3,14 @@
 from functools import cached_property
 
 from feeds import SOURCE_TOKENS, Step
+from spellings.surroundings import hide_keys
 from spellings.writer import BOOL, END, FLOAT, INT32, INT64
 
 KINDS = ("key", "value")
 
 
 class Inputs:
-    def __init__(self, w, meaning):
+    def __init__(self, w, meaning, hiding):
         self.w, self.meaning = w, meaning
         self.fixed_step = Step(new=5, past=4 if meaning.cache else 0, batch=w.random.choice((1, 3)))
         batch, new, past, total = "batch_size", "sequence_length", "past_sequence_length", "total_sequence_length"
@@ -22,7 +23,7 @@ class Inputs:
         self.ids = w.input("input_ids", INT64, batch, new)
         self.mask_type = w.random.choice((INT64, INT64, INT64, INT32, BOOL, FLOAT))
         w.choices["mask type"] = [self.mask_type]
-        self.mask = meaning.masked and w.input("attention_mask", self.mask_type, batch, total if meaning.cache else new)
+        self.mask = meaning.masked and hide_keys(w, self, hiding, (batch, total if meaning.cache else new))
         if meaning.rotary_channels and meaning.positions == "input":
             w.input("position_ids", INT64, batch, new)
         if meaning.cross:
@@ -52,6 +53,11 @@ class Inputs:
             return self.token_dims
         source = x if x and self.w.chance(0.6) else self.ids
         return self.w.size(source, 0), self.w.size(source, 1)
+
+    def forget_sizes(self):
+        """Later nodes then read none that the layers made, which may lie in a branch."""
+        for name in ("new", "past_length"):
+            self.__dict__.pop(name, None)
 
     @cached_property
     def new(self):

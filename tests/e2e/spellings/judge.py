@@ -1,17 +1,22 @@
 """Fuses one case for one target, and lists what is wrong with the result."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-from feeds import Step, make_feed, real_part
+from feeds import Step, make_feed, make_mask
 from programs import call_fuse, run_bundled, run_session, stock_session
 from spellings.masks import real_tokens
+from spellings.meaning import HEADS_FIRST
+from spellings.rounding import SIGNIFICANT_BITS, with_rounding
+from spellings.surroundings import SPARING_HEADS, adapt_feed
 
 TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
 TOLERANCE = 2e-3
-HALF_TOLERANCES = {"fp16": 0.1, "bf16": 0.8}
+# Of the error that a plain run in the same half type has.
+ALLOWED_MULTIPLE = 4
 PACKED = {"PackedAttention", "PackedMultiHeadAttention"}
 FUSED = PACKED | {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
 ROTATING = {"RotaryEmbedding", "GroupQueryAttention"}
@@ -23,28 +28,49 @@ STOCK_STOPS = {"bundled": (GUARD, BATCH_LIMIT), "ort-cuda": (GUARD, BATCH_LIMIT)
 BUNDLED_STOPS = {"bundled": (), "ort-cuda": (GUARD,), "ort-cpu": (), "onnx": ()}
 
 
+class Trial(NamedTuple):
+    step: Step
+    feed: dict
+    real: np.ndarray
+    expected: dict
+
+
 def steps_for(case):
-    paddings = ("none", "right", "left", "gaps") if case.meaning.masked else ("none",)
+    paddings = ("none", "right", "left", "empty", "gaps") if case.meaning.masked else ("none",)
     if case.meaning.fixed_shapes:
-        return [case.fixed_step._replace(padding=padding) for padding in paddings]
-    steps = [Step(padding) for padding in paddings] + [Step(new=1, batch=1)]
-    if case.meaning.cache:
+        steps = [case.fixed_step._replace(padding=padding) for padding in paddings]
+    else:
+        steps = [Step(padding) for padding in paddings] + [Step(new=1, batch=1)]
+    if case.meaning.cache and not case.meaning.fixed_shapes:
         steps += [Step(new=1, past=9), Step(new=4, past=7, batch=1), Step(paddings[-1], new=3, past=10)]
         steps += [Step("left", new=1, past=12)] * case.meaning.masked
-    return steps
+    return steps + [steps[0]._replace(context=0)] * bool(case.surroundings.context)
+
+
+def showing_last_state(case, folder):
+    """The original, with an output that a head cannot hide a NaN in."""
+    model = onnx.ModelProto.FromString(case.unwrapped.SerializeToString())
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info(case.last_state))
+    onnx.save(model, folder / "shown.onnx")
+    return folder / "shown.onnx"
 
 
 def make_trials(case, source):
-    """(step, feed, the original's outputs), for each step in which those are numbers."""
-    session, trials = stock_session(source), []
+    """One for each step in which the original's outputs are numbers."""
+    session, trials = stock_session(showing_last_state(case, source.parent)), []
     for seed, step in enumerate(steps_for(case)):
         feed = make_feed(source, step, seed)
+        mask = make_mask(step.padding, step.batch, step.past + step.new, np.random.default_rng(seed))
+        adapt_feed(feed, mask, case.surroundings)
         if "position_ids" in feed and step.padding == "gaps":
             feed["position_ids"] = np.random.default_rng(seed).integers(0, 40, feed["position_ids"].shape)
         expected = run_session(session, feed)
+        has_padding = case.meaning.masked and case.surroundings.marks_padding
+        real = real_tokens(mask, case.twist) if has_padding else np.ones_like(mask, bool)
         # A mask of minus infinity turns a row that sees no key into NaN.
         if all(np.isfinite(value).all() for value in expected.values()):
-            trials.append((step, feed, expected))
+            del expected[case.last_state]
+            trials.append(Trial(step, feed, real, expected))
     return trials
 
 
@@ -53,33 +79,48 @@ def is_unusual(case, step):
     return case.meaning.causal and (is_padded or (step.batch > 1 and step.new > 1 and step.past > 0))
 
 
-def difference(case, step, feed, expected, actual, tolerance):
-    """Describes the first output that differs on real tokens; None if none does."""
-    mask = feed.get("attention_mask", np.ones((step.batch, step.past + step.new)))
-    masked = {"attention_mask": real_tokens(mask, case.twist)}
-    for name, wanted in expected.items():
-        found = actual[name]
-        if found.shape != wanted.shape or not np.isfinite(found).all():
+def specified_errors(case, trial, name, found):
+    wanted, real = trial.expected[name], trial.real
+    error, new = np.abs(found - wanted) / np.maximum(1, np.abs(wanted)), real[:, trial.step.past :]
+    if name.startswith("present"):
+        return error.transpose(case.meaning.cache_order).transpose(0, 2, 1, 3)[real]
+    if name in ("picked", "pooler_output"):
+        position = trial.expected["picked.at"].astype(int) if name == "picked" else 0
+        return error[new[np.arange(len(new)), position]]
+    return error if name in ("pooled", "whole", "picked.at") else error[new]
+
+
+def difference(case, trial, actual, tolerance):
+    """Describes the first output that differs where the contract specifies it; None if none does."""
+    for name, wanted in trial.expected.items():
+        if actual[name].shape != wanted.shape or not np.isfinite(actual[name]).all():
             return f"{name} has another shape, or is not finite"
-        error = np.abs(found - wanted) / np.maximum(1, np.abs(wanted))
-        if name.startswith("present"):
-            error = error.transpose(case.meaning.cache_order)
-        largest = np.max(error if name == "pooled" else real_part(name, error, masked), initial=0)
-        if largest > tolerance:
-            return f"{name} is off by {largest:.2g}"
+        largest, allowed = np.max(specified_errors(case, trial, name, actual[name]), initial=0), tolerance(trial, name)
+        if largest > allowed:
+            return f"{name} is off by {largest:.2g}, where {allowed:.2g} is allowed"
     return None
 
 
-def value_faults(case, trials, engine, run, stops, tolerance=TOLERANCE):
-    for step, feed, expected in trials:
+def value_faults(case, trials, engine, run, stops, tolerance=lambda trial, name: TOLERANCE):
+    for trial in trials:
         try:
-            actual = run(feed)
+            actual = run(trial.feed)
         except Exception as error:  # onnxruntime's errors have no common base
-            if not (is_unusual(case, step) and any(stop in str(error) for stop in stops)):
-                yield f"{engine} fails on {step}: {error}"
+            if not (is_unusual(case, trial.step) and any(stop in str(error) for stop in stops)):
+                yield f"{engine} fails on {trial.step}: {error}"
             continue
-        if fault := difference(case, step, feed, expected, actual, tolerance):
-            yield f"{engine} is wrong on {step}: {fault}"
+        if fault := difference(case, trial, actual, tolerance):
+            yield f"{engine} is wrong on {trial.step}: {fault}"
+
+
+def half_tolerance(case, trials, folder, dtype):
+    """For each output, by the worst that a plain run in that type does in any trial."""
+    onnx.save(with_rounding(case.unwrapped, dtype), folder / "rounded.onnx")
+    session, worst = stock_session(folder / "rounded.onnx"), Counter()
+    for trial in trials:
+        for name, found in run_session(session, trial.feed).items():
+            worst[name] = np.max(specified_errors(case, trial, name, found), initial=worst[name])
+    return lambda trial, name: ALLOWED_MULTIPLE * max(worst[name], 2.0 ** (1 - SIGNIFICANT_BITS[dtype]))
 
 
 def count_operators(graph):
@@ -92,10 +133,13 @@ def count_operators(graph):
     return counts
 
 
+def suits_groups(meaning):
+    return meaning.causal and meaning.head_size % 8 == 0 and meaning.value_size == meaning.head_size
+
+
 def can_fuse(meaning, target):
     """ONNX Runtime caps scores only in GroupQueryAttention, which is causal and wants heads of a multiple of 8."""
-    suits_groups = meaning.causal and meaning.head_size % 8 == 0 and meaning.value_size == meaning.head_size
-    return target == "onnx" or not meaning.softcap or suits_groups
+    return target == "onnx" or not meaning.softcap or suits_groups(meaning)
 
 
 def fusion_faults(case, operators, target):
@@ -112,6 +156,18 @@ def fusion_faults(case, operators, target):
         yield "not fused: Tanh"
 
 
+def surrounding_faults(case, operators, target):
+    """In front of a head that spares it, padding costs nothing."""
+    meaning, surroundings = case.meaning, case.surroundings
+    is_simple = surroundings.marks_padding and not (meaning.bias == "input" or meaning.cross or surroundings.subgraph)
+    if not is_simple or surroundings.head not in SPARING_HEADS or target != "bundled":
+        return
+    if not meaning.causal and not PACKED & set(operators):
+        yield "padding is not removed"
+    if meaning.causal and suits_groups(meaning) and meaning.cache_order == HEADS_FIRST:
+        yield from ["not fused: GroupQueryAttention"] * (operators["GroupQueryAttention"] != meaning.layers)
+
+
 def judge(case, trials, source, target, make_runnable=None):
     """ONNX Runtime's CPU has no packed operators, so it judges those only if `make_runnable` rewrites them."""
     result = source.with_name(f"{target}.onnx")
@@ -119,7 +175,8 @@ def judge(case, trials, source, target, make_runnable=None):
     if done.returncode:
         return [f"onnx-fuse fails: {done.stderr}"]
     operators = count_operators(onnx.load(result).graph)
-    faults = [] if case.twist else list(fusion_faults(case, operators, target))
+    find_faults = surrounding_faults if case.surroundings.head else fusion_faults
+    faults = [] if case.twist else list(find_faults(case, operators, target))
     again = result.with_stem("again")
     call_fuse(result, again, "--target", target)
     if count_operators(onnx.load(again).graph) != operators:
@@ -151,4 +208,5 @@ def judge_conversion(case, trials, source, dtype):
         outputs = run_bundled(result, {name: value.astype(types[name]) for name, value in feed.items()})
         return {name: value.astype(np.float32) for name, value in outputs.items()}
 
-    return [*faults, *value_faults(case, trials[::2], "onnx-run", run, (), HALF_TOLERANCES[dtype])]
+    tolerance = half_tolerance(case, trials, source.parent, dtype)
+    return [*faults, *value_faults(case, trials, "onnx-run", run, (), tolerance)]

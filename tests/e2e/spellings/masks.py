@@ -31,10 +31,10 @@ TWISTS = (
 
 
 def real_tokens(mask, twist):
-    """A twist may change which tokens the model takes for padding."""
-    real = mask != 0
-    views = {"mask inverted": ~real, "mask reversed": real & real[:, ::-1], "mask of the last row": real & real[-1:]}
-    return views.get(twist, real)
+    """A twist may turn the mask's sense. One that hides other tokens than the caller marked leaves no padding."""
+    if twist in ("mask reversed", "mask of the last row"):
+        return np.ones_like(mask, bool)
+    return (mask != 0) != (twist == "mask inverted")
 
 
 class Masks:

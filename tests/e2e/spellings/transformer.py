@@ -1,6 +1,7 @@
 """Whole models: embeddings, layers and pooling."""
 
 import random
+from dataclasses import replace
 from typing import NamedTuple
 
 import onnx
@@ -8,7 +9,8 @@ import onnx
 from feeds import Step
 from spellings import attention, masks, norms, rotary, wrappers
 from spellings.inputs import Inputs
-from spellings.meaning import LONGEST, VOCABULARY, Meaning, draw_meaning, vary_layer
+from spellings.meaning import LONGEST, Meaning, draw_meaning, vary_layer
+from spellings.surroundings import Heads, Surroundings, draw_surroundings, embed
 from spellings.writer import END, FLOAT, Writer
 
 # These let real tokens see padded ones, or see where they stand, so padding cannot simply be removed around them.
@@ -24,11 +26,15 @@ MIXING_TWISTS = (
 TWISTS = (*norms.TWISTS, *masks.TWISTS, *rotary.TWISTS, *attention.TWISTS, *MIXING_TWISTS)
 FEED_FORWARD_WIDTH = 40
 MAX_ATTEMPTS = 500
+PLAIN, TWISTED, SURROUNDED, KINDS_OF_CASE = range(4)
 
 
 class Case(NamedTuple):
     model: onnx.ModelProto
+    unwrapped: onnx.ModelProto
+    last_state: str
     meaning: Meaning
+    surroundings: Surroundings
     twist: str | None
     choices: dict
     fixed_step: Step
@@ -37,13 +43,13 @@ class Case(NamedTuple):
         spelling = "; ".join(
             f"{topic}: {', '.join(map(str, dict.fromkeys(made)))}" for topic, made in self.choices.items()
         )
-        return f"opset {self.model.opset_import[0].version}, twist: {self.twist}\n{self.meaning}\n{spelling}"
+        return f"opset {self.model.opset_import[0].version}, twist: {self.twist}\n{self.meaning}\n{self.surroundings}\n{spelling}"
 
 
 class Transformer:
-    def __init__(self, w, meaning):
-        self.w, self.meaning = w, meaning
-        self.inputs = Inputs(w, meaning)
+    def __init__(self, w, meaning, surroundings):
+        self.w, self.meaning, self.surroundings = w, meaning, surroundings
+        self.inputs = Inputs(w, meaning, surroundings.hiding)
         self.attention = self.make_attention(meaning)
 
     def make_attention(self, meaning):
@@ -109,29 +115,54 @@ class Transformer:
             total, count = (w.reduce("ReduceSum", part, 1, keep=False) for part in (w.mul(x, real), real))
             w.output("pooled", w.op("Div", total, w.op("Max", count, 1e-9)), *dims)
 
+    def wrap(self, model, first_layer_node, first_head_node):
+        if self.surroundings.subgraph == "layers":
+            wrappers.into_branches(model, first_layer_node, first_head_node)
+        elif self.surroundings.subgraph == "head":
+            wrappers.into_branches(model, first_head_node)
+        elif not self.surroundings.head:
+            wrapper = self.w.pick("wrapper", *["none"] * 10, "function", "branches")
+            if wrapper != "none":
+                (wrappers.into_function if wrapper == "function" else wrappers.into_branches)(model)
+        return model
+
     def write(self):
-        w, meaning = self.w, self.meaning
-        x = w.op("Gather", w.weight(VOCABULARY, meaning.width, mean=0.3, spread=1), self.inputs.ids)
+        w, meaning, surroundings = self.w, self.meaning, self.surroundings
+        x = embed(w, self.inputs, surroundings, meaning.width)
+        first_layer_node = len(w.nodes)
         if not meaning.rotary_channels:
             x = w.add(x, self.position_embedding())
         for index in range(meaning.layers):
             x = self.layer(x, index)
-        w.output("hidden", x, *self.inputs.token_dims, meaning.width)
-        self.pool(x)
-        model = w.model()
-        wrapper = w.pick("wrapper", *["none"] * 10, "function", "branches")
-        if wrapper != "none":
-            (wrappers.into_function if wrapper == "function" else wrappers.into_branches)(model)
-        return Case(model, meaning, w.twist, w.choices, self.inputs.fixed_step)
+        first_head_node = len(w.nodes)
+        if surroundings.head:
+            self.inputs.forget_sizes()
+            surroundings.head(Heads(w, meaning, self.inputs), x)
+        else:
+            w.output("hidden", x, *self.inputs.token_dims, meaning.width)
+            self.pool(x)
+        wrapped = self.wrap(w.model(), first_layer_node, first_head_node)
+        return Case(wrapped, w.model(), x, meaning, surroundings, w.twist, w.choices, self.inputs.fixed_step)
+
+
+def make_surrounded_case(seed):
+    generator = random.Random(f"{seed} meaning")
+    meaning = replace(draw_meaning(generator), masked=True, softcap=0.0)
+    w = Writer(f"{seed} spelling", None)
+    w.keeps_dead_rows = True
+    return Transformer(w, meaning, draw_surroundings(generator, seed // KINDS_OF_CASE, meaning)).write()
 
 
 def make_case(seed):
-    """An even seed gives a plain transformer. An odd one has a twist, and every twist comes up in turn."""
-    twists = random.Random(seed // 2 // len(TWISTS)).sample(TWISTS, len(TWISTS))
-    twist = twists[seed // 2 % len(TWISTS)] if seed % 2 else None
+    """In turn: a plain transformer, one with a twist, and one in other surroundings. Every twist comes up in turn."""
+    turn, kind = divmod(seed, KINDS_OF_CASE)
+    if kind == SURROUNDED:
+        return make_surrounded_case(seed)
+    twists = random.Random(turn // len(TWISTS)).sample(TWISTS, len(TWISTS))
+    twist = twists[turn % len(TWISTS)] if kind == TWISTED else None
     for attempt in range(MAX_ATTEMPTS):
         w = Writer(f"{seed} spelling {attempt}", twist)
-        case = Transformer(w, draw_meaning(random.Random(f"{seed} meaning {attempt}"))).write()
+        case = Transformer(w, draw_meaning(random.Random(f"{seed} meaning {attempt}")), Surroundings()).write()
         if w.twist_was_used or not twist:
             return case
     raise AssertionError(f"no model had a place for the twist {twist!r}")

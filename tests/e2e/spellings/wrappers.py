@@ -1,4 +1,4 @@
-"""Moves a model's nodes into a function, or into both branches of an If."""
+"""Moves a model's nodes into a function, or some of them into both branches of an If."""
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -28,18 +28,26 @@ def into_function(model):
     replace_nodes(graph, [helper.make_node("Layers", inputs, outputs, domain="local")])
 
 
-def into_branches(model):
-    """The branch that runs depends on the number of input ids."""
+def reads(node):
+    inner = (name for attribute in node.attribute for each in attribute.g.node for name in reads(each))
+    return {*node.input, *inner}
+
+
+def into_branches(model, first=0, end=None):
+    """Wraps these nodes. The branch that runs depends on the number of input ids."""
     graph = model.graph
-    made = {name for node in graph.node for name in node.output}
+    nodes = list(graph.node)
+    before, inner, after = nodes[:first], nodes[first:end], nodes[end:] if end else []
+    made = {name for node in inner for name in node.output}
+    results = sorted(made & {value.name for value in graph.output}.union(*map(reads, after)))
     branches = {}
     for branch in ("then_branch", "else_branch"):
-        outputs = [helper.make_value_info(value.name + branch, value.type) for value in graph.output]
-        branches[branch] = helper.make_graph(renamed(graph.node, made, branch), branch, [], outputs)
+        outputs = [helper.make_empty_tensor_value_info(name + branch) for name in results]
+        branches[branch] = helper.make_graph(renamed(inner, made, branch), branch, [], outputs)
     graph.initializer.append(numpy_helper.from_array(np.array(4, np.int64), "few"))
-    nodes = [
+    choice = [
         helper.make_node("Size", ["input_ids"], ["count"]),
         helper.make_node("Greater", ["count", "few"], ["many"]),
-        helper.make_node("If", ["many"], [value.name for value in graph.output], **branches),
+        helper.make_node("If", ["many"], results, **branches),
     ]
-    replace_nodes(graph, nodes)
+    replace_nodes(graph, renamed([*before, *choice, *after], (), ""))

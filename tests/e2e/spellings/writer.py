@@ -22,6 +22,7 @@ class Writer:
         self.numbers = np.random.default_rng(self.random.getrandbits(32))
         self.opset = self.random.choice(OPSETS)
         self.twist, self.twist_was_used = twist, False
+        self.keeps_dead_rows = bool(twist)
         self.nodes, self.initializers, self.inputs, self.outputs = [], [], [], []
         self.choices = {}
         self.constants_are_nodes = self.chance(0.3)
@@ -76,6 +77,16 @@ class Writer:
     def output(self, name, value, *dims):
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, FLOAT, dims))
+
+    def branch(self, condition, then, otherwise):
+        """An If whose branches are what two functions write."""
+        outer, graphs = self.nodes, []
+        for write in (then, otherwise):
+            self.nodes = []
+            result = helper.make_empty_tensor_value_info(write())
+            graphs.append(helper.make_graph(self.nodes, self.new_name("branch"), [], [result]))
+        self.nodes = outer
+        return self.op("If", condition, then_branch=graphs[0], else_branch=graphs[1])
 
     def model(self):
         graph = helper.make_graph(self.nodes, "spelling", self.inputs, self.outputs, self.initializers)
