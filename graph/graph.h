@@ -44,6 +44,7 @@ struct Value {
     Node *producer;            /* NULL for inputs and initializers */
     const Tensor *initializer; /* of an input, only its default */
     bool is_input;
+    uint8_t recorded_ones; /* bit i: the file records axis i as 1, which proves nothing but warns of a broadcast */
     Type type;
     Use *uses;
     const void *extras;

@@ -110,6 +110,14 @@ static bool is_one_of_a_slice(Dim size, Dim other)
     return true;
 }
 
+/* To assume that such a size equals another would stop every run. */
+static bool is_recorded_as_one(Dim size)
+{
+    const Atom *atom = dim_atom(size);
+    const Value *value = atom && atom->kind == ATOM_FOUND_SIZE ? atom->origin : NULL;
+    return value && value->producer && !value->producer->op && value->recorded_ones >> atom->axis & 1;
+}
+
 static bool broadcast_size(Dim a, Dim b, Dim *result)
 {
     a = dim_resolve(a);
@@ -127,7 +135,8 @@ static bool broadcast_size(Dim a, Dim b, Dim *result)
         *result = b;
     else if (is_one_of_a_slice(b, a))
         *result = a;
-    else if (!size_is_unknown(a) && !size_is_unknown(b) && dim_unify(a, b, EQUALITY_ASSUMED))
+    else if (!size_is_unknown(a) && !size_is_unknown(b) && !is_recorded_as_one(a) && !is_recorded_as_one(b) &&
+             dim_unify(a, b, EQUALITY_ASSUMED))
         *result = dim_resolve(a);
     else
         *result = UNKNOWN_SIZE;

@@ -151,7 +151,7 @@ static void attach_records(Loader *loader, const Scope *scope, Span message, uin
         if (!value || !value->producer)
             continue;
         arena_reset(loader->scratch);
-        value->type = load_recorded_type(loader->source, loader->scratch, record.payload);
+        value->type = load_recorded_type(loader->source, loader->scratch, record.payload, &value->recorded_ones);
         value->extras = extras_create(loader->source, record.payload, FIELD(VALUE_INFO_NAME));
     }
 }

@@ -46,7 +46,7 @@ Status load_port(Source *source, Arena *scratch, Span message, Port *port, Error
     return OK;
 }
 
-Type load_recorded_type(Source *source, Arena *scratch, Span message)
+Type load_recorded_type(Source *source, Arena *scratch, Span message, uint8_t *ones)
 {
     Onnx__ValueInfoProto info;
     Error ignored;
@@ -55,8 +55,10 @@ Type load_recorded_type(Source *source, Arena *scratch, Span message)
         return type_unknown();
     Port port = port_of(&info);
     Type type = {port.dtype, port.rank};
-    for (int i = 0; i < type.rank; i++)
+    for (int i = 0; i < type.rank; i++) {
         type.dims[i] = dim_of(-1);
+        *ones |= (uint8_t)((port.sizes[i] == 1) << i);
+    }
     return type;
 }
 

@@ -8,7 +8,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from single_nodes import MICROSOFT, floats
 
-from programs import DEMO_ENCODER, TARGETS, call_fuse, call_run, run_bundled, run_stock, write_inputs
+from feeds import Step, make_feed
+from programs import DEMO_DECODER, DEMO_ENCODER, TARGETS, call_fuse, call_run, run_bundled, run_stock, write_inputs
 from small_models import FEED, WEIGHT, declare, make_model, product_model, refusal, save
 
 PASSED, UNRUNNABLE = "Passed through like an unknown operator", "onnx-run cannot run the result"
@@ -123,6 +124,22 @@ def test_a_node_with_an_unknown_attribute_keeps_its_type(tmp_path, is_recorded):
         assert odd.attribute.pop().name == "shift"
         outputs.append(run_stock(save(version, tmp_path / "plain.onnx"), FEED)["w"])
     np.testing.assert_allclose(*outputs, atol=1e-2)
+
+
+def test_no_size_of_one_behind_an_unknown_node_is_assumed_to_be_another(tmp_path):
+    """Each Unsqueeze in turn is hidden from the optimizer, and restored for the run."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(DEMO_DECODER))
+    model.opset_import.add(domain="com.example", version=1)
+    feed = make_feed(DEMO_DECODER, Step(new=4, past=3, batch=1))
+    expected = run_stock(DEMO_DECODER, feed)["logits"]
+    for node in (node for node in model.graph.node if node.op_type == "Unsqueeze"):
+        node.domain = "com.example"
+        result = onnx.load(fuse(save(model, tmp_path / "in.onnx"), "--target", "ort-cpu")[0])
+        node.domain = ""
+        for hidden in (node for node in result.graph.node if node.domain == "com.example"):
+            hidden.domain = ""
+        found = run_stock(save(result, tmp_path / "restored.onnx"), feed)["logits"]
+        np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=node.name)
 
 
 def test_a_refused_node_is_upgraded_with_the_others(tmp_path):

@@ -173,6 +173,17 @@ START_TEST(a_rank_beyond_the_limit_is_left_unknown)
 }
 END_TEST
 
+START_TEST(a_refused_node_is_unknown_and_binds_nothing)
+{
+    Node *node = NODE("Concat", FLOATS_OF(batch, one, one), FLOATS_OF(length, dim_of(2), one));
+    node_set_int(node, "axis", 2);
+    ASSERT_OK(&small, node_infer_or_refuse(node, small.err));
+    ck_assert_ptr_nonnull(node->refusal);
+    ck_assert(!node->op && !node_entry(node) && !node_is(node, "Concat") && !IS_ONE_OF(node, "Concat"));
+    ck_assert_uint_eq(dim_binding_count(small.model->dims), 0);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -186,4 +197,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, division_of_sizes_rounds_toward_zero);
     tcase_add_test(tests, bad_nodes_name_their_cause);
     tcase_add_test(tests, a_rank_beyond_the_limit_is_left_unknown);
+    tcase_add_test(tests, a_refused_node_is_unknown_and_binds_nothing);
 }
