@@ -169,7 +169,9 @@ static Status add_trial(Maker *maker, Plan plan, Error *err)
 /* A set that the original refuses, such as one beyond its positions, proves nothing and is left out. */
 static bool try_trial(Maker *maker, Plan plan)
 {
-    return suits(&maker->subject->roles, plan) && add_trial(maker, plan, &(Error){0}) == OK;
+    Batch batch = batch_of(maker, plan);
+    return suits(&maker->subject->roles, plan) && batch.past + batch.length <= maker->report->options.max_positions &&
+           add_trial(maker, plan, &(Error){0}) == OK;
 }
 
 /* Also settles the size of images and sounds: the smallest that says much and that the original takes. */
@@ -213,8 +215,7 @@ static void add_long_sequence(Maker *maker)
         Plan plan = {"a long sequence", 1, length};
         double largest = fmax(largest_value_of(maker, plan), (double)heads * (double)(length * length));
         bool is_cheap = largest <= modest_value && report->work_per_token * (double)length <= most_multiply_adds;
-        if ((is_cheap || length <= ALWAYS_AFFORDABLE) && length <= report->options.max_positions &&
-            try_trial(maker, plan))
+        if ((is_cheap || length <= ALWAYS_AFFORDABLE) && try_trial(maker, plan))
             return;
     }
 }

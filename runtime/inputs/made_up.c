@@ -119,6 +119,9 @@ static double make_up_element(const InputRole *input, const Batch *batch, Random
         return batch->past > 0;
     if (input->role == ROLE_TOKENS)
         return (double)random_below(random, input->table_rows ? input->table_rows : UNKNOWN_VOCABULARY);
+    /* A speed, a temperature or a scale must be positive, and is often divided by. */
+    if (dtype_is_float(input->port->dtype) && input->port->rank <= 1)
+        return 0.5 + random_fraction(random);
     if (dtype_is_float(input->port->dtype))
         return 2 * random_fraction(random) - 1;
     return input->role == ROLE_SEGMENTS ? 0 : 1;

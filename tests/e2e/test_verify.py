@@ -183,6 +183,13 @@ def test_an_image_of_free_size_stays_small(tmp_path):
     verification_of(tmp_path, "verify", model, model, "--threads", 1, status=DONE, preexec_fn=cap_memory)
 
 
+def test_a_made_up_factor_is_positive(tmp_path):
+    sketch = Sketch(())
+    sketch.output("y", sketch.op("Log", sketch.input("speeds", FLOAT, 32)), 1)
+    model = save(sketch.model(), tmp_path / "model.onnx")
+    assert verification_of(tmp_path, "verify", model, model, status=DONE)[0]["notes"] == []
+
+
 def test_inputs_that_cannot_be_made_up_are_asked_for(tmp_path):
     sketch = Sketch(())
     sketch.output("y", sketch.op("Reshape", sketch.input("x", FLOAT, "rows", "columns"), [VOCABULARY + 1, 11]), 2)
