@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { BYTE_BITS = 8, BYTE_STEPS = 255, FLOAT16_DIGITS = 11, BFLOAT16_DIGITS = 8 };
+enum { BYTE_BITS = 8, BYTE_STEPS = 255, FLOAT16_DIGITS = 11, BFLOAT16_DIGITS = 8, FLOAT32_DIGITS = 24 };
 
 /* Some hundreds of roundings, as add up over a deep model. A wrong fusion is off by about 1. */
 static const double float32_tolerance = 1e-3;
@@ -86,12 +86,12 @@ static bool has_float16(const Rounding *rounding)
     return rounding->original.has_float16 || rounding->other.has_float16;
 }
 
-/* The largest relative error of one rounding to the coarsest float type; 0 for float32. */
+/* The largest relative error of one rounding to the coarsest float type. */
 static double unit_of(const Rounding *rounding)
 {
     if (rounding->original.has_bfloat16 || rounding->other.has_bfloat16)
         return exp2(-BFLOAT16_DIGITS);
-    return has_float16(rounding) ? exp2(-FLOAT16_DIGITS) : 0;
+    return exp2(has_float16(rounding) ? -FLOAT16_DIGITS : -FLOAT32_DIGITS);
 }
 
 /* The relative error of a product whose weights only one of the models quantises that far. */
@@ -103,8 +103,8 @@ static double weight_error_of(const Rounding *rounding)
 
 bool rounding_is_coarse(const Rounding *rounding)
 {
-    return unit_of(rounding) > 0 || weight_error_of(rounding) > 0 || rounding->original.quantizes_operands ||
-           rounding->other.quantizes_operands;
+    return unit_of(rounding) > exp2(-FLOAT32_DIGITS) || weight_error_of(rounding) > 0 ||
+           rounding->original.quantizes_operands || rounding->other.quantizes_operands;
 }
 
 double rounding_least_size(const Rounding *rounding)
@@ -221,8 +221,7 @@ static void disturb_site(const Site *site, const Rounding *rounding)
     Disturbance disturbance = {.relative = roundings_per_node * unit_of(rounding) +
                                            (site->reads_weights ? weight_error_of(rounding) : 0),
                                .steps = other->quantizes_results && !original->quantizes_results ? to_nearest_code : 0};
-    if (disturbance.relative > 0 || disturbance.steps > 0)
-        probe_result(node->outputs[0], disturb, disturbance_at(node, 1, disturbance));
+    probe_result(node->outputs[0], disturb, disturbance_at(node, 1, disturbance));
 }
 
 Status add_noise(Model *original, const Rounding *rounding, Error *err)

@@ -26,7 +26,7 @@ static int samples_for(const Trial *trial, size_t output_count, bool routes)
     return (int)fmin(ceil((double)many / (double)fewest), MOST_SAMPLES);
 }
 
-static Status measure_noise(const Comparison *comparison, Trials *trials, Arena *arena, Error *err)
+Status measure_noise(const Comparison *comparison, Trials *trials, Arena *arena, Error *err)
 {
     const VerifyOptions *options = comparison->options;
     Model *model;

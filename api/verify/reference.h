@@ -17,6 +17,9 @@ typedef struct {
 Status set_expectations(const Comparison *comparison, const OutputFacts *outputs, Session *session, Trials *trials,
                         Arena *arena, Error *err);
 
+/* Raises the noise of what the trials expect. set_expectations does so where rounding is coarse. */
+Status measure_noise(const Comparison *comparison, Trials *trials, Arena *arena, Error *err);
+
 /* How many times its tolerance the error is, by the worse of its two measures. Infinite for NaN. */
 double excess_of(Difference error, Difference tolerance);
 

@@ -12,6 +12,7 @@ typedef struct {
     Trials trials;
     const Trial *failed;
     OutputCheck first_failure;
+    size_t failed_output;
     Verification *result;
     Error *err;
 } Verifier;
@@ -97,6 +98,7 @@ static void compare_outputs(Verifier *v, const Trial *trial, const Graph *other,
         if (!check.passed && !v->failed) {
             v->failed = trial;
             v->first_failure = check;
+            v->failed_output = i;
         }
     }
     v->result->sets++;
@@ -165,6 +167,19 @@ static const char *describe_failure(Arena *arena, const OutputCheck *check)
                         check->tolerance.rms);
 }
 
+/* Some models, such as vocoders, magnify even the rounding of float32. A difference then shows no fault. */
+static const char *describe_instability(const Verifier *v)
+{
+    Trial trial = *v->failed;
+    if (rounding_is_coarse(&v->comparison.rounding) ||
+        measure_noise(&v->comparison, &(Trials){&trial, 1}, v->arena, &(Error){0}) != OK)
+        return "";
+    Difference noise = trial.expected[v->failed_output].noise;
+    if (excess_of(noise, v->first_failure.tolerance) <= 1)
+        return "";
+    return arena_printf(v->arena, "; but rounding alone moves the original by %.2g on these inputs", noise.largest);
+}
+
 static Status report_mismatch(const Verifier *v)
 {
     Verification *result = v->result;
@@ -177,8 +192,9 @@ static Status report_mismatch(const Verifier *v)
                              result->overflowing_node);
     else if (*result->failed_block)
         where = arena_printf(v->arena, "; the first block that differs is %s", result->failed_block);
-    return fail(v->err, NOT_MET, "on %s, %s's output '%s' %s%s", result->failed_set, v->comparison.options->other_name,
-                v->first_failure.name, describe_failure(v->arena, &v->first_failure), where);
+    return fail(v->err, NOT_MET, "on %s, %s's output '%s' %s%s%s", result->failed_set,
+                v->comparison.options->other_name, v->first_failure.name, describe_failure(v->arena, &v->first_failure),
+                where, describe_instability(v));
 }
 
 static Status verify(Verifier *v)

@@ -183,6 +183,17 @@ def test_an_image_of_free_size_stays_small(tmp_path):
     verification_of(tmp_path, "verify", model, model, "--threads", 1, status=DONE, preexec_fn=cap_memory)
 
 
+@pytest.mark.parametrize("gain", [1.0, 1e7])
+def test_an_original_that_magnifies_rounding_is_named(tmp_path, gain):
+    def waves(function):
+        s = Sketch(())
+        s.output("y", s.op(function, s.op("Mul", s.dense(s.input("x", FLOAT, 2, 5, 32), "phase"), gain)), 3)
+        return save(s.model(), tmp_path / function)
+
+    _, message = verification_of(tmp_path, "verify", waves("Sin"), waves("Cos"), status=NOT_MET)
+    assert ("rounding alone moves the original" in message) == (gain > 1)
+
+
 def test_a_made_up_factor_is_positive(tmp_path):
     sketch = Sketch(())
     sketch.output("y", sketch.op("Log", sketch.input("speeds", FLOAT, 32)), 1)
