@@ -227,10 +227,25 @@ static bool divide(Dim a, Dim b, Dim *quotient, Dim *remainder)
     return false;
 }
 
+/* (k * a + r) / (k * b) = a / b for 0 <= r < k, and (a % (k * b)) / k = (a / k) % b. Both come of merged axes. */
+static Dim floor_quotient(Dim a, Dim b)
+{
+    const Atom *wrapped = dim_atom(a);
+    Dim inner, rest;
+    if (wrapped && wrapped->kind == ATOM_MOD && !dim_is_constant(wrapped->right) && dim_is_constant(b) &&
+        b.constant > 0 && dim_divide_exactly(wrapped->right, b, &rest) && dim_at_least(rest, dim_of(0)))
+        return dim_mod(dim_div(wrapped->left, b), rest);
+    Dim factor = dim_of(b.symbolic && dim_has_kind(a, ATOM_INDEX) ? b.symbolic->terms[0].coefficient : 1), remainder;
+    if (factor.constant > 1 && dim_divide_exactly(b, factor, &rest) && dim_at_least(rest, dim_of(0)) &&
+        divide(a, factor, &inner, &remainder))
+        return dim_div(inner, rest);
+    return dim_compound(ATOM_DIV, a, b);
+}
+
 Dim dim_div(Dim a, Dim b)
 {
     Dim quotient, remainder;
-    return divide(a, b, &quotient, &remainder) ? quotient : dim_add(quotient, dim_compound(ATOM_DIV, remainder, b));
+    return divide(a, b, &quotient, &remainder) ? quotient : dim_add(quotient, floor_quotient(remainder, b));
 }
 
 Dim dim_mod(Dim a, Dim b)

@@ -73,13 +73,13 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
     static const Finding unproved = {.may_see_no_key = true};
     const Finding *finding = table_get_pointer(&pass->findings, anchor);
     finding = finding ? finding : &unproved;
+    Mask mask = mask_analyse(rw, &core->scores, &core->addends, finding->is_self_attention);
+    if (!choose_mask(rw, finding, &mask, &block, obstacle))
+        return false;
     Value **const operands[] = {&core->query.value, &core->key.value, &core->value.value};
     if (!rw->options->skip[PASS_QKV])
         join_projections(rw, report, operands);
-
-    Mask mask = mask_analyse(rw, &core->scores, &core->addends, finding->is_self_attention);
-    OperatorWriter *lower =
-        choose_mask(rw, finding, &mask, &block, obstacle) ? choose_operator(rw, &block, obstacle) : NULL;
+    OperatorWriter *lower = choose_operator(rw, &block, obstacle);
     if (!lower)
         return false;
     Node *node = lower(rw, &block);

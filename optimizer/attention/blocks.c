@@ -23,7 +23,9 @@ static int draw(Sketcher *sketcher, const Node *node, int depth)
     if (*place)
         return *(int *)*place;
     SketchNode drawn = {node_label(node), node->op_type};
-    bool is_top = is_weight_product(rw->flow, node) || has_own_projection(node) || depth == MAX_STEPS;
+    /* A quantised product takes its scale from above. */
+    bool is_top = is_weight_product(rw->flow, node) || node_has_trait(node, OP_ROUNDS_BY_RANGE) ||
+                  has_own_projection(node) || depth == MAX_STEPS;
     for (int i = 0; i < node->input_count && !is_top && sketcher->places.count < MAX_SKETCH_NODES; i++) {
         const Value *input = node->inputs[i];
         if (input && input->producer && input->graph == node->graph && is_activation(rw->flow, input)) {
@@ -56,10 +58,18 @@ static const Value *next_value(const Value *value)
 
 BlockReport *block_after(const Rewrite *rw, const Value *value)
 {
-    for (int step = 0; step < MAX_STEPS && (value = next_value(value)); step++) {
-        BlockReport *block = table_get_pointer(&rw->blocks, value->producer);
-        if (block || is_weight_product(rw->flow, value->producer))
-            return block;
+    const Value *reached[MAX_SKETCH_NODES] = {value};
+    for (int next = 0, count = 1; next < count; next++) {
+        for (const Use *use = reached[next]->uses; use; use = use->next) {
+            const Node *reader = use->node;
+            BlockReport *block = table_get_pointer(&rw->blocks, reader);
+            if (block)
+                return block;
+            bool ends = is_weight_product(rw->flow, reader) || node_has_trait(reader, OP_READS_SHAPE);
+            for (int i = 0; !ends && i < reader->output_count && count < MAX_SKETCH_NODES; i++)
+                if (reader->outputs[i])
+                    reached[count++] = reader->outputs[i];
+        }
     }
     return NULL;
 }

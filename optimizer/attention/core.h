@@ -48,6 +48,8 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
 bool core_set_sizes(Core *core, Tracer *tracer, Dim batch, Dim length, Dim key_count, const int64_t heads[2],
                     Dim head_size, Dim value_size);
 Dim core_value_channel(const Core *core);
+/* For scores or weights that something else reads. Advises only if that is an output of the model. */
+bool obstruct_as_shared(Obstacle *obstacle, const Value *shared, bool are_weights);
 bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const char *advice);
 
 /* score_path.c: the way from the product of queries and keys to the Softmax. */

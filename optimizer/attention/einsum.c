@@ -7,14 +7,14 @@
 
 typedef struct {
     char letters[MAX_RANK + 1];
-} Axes;
+} Letters;
 
-static bool has(const Axes *axes, char letter)
+static bool has(const Letters *axes, char letter)
 {
     return strchr(axes->letters, letter) != NULL;
 }
 
-static bool append(Axes *axes, char letter)
+static bool append(Letters *axes, char letter)
 {
     size_t length = strlen(axes->letters);
     if (length == MAX_RANK || has(axes, letter))
@@ -24,7 +24,7 @@ static bool append(Axes *axes, char letter)
 }
 
 /* An ellipsis becomes as many digits as the first operand has axes to spare. */
-static bool parse(const Node *node, Axes sides[3])
+static bool parse(const Node *node, Letters sides[3])
 {
     const char *equation = node_string(node, "equation", ""), *dots = strstr(equation, "...");
     int side = 0, spare = node->inputs[0]->type.rank;
@@ -45,7 +45,7 @@ static bool parse(const Node *node, Axes sides[3])
 }
 
 /* Puts the axes in the wanted order, with one of size 1 for each letter that the value lacks. */
-static Value *build_arranged(Builder *build, Value *value, const Axes *axes, const Axes *wanted)
+static Value *build_arranged(Builder *build, Value *value, const Letters *axes, const Letters *wanted)
 {
     int64_t permutation[MAX_RANK], missing[MAX_RANK];
     int rank = 0, missing_count = 0;
@@ -59,7 +59,7 @@ static Value *build_arranged(Builder *build, Value *value, const Axes *axes, con
 }
 
 /* The last of the result's letters that only this operand has, or 0. */
-static char own_letter(const Axes sides[3], int operand)
+static char own_letter(const Letters sides[3], int operand)
 {
     char own = 0;
     for (const char *c = sides[2].letters; *c; c++)
@@ -68,14 +68,14 @@ static char own_letter(const Axes sides[3], int operand)
     return own;
 }
 
-static Value *build_product(Builder *build, const Node *node, const Axes sides[3], char summed)
+static Value *build_product(Builder *build, const Node *node, const Letters sides[3], char summed)
 {
     char row = own_letter(sides, 0), column = own_letter(sides, 1);
-    Axes left = {{0}};
+    Letters left = {{0}};
     for (const char *c = sides[2].letters; *c; c++)
         if (*c != row && *c != column)
             append(&left, *c);
-    Axes right = left, result = left;
+    Letters right = left, result = left;
     /* A weight with an axis for the heads is best left to Einsum. */
     bool has_stacked_weight = node->inputs[1]->type.constant && node->inputs[1]->type.rank > 2;
     if (has_stacked_weight || !row || !column || !append(&left, row) || !append(&left, summed))
@@ -91,7 +91,7 @@ static Value *build_product(Builder *build, const Node *node, const Axes sides[3
 
 static Value *build_spelled_out(Builder *build, const Node *node)
 {
-    Axes sides[3] = {{{0}}}, summed = {{0}};
+    Letters sides[3] = {{{0}}}, summed = {{0}};
     if (!parse(node, sides))
         return NULL;
     for (int operand = 0; operand < 2; operand++) {

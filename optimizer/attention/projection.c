@@ -225,6 +225,7 @@ static void join(Rewrite *rw, const Projection *members, int count, Value **cons
         joined.parts[part] = join_part(rw->model->arena, members, count, part);
         joined.names[part] = join_names(rw->model->arena, members, count, part);
     }
+    rw->changed = true;
     const Node *split = build_split(rw->build, build_projection(rw, &joined), count, widths);
     for (int i = 0; i < count; i++) {
         Value *old = members[i].result;
@@ -235,17 +236,26 @@ static void join(Rewrite *rw, const Projection *members, int count, Value **cons
     }
 }
 
+static bool is_quantised(const Value *weight)
+{
+    const Value *stored = weight->producer && weight->producer->input_count ? weight->producer->inputs[0] : weight;
+    return stored && stored->initializer && !dtype_is_float(stored->type.dtype);
+}
+
 static void decline_unreadable(Rewrite *rw, BlockReport *block, const Node *product)
 {
-    const Value *weight = product->inputs[1];
+    const Value *weight = node_input_for(product, FOR_WEIGHT);
     if (weight->is_input)
-        decline(rw, block, PASS_QKV, product, "Export with keep_initializers_as_inputs=False.",
+        decline(rw, block, PASS_QKV, product,
+                weight->initializer ? "Export with keep_initializers_as_inputs=False." : "",
                 "its weight %s is an input, which a caller may replace", weight->name);
+    else if (is_quantised(weight))
+        decline(rw, block, PASS_QKV, product, "Fuse before quantising.",
+                "its weight has scales of its own, which one product cannot keep apart");
     else if (!weight->type.constant)
-        decline(rw, block, PASS_QKV, product, "Fuse before quantising.", "its weight is computed, not stored");
+        decline(rw, block, PASS_QKV, product, "", "its weight is computed, not stored");
     else
-        decline(rw, block, PASS_QKV, product, node_is(product, "Gemm") ? "" : "Fuse before quantising.",
-                "it has scales or options of its own, which one product cannot keep apart");
+        decline(rw, block, PASS_QKV, product, "", "it is no plain product of tokens and a matrix");
 }
 
 void join_projections(Rewrite *rw, BlockReport *block, Value **const operands[3])

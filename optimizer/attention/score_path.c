@@ -244,8 +244,7 @@ bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle
     for (const Node *reader = core->anchor;;) {
         Node *node = path.at.value->producer;
         if (has_other_reader(path.at.value, reader))
-            return obstruct(obstacle, node, "the scores have another reader, so they must be computed in full",
-                            "Export the model without the attention scores as an output.");
+            return obstruct_as_shared(obstacle, path.at.value, false);
         if (node == product)
             return core->cleared.value
                        ? obstruct(obstacle, core->anchor, "weights of keys that it saw are set to 0", "")

@@ -3,12 +3,32 @@
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/core.h"
 
-enum { MAX_STEPS = 12 };
+enum { MAX_STEPS = 12, BY_HEAD_RANK = 4 };
 
 bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const char *advice)
 {
     *obstacle = (Obstacle){node, reason, advice};
     return false;
+}
+
+static bool is_shown(const Value *value, int steps)
+{
+    for (const Use *use = value->uses; use; use = use->next) {
+        const Value *copy = node_kind(use->node) == KIND_MOVER && steps ? node_output(use->node, 0) : NULL;
+        if (use_is_graph_output(use) || (copy && is_shown(copy, steps - 1)))
+            return true;
+    }
+    return false;
+}
+
+bool obstruct_as_shared(Obstacle *obstacle, const Value *shared, bool are_weights)
+{
+    const char *advice = are_weights ? "Export the model without the attention weights as an output."
+                                     : "Export the model without the attention scores as an output.";
+    return obstruct(obstacle, shared->producer,
+                    are_weights ? "the attention weights have another reader, so they must be computed in full"
+                                : "the scores have another reader, so they must be computed in full",
+                    is_shown(shared, MAX_STEPS) ? advice : "");
 }
 
 bool core_set_sizes(Core *core, Tracer *tracer, Dim batch, Dim length, Dim key_count, const int64_t heads[2],
@@ -208,12 +228,12 @@ int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[
     if (!product)
         return obstruct(obstacle, softmax, "its input is no scaled and masked product of queries and keys", "");
     if (shared)
-        return obstruct(obstacle, shared->producer,
-                        "the attention weights have another reader, so they must be computed in full",
-                        "Export the model without the attention weights as an output.");
+        return obstruct_as_shared(obstacle, shared, true);
 
     Reading ways[MAX_READINGS];
     int way_count = list_readings(rw, sum->outputs[0], ways), count = 0;
+    if (!way_count && sum->outputs[0]->type.rank > BY_HEAD_RANK)
+        return obstruct(obstacle, sum, "it has an axis beside those of rows, heads and tokens", "");
     obstruct(obstacle, sum, "the number or the size of the heads is not fixed",
              "Export the model with only the batch and the lengths dynamic.");
     for (int i = 0; i < way_count; i++) {

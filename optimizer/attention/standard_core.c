@@ -86,8 +86,7 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
 {
     Builder *build = rw->build;
     if (node_output(node, SCORES_OUTPUT) && node->outputs[SCORES_OUTPUT]->uses)
-        return obstruct(obstacle, node, "the scores have another reader, so they must be computed in full",
-                        "Export the model without the attention scores as an output.");
+        return obstruct_as_shared(obstacle, node->outputs[SCORES_OUTPUT], false);
     if (!has_only_known_features(node))
         return obstruct(obstacle, node, "it uses a feature of the operator that other operators lack", "");
     Value *query = build_by_head(build, node, QUERY), *key = build_by_head(build, node, KEY);

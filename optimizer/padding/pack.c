@@ -142,9 +142,21 @@ static Value *build_bias_by_rank(const Packer *packer, Value *bias)
     return build_transpose(build, build_on_axis(build, "Gather", 0, VALUES(by_pair, pairs)), INTS(0, 3, 1, 2));
 }
 
-/* True if the queries, keys and values are the three equal parts of one float projection, and nothing else is. */
-static bool find_own_projection(Rewrite *rw, const Node *attention, Projection *projection)
+/* A node that was written anew still reads its input until it is swept. */
+static bool is_read_only_by(const Region *region, const Value *value, const Node *reader)
 {
+    for (const Use *use = value->uses; use; use = use->next) {
+        const Tokens *result = tokens_of(region, node_output(use->node, 0));
+        if (use->node != reader && !(result && result->packed && result->packed != use->node->outputs[0]))
+            return false;
+    }
+    return true;
+}
+
+/* True if the queries, keys and values are the three equal parts of one float projection, and nothing else is. */
+static bool find_own_projection(const Region *region, const Node *attention, Projection *projection)
+{
+    Rewrite *rw = region->rw;
     const Node *split = value_made_by(attention->inputs[0], "Split");
     if (!split || split->output_count != 3 || rw->options->skip[PASS_QKV])
         return false;
@@ -153,7 +165,7 @@ static bool find_own_projection(Rewrite *rw, const Node *attention, Projection *
             !type_same_shape(&split->outputs[0]->type, &split->outputs[i]->type))
             return false;
     Value *result = split->inputs[0];
-    return value_only_reader(result) == split && projection_ending_at(rw, result, projection) &&
+    return is_read_only_by(region, result, split) && projection_ending_at(rw, result, projection) &&
            !projection->quantised && result->type.rank == 2 && dim_is(value_dim(result, 1), projection->width);
 }
 
@@ -164,7 +176,7 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
     const Node *old = block->node;
     Value *bias = block->has_bias ? build_bias_by_rank(packer, node_input_for(old, FOR_BIAS)) : NULL;
     Projection projection;
-    if (find_own_projection(rw, old, &projection)) {
+    if (find_own_projection(packer->region, old, &projection)) {
         const Tensor *weight = projection.parts[PART_WEIGHT];
         Value *input = build_reshape(build, projection.input, DIMS(packer->count, dim_of(weight->dims[0])));
         Value *weights = build_part(rw, &projection, PART_WEIGHT), *shifts = build_part(rw, &projection, PART_BIAS);

@@ -42,7 +42,7 @@ static void look_up_by_position(Rewrite *rw, Tracer *tracer, Node *node)
 }
 
 /* The columns of one part of a head. The first part must be rotated, and is located before its rotation. */
-static bool locate_part(Tracer *tracer, Value *part, Axes axes, Rotary *rotary, Columns *columns)
+static bool locate_part(Tracer *tracer, Value *part, HeadAxes axes, Rotary *rotary, Columns *columns)
 {
     Frame frame;
     Element element;
@@ -58,7 +58,7 @@ static bool locate_part(Tracer *tracer, Value *part, Axes axes, Rotary *rotary, 
 }
 
 /* A partial rotary is exported as a whole one of a slice, and a Concat with the rest. */
-static bool widen_as(Rewrite *rw, Tracer *tracer, Node *concat, Axes axes)
+static bool widen_as(Rewrite *rw, Tracer *tracer, Node *concat, HeadAxes axes)
 {
     Value *whole = concat->outputs[0];
     Frame frame;
@@ -84,7 +84,7 @@ static bool widen_as(Rewrite *rw, Tracer *tracer, Node *concat, Axes axes)
 
 static void widen(Rewrite *rw, Tracer *tracer, Node *concat)
 {
-    const Axes *orders;
+    const HeadAxes *orders;
     size_t count = concat->outputs[0]->type.rank == 4 ? possible_axes(concat->outputs[0], &orders) : 0;
     for (size_t i = 0; i < count && !widen_as(rw, tracer, concat, orders[i]); i++)
         continue;

@@ -1,13 +1,13 @@
 #include "optimizer/rotary/head_axes.h"
 
-size_t possible_axes(const Value *value, const Axes **axes)
+size_t possible_axes(const Value *value, const HeadAxes **axes)
 {
-    static const Axes of_four[] = {{0, 1, 2}, {0, 2, 1}, {1, 2, 0}}, of_three[] = {{0, -1, 1}};
+    static const HeadAxes of_four[] = {{0, 1, 2}, {0, 2, 1}, {1, 2, 0}}, of_three[] = {{0, -1, 1}};
     *axes = value->type.rank == 4 ? of_four : of_three;
     return value->type.rank == 4 ? COUNT_OF(of_four) : value->type.rank == 3;
 }
 
-bool frame_of(Tracer *tracer, Value *value, Axes axes, Frame *frame, Element *element)
+bool frame_of(Tracer *tracer, Value *value, HeadAxes axes, Frame *frame, Element *element)
 {
     Dim heads = axes.heads < 0 ? dim_of(1) : value_dim(value, axes.heads), size = value_dim(value, -1);
     if (!dim_is_constant(heads) || !dim_is_constant(size) || heads.constant < 1 || size.constant < 2 ||
@@ -24,7 +24,7 @@ bool frame_of(Tracer *tracer, Value *value, Axes axes, Frame *frame, Element *el
     return true;
 }
 
-Value *build_like(Builder *build, Value *tokens, const Frame *frame, Axes axes)
+Value *build_like(Builder *build, Value *tokens, const Frame *frame, HeadAxes axes)
 {
     if (axes.heads < 0)
         return tokens;

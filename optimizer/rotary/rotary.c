@@ -11,6 +11,7 @@ enum { MAX_STEPS_TO_SUM = 4 };
 typedef struct {
     Rewrite *rw;
     Table mixed;       /* the values made of data times something that varies, by layouts and sums alone */
+    Table misses;      /* for those that are part of a larger one, how far that got */
     Table comparisons; /* of table columns */
 } Search;
 
@@ -116,7 +117,7 @@ static void record(Rewrite *rw, const Value *value, const Rotary *rotary)
         block->outcomes[PASS_ROTARY] = OUTCOME_DONE;
 }
 
-static bool fuse_as(Search *search, Tracer *tracer, Value *value, Axes axes, const char **obstacle)
+static bool fuse_as(Search *search, Tracer *tracer, Value *value, HeadAxes axes, RotationMiss *miss)
 {
     Rewrite *rw = search->rw;
     Frame frame;
@@ -125,13 +126,13 @@ static bool fuse_as(Search *search, Tracer *tracer, Value *value, Axes axes, con
     if (!frame_of(tracer, value, axes, &frame, &element))
         return false;
     if (!find_rotation(&frame, rw->flow, &search->comparisons, trace(tracer, element), &found)) {
-        *obstacle = found.obstacle ? found.obstacle : *obstacle;
+        *miss = found.miss > *miss ? found.miss : *miss;
         return false;
     }
     Rotary rotary = {.head_size = frame.size, .pairs = found.pairs, .interleaved = found.interleaved};
     rewrite_at(rw, value->producer);
     if (!build_tables(rw, &frame, found.cosines, found.sines, &rotary)) {
-        *obstacle = "its angles differ between heads";
+        *miss = MISS_TABLES;
         return false;
     }
     /* A rotation that was done in a wider type is done so inside the operator too. */
@@ -158,29 +159,45 @@ static bool repeats_heads(const Value *value)
     return false;
 }
 
+/* Outside a block, only what does mix pairs of channels is worth a word. */
+static void report_miss(Rewrite *rw, const Value *sum, RotationMiss miss)
+{
+    static const char *const reasons[] = {
+        [MISS_AXES] = "it cannot be read as rows, tokens and heads of a fixed size",
+        [MISS_SOURCE] = "its channels could not be traced to pairs of columns of one value",
+        [MISS_FACTORS] = "its factors could not be read as one cosine or sine for each token and channel",
+        [MISS_PAIRS] = "it mixes channels, but not as pairs that share one cosine and one sine",
+        [MISS_UNTURNED] = "it also changes the channels after those that it turns",
+        [MISS_TABLES] = "its cosines and sines do not lie in one table each, by token and for all heads",
+    };
+    BlockReport *block = block_after(rw, sum);
+    if (block || miss >= MISS_PAIRS)
+        decline(rw, block, PASS_ROTARY, sum->producer, "", "%s", reasons[miss]);
+}
+
 static void fuse_value(Search *search, Value *value)
 {
-
     Rewrite *rw = search->rw;
-    const Axes *orders;
-    size_t order_count = possible_axes(value, &orders);
-    if (!order_count || repeats_heads(value))
-        return;
+    const Node *node = value->producer;
+    const HeadAxes *orders;
+    size_t order_count = repeats_heads(value) ? 0 : possible_axes(value, &orders);
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_for(search, arena);
-    const char *obstacle = NULL;
+    const RotationMiss *of_whole = table_get_pointer(&search->misses, value);
+    RotationMiss miss = of_whole ? *of_whole : MISS_AXES;
     bool fused = false;
     for (size_t i = 0; i < order_count && !fused; i++)
-        fused = fuse_as(search, &tracer, value, orders[i], &obstacle);
+        fused = fuse_as(search, &tracer, value, orders[i], &miss);
     arena_destroy(arena);
-    /* Layouts after the sum meet the same obstacle. */
-    if (!fused && obstacle && !only_rearranges(value->producer))
-        decline(rw, block_after(rw, value), PASS_ROTARY, value->producer, "", "%s", obstacle);
+    if (!fused && !only_rearranges(node))
+        report_miss(rw, value, miss);
+    for (int i = 0; !fused && only_rearranges(node) && i < node->input_count; i++)
+        *table_slot_pointer(&search->misses, node->inputs[i]) = arena_copy(rw->scratch, &miss, sizeof miss);
 }
 
 Status fuse_rotary(Rewrite *rw)
 {
-    Search search = {rw, {rw->scratch}, {rw->scratch}};
+    Search search = {rw, {rw->scratch}, {rw->scratch}, {rw->scratch}};
     normalise_rotary_nodes(rw);
     VECTOR(Node *) nodes = {0};
     FOR_EACH_NODE (node, rw->graph) {
@@ -193,12 +210,11 @@ Status fuse_rotary(Rewrite *rw)
     /* Backwards, so that a partial rotation is met whole before its turned part is met alone. */
     while (nodes.count) {
         Node *node = nodes.items[--nodes.count];
-
+        if (node_is_read(node) && is_mixed(&search, node_output(node, 0)) && !node_is(node, "Mul"))
+            fuse_value(&search, node->outputs[0]);
+        /* Its parts are then not tried, and not reported as missed. */
         if (!node_is_read(node))
             node_remove(node);
-
-        else if (is_mixed(&search, node_output(node, 0)) && !node_is(node, "Mul"))
-            fuse_value(&search, node->outputs[0]);
     }
     return OK;
 }

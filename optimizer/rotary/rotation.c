@@ -20,6 +20,7 @@ typedef struct {
     Table located; /* from a load to its column as a formula */
     TokenLayout layout;
     Channel *channels;
+    bool has_odd_factor;
 } Reader;
 
 static bool add_part(Reader *reader, const Term *load, Factor factor, int64_t channel)
@@ -47,7 +48,7 @@ static bool add_part(Reader *reader, const Term *load, Factor factor, int64_t ch
     return true;
 }
 
-static Provenance role_of_term(const Reader *reader, const Term *term)
+static Provenance provenance_of_term(const Reader *reader, const Term *term)
 {
     return term->at.value ? provenance_of(reader->flow, term->at.value) : FROM_SIDE_DATA;
 }
@@ -75,9 +76,9 @@ static bool expand(Reader *reader, const Term *term, Factor factor, int64_t chan
         return expand(reader, operands[0], factor, channel) &&
                expand(reader, operands[1], term->kind == TERM_ADD ? factor : negated(factor), channel);
     case TERM_MUL: {
-        int data = role_of_term(reader, operands[1]) > role_of_term(reader, operands[0]);
-        return factor_multiply(reader->frame, &factor, operands[!data], channel) &&
-               expand(reader, operands[data], factor, channel);
+        int data = provenance_of_term(reader, operands[1]) > provenance_of_term(reader, operands[0]);
+        reader->has_odd_factor = !factor_multiply(reader->frame, &factor, operands[!data], channel);
+        return !reader->has_odd_factor && expand(reader, operands[data], factor, channel);
     }
     default:
         return false;
@@ -138,6 +139,12 @@ static bool read_unturned(const Reader *reader, FoundRotation *rotation)
     return true;
 }
 
+static bool miss(FoundRotation *rotation, RotationMiss why)
+{
+    rotation->miss = why;
+    return false;
+}
+
 bool find_rotation(const Frame *frame, const Flow *flow, Table *cache, const Term *term, FoundRotation *rotation)
 {
     Arena *arena = frame->tracer->arena;
@@ -146,19 +153,17 @@ bool find_rotation(const Frame *frame, const Flow *flow, Table *cache, const Ter
     int64_t turned = 0;
     for (int64_t channel = 0; channel < frame->size; channel++) {
         if (!expand(&reader, term, (Factor){FACTOR_CONSTANT, 1}, channel))
-            return false;
+            return miss(rotation, reader.has_odd_factor ? MISS_FACTORS : MISS_SOURCE);
         turned += turned == channel && reader.channels[channel].count == 2;
     }
     int64_t count = frame->heads * frame->size;
     if (!turned || turned % 2)
-        return false;
+        return miss(rotation, MISS_SOURCE);
     rotation->pairs = turned / 2;
     rotation->input = (Columns){reader.layout, NEW_ARRAY(arena, int64_t, (size_t)count), count};
     rotation->cosines = NEW_ARRAY(arena, Factor, (size_t)rotation->pairs);
     rotation->sines = NEW_ARRAY(arena, Factor, (size_t)rotation->pairs);
-    if (!read_pairs(&reader, rotation, false) && !read_pairs(&reader, rotation, true)) {
-        rotation->obstacle = "it mixes channels, but not as pairs that share one cosine and one sine";
-        return false;
-    }
-    return read_unturned(&reader, rotation);
+    if (!read_pairs(&reader, rotation, false) && !read_pairs(&reader, rotation, true))
+        return miss(rotation, MISS_PAIRS);
+    return read_unturned(&reader, rotation) || miss(rotation, MISS_UNTURNED);
 }

@@ -9,12 +9,15 @@
 #include "optimizer/analysis/flow.h"
 #include "optimizer/rotary/factor.h"
 
+/* How far a sum got towards being a rotation. */
+typedef enum { MISS_AXES, MISS_SOURCE, MISS_FACTORS, MISS_PAIRS, MISS_UNTURNED, MISS_TABLES } RotationMiss;
+
 typedef struct {
     Columns input; /* before the rotation */
     int64_t pairs;
     bool interleaved;
     Factor *cosines, *sines;
-    const char *obstacle; /* if it mixes pairs of channels, but is no rotation that one node can do */
+    RotationMiss miss; /* if it is none */
 } FoundRotation;
 
 /* `term` is the frame's element of the value. */
