@@ -6,6 +6,7 @@
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 
+#include <errno.h>
 #include <string.h>
 
 static const char REPORT_KEY[] = "onnx_fuse.report";
@@ -89,6 +90,20 @@ static Status read_stored_report(const Job *job, const char *json, Error *err)
     return OK;
 }
 
+static void close_file(void *file)
+{
+    fclose(file);
+}
+
+/* An existing file is never replaced, since a slip could name a model. */
+static Status open_dump(Job *job, FILE **file, Error *err)
+{
+    if (!(*file = fopen(job->options->dump, "wxe")))
+        return fail(err, IO_ERROR, "%s: cannot make the dump: %s", job->options->dump, strerror(errno));
+    arena_defer(job->arena, close_file, *file);
+    return OK;
+}
+
 static Status perform(void *context, Error *err)
 {
     Job *job = context;
@@ -103,7 +118,10 @@ static Status perform(void *context, Error *err)
 
     Report report = {0};
     bool changed;
-    if (optimize(model, &job->options->fuse, &report, &changed, err) != OK)
+    FuseOptions options = job->options->fuse;
+    if (job->options->dump)
+        TRY(open_dump(job, &options.dump, err));
+    if (optimize(model, &options, &report, &changed, err) != OK)
         return add_context(err, "%s", job->input);
     if (job->options->verify && !changed)
         VECTOR_PUSH(job->arena, report.notes, "Nothing was changed, so there is nothing to verify.");

@@ -82,6 +82,14 @@ static Status set_inputs(OnnxFuseOptions *options, const char *text, Error *err)
     return OK;
 }
 
+static Status set_dump(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    if (!*text)
+        return fail(err, BAD_USAGE, "the file's name is empty");
+    options->dump = arena_strdup(options->arena, text);
+    return OK;
+}
+
 static Status set_device(OnnxFuseOptions *options, const char *text, Error *err)
 {
     static const char *const names[] = {[DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda"};
@@ -185,6 +193,7 @@ static const Option known_options[] = {
     {"external_data", SWITCH(external_data)},
     {"verify", SWITCH(verify)},
     {"inputs", set_inputs},
+    {"dump", set_dump},
     {"device", set_device},
     {"threads", set_threads},
     {"sdpa_kernel", set_sdpa_kernel},

@@ -17,7 +17,7 @@ struct OnnxFuseOptions {
     FuseOptions fuse;
     bool require[PASS_COUNT];
     bool external_data, verify;
-    const char *inputs;
+    const char *inputs, *dump;
 
     SessionOptions session; /* without its callback; see session_options */
     Listener listener;

@@ -32,6 +32,7 @@ static const Flag writing_flags[] = {
     {"require", "FUSION", FOR_LIBRARY, "fail if this fusion is declined anywhere;\nmay be repeated"},
     {"verify", NULL, FOR_LIBRARY, "run the original and the result; fail if they differ"},
     {"external-data", NULL, FOR_LIBRARY, "put the weights in OUT.data even if they would fit"},
+    {"dump", "FILE", FOR_LIBRARY, "list the graph after each pass in this new file"},
     {"dry-run", NULL, FOR_PROGRAM, "write no model; OUT may be left out"},
     {0},
 };

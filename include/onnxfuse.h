@@ -70,6 +70,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   max_positions   131072: the positions that rotary tables cover
  *   skip            list of attention, qkv, rotary, padding and norms: fusions to leave out
  *   require         list of the same: fail with ONNXFUSE_NOT_MET where one of these is declined
+ *   dump            a new file, which gets a listing of the graph after each pass
  *   external_data   switch: put the weights in OUTPUT.data even if they would fit in the model
  *   verify          switch: compare the result with the original, on the CPU unless `device` is cuda
  *   inputs          a folder of tensors to verify on, in place of made-up ones

@@ -2,6 +2,7 @@
 
 #include "optimizer/optimizer.h"
 
+#include "graph/inspect.h"
 #include "ops/op.h"
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/attention.h"
@@ -21,12 +22,24 @@
 
 enum { STANDARD_ATTENTION_OPSET = 23 };
 
-static Status run_pass(Rewrite *rw, Status (*pass)(Rewrite *rw))
+static Status finish_pass(Rewrite *rw, const char *name)
+{
+    if (rw->options->dump) {
+        fprintf(rw->options->dump, "== %s, after %s\n", rw->graph->owner ? node_label(rw->graph->owner) : "main graph",
+                name);
+        graph_list(rw->graph, rw->options->dump);
+    }
+    return graph_check(rw->graph, rw->err) == OK ? OK : add_context(rw->err, "internal error after %s", name);
+}
+
+static Status run_pass(Rewrite *rw, const char *name, Status (*pass)(Rewrite *rw))
 {
     uint32_t nodes_made = rw->model->node_count;
     TRY(pass(rw));
     TRY(rw->build->status);
-    return rw->model->node_count == nodes_made ? OK : tidy_graph(rw->graph, rw->err);
+    if (rw->model->node_count != nodes_made)
+        TRY(tidy_graph(rw->graph, rw->err));
+    return finish_pass(rw, name);
 }
 
 static Status fuse_blocks(Rewrite *rw)
@@ -37,6 +50,7 @@ static Status fuse_blocks(Rewrite *rw)
     TRY(sort_and_sweep(rw));
     positions_finish(rw);
     TRY(sort_and_sweep(rw));
+    TRY(finish_pass(rw, "attention"));
     if (packs_encoders(rw->options))
         TRY(remove_padding(rw, &fused));
     for (size_t i = 0; i < fused.count; i++)
@@ -48,18 +62,20 @@ static Status fuse_blocks(Rewrite *rw)
 static Status fuse_graph(Rewrite *rw)
 {
     const bool *skip = rw->options->skip;
+    TRY(sort_and_sweep(rw));
+    TRY(finish_pass(rw, "simplification"));
     if (!skip[PASS_NORMS]) {
-        TRY(run_pass(rw, fuse_norms));
-        TRY(run_pass(rw, fuse_activations));
+        TRY(run_pass(rw, "norms", fuse_norms));
+        TRY(run_pass(rw, "activations", fuse_activations));
     }
-    TRY(run_pass(rw, respell_einsums));
+    TRY(run_pass(rw, "einsums", respell_einsums));
     flow_refresh(rw->flow, rw->graph); /* an outer product is now known as one */
-    TRY(run_pass(rw, respell_attention));
+    TRY(run_pass(rw, "respelling", respell_attention));
     list_blocks(rw);
     if (!skip[PASS_ROTARY])
-        TRY(run_pass(rw, fuse_rotary));
-    TRY(run_pass(rw, fuse_blocks));
-    return skip[PASS_NORMS] ? OK : run_pass(rw, fuse_residual_sums);
+        TRY(run_pass(rw, "rotary", fuse_rotary));
+    TRY(run_pass(rw, "padding", fuse_blocks));
+    return skip[PASS_NORMS] ? OK : run_pass(rw, "residual sums", fuse_residual_sums);
 }
 
 static Status optimize_graph(Rewrite *outer, Graph *graph);
@@ -97,7 +113,7 @@ static Status optimize_graph(Rewrite *outer, Graph *graph)
     guards_note_inferred(&rw);
     if (simplified == OK)
         TRY(fuse_graph(&rw));
-    TRY(run_pass(&rw, guards_finish));
+    TRY(run_pass(&rw, "guards", guards_finish));
     arena_destroy(scratch);
     flow_refresh(rw.flow, graph);
     if (simplified == OK)
@@ -138,6 +154,7 @@ static Status rewrite_model(Rewrite *rw)
         TRY(convert_dtype(rw));
         TRY(rw->build->status);
         TRY(tidy_graph(rw->graph, rw->err));
+        TRY(finish_pass(rw, "conversion"));
     }
     return upgrade_opset(rw->model, rw->opset, rw->err);
 }

@@ -3,6 +3,8 @@
 
 #include "graph/dtype.h"
 
+#include <stdio.h>
+
 typedef enum { TARGET_BUNDLED, TARGET_ORT_CUDA, TARGET_ORT_CPU, TARGET_ONNX } Target;
 
 typedef enum { PASS_ATTENTION, PASS_QKV, PASS_ROTARY, PASS_PADDING, PASS_NORMS, PASS_COUNT } Pass;
@@ -14,6 +16,7 @@ typedef struct {
     DType dtype;           /* DTYPE_UNKNOWN keeps the model's */
     int64_t max_positions; /* rows of a rotary table */
     bool skip[PASS_COUNT];
+    FILE *dump; /* gets the graph after each pass; may be NULL */
 } FuseOptions;
 
 #endif
