@@ -103,7 +103,7 @@ Status require_equal(const Infer *infer, Dim a, Dim b, const char *what)
 static bool is_one_of_a_slice(Dim size, Dim other)
 {
     const Atom *atom = dim_atom(size);
-    if (!atom || atom->kind != ATOM_MIN || !(dim_is(atom->left, 1) || dim_is(atom->right, 1)) || size_is_unknown(other))
+    if (!atom || atom->kind != ATOM_MIN || !(dim_is(atom->left, 1) || dim_is(atom->right, 1)) || dim_is_constant(other))
         return false;
     if (!dim_equal(atom->left, other) && !dim_equal(atom->right, other))
         dim_bind(atom, dim_of(1), EQUALITY_ASSUMED);
@@ -123,18 +123,14 @@ static bool broadcast_size(Dim a, Dim b, Dim *result)
     a = dim_resolve(a);
     b = dim_resolve(b);
     bool a_fixed = dim_is_constant(a) && !size_is_unknown(a), b_fixed = dim_is_constant(b) && !size_is_unknown(b);
-    if (dim_equal(a, b) || dim_is(b, 1))
+    if (dim_equal(a, b) || dim_is(b, 1) || is_one_of_a_slice(b, a))
         *result = a;
-    else if (dim_is(a, 1))
+    else if (dim_is(a, 1) || is_one_of_a_slice(a, b))
         *result = b;
     else if (a_fixed && b_fixed)
         return false;
     else if (a_fixed || b_fixed)
         *result = a_fixed ? a : b;
-    else if (is_one_of_a_slice(a, b))
-        *result = b;
-    else if (is_one_of_a_slice(b, a))
-        *result = a;
     else if (!size_is_unknown(a) && !size_is_unknown(b) && !is_recorded_as_one(a) && !is_recorded_as_one(b) &&
              dim_unify(a, b, EQUALITY_ASSUMED))
         *result = dim_resolve(a);

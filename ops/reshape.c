@@ -77,6 +77,7 @@ static Status reshape_infer(Infer *infer)
             has_wildcard = true;
         } else if (!dim_is(given, 0) || !zero_copies) {
             TRY(list_size(infer, &shape, axis, &infer->out->dims[axis]));
+            dim_assume_at_least(given, dim_of(0)); /* a computed size must not turn out to be the code -1 */
         } else if (axis < input->rank) {
             infer->out->dims[axis] = input->dims[axis];
         } else if (input->rank != RANK_UNKNOWN) {

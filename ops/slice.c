@@ -52,6 +52,9 @@ static Cut cut_axis(Dim size, Dim start, Dim end, int64_t step)
 {
     bool forward = step > 0;
     Cut cut = {clamp_bound(start, size, 0, forward ? 0 : -1), UNKNOWN_SIZE, step};
+    /* ONNX Runtime reads these two as "to the end" in either direction. */
+    if (!forward && (dim_is(end, INT32_MAX) || dim_is(end, INT64_MAX)))
+        end = dim_of(INT64_MIN);
     end = clamp_bound(end, size, forward ? 0 : -1, forward ? 0 : -1);
     if (size_is_unknown(cut.start) || size_is_unknown(end))
         return cut;

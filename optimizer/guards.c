@@ -102,7 +102,7 @@ static const Atom *roomy_cache_in(const Rewrite *rw, const Binding *binding)
         const Atom *atom = sum->terms[i].atoms[0];
         Dim fresh = dim_sub(binding->value, dim_of_atom(atom));
         if (is_cache_size(rw, atom) && atom->axis == 2 && may_have_spare_room(atom->origin) &&
-            !dim_mentions(fresh, atom) && dim_at_least(fresh, dim_of(1)))
+            !dim_mentions(fresh, atom) && dim_at_least(fresh, dim_of(0)))
             return atom;
     }
     return NULL;

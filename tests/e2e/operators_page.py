@@ -63,26 +63,6 @@ They are held to their own tolerances, widened to at least 2^-9 of the value for
 | ---: | --- |
 {gaps}
 
-## Symbolic shapes
-
-The optimizer gives each dynamic axis of an input one symbol, and every other size becomes an expression in those.
-Recorded `value_info` plays no part. It follows the elements of integer tensors of up to 64 elements, so the shapes
-that a model computes stay symbolic too. It relies on these assumptions:
-
-| Where | Assumption |
-| --- | --- |
-| Cast to int32 | A size fits 32 bits |
-| Sizes that pass through floats, as in `ceil(length / 2)` | The size is at most 2^20, so that float32 is exact |
-| Slice | A bound of 2^31 - 1 or more means the end of the axis |
-| Reshape | A target size that is computed from other sizes is meant as a size, not as the codes 0 and -1 |
-| Broadcast of two different symbolic sizes | They are equal; a fused model checks that with a guard |
-
-## Adding an operator
-
-An operator is one `OpDef` (`ops/op.h`) in its family's file: arity, element types, `infer` and `eval`, and `index_map`
-if it only moves elements. `infer` serves both symbolic and constant sizes, and must reject whatever `eval` could not
-handle. A `com.microsoft` entry lists its `attributes`. `make unit-ops` tries each entry on random nodes and holds the
-three functions against each other; `OPS_TRIALS=N` sets how many. Then run `make operators-page`.
 """
 
 
@@ -95,9 +75,10 @@ def operator_sections():
     return "\n".join(sections)
 
 
-def page():
+def page(present):
+    """The sections from the one on shapes on are written by hand, and stay."""
     gaps = Counter(gap_of(case) for case in all_cases() if not check_case(case))
-    return PAGE.format(
+    generated = PAGE.format(
         oldest=OLDEST_OPSET,
         sections=operator_sections(),
         version=onnx.__version__,
@@ -105,7 +86,9 @@ def page():
         passed=len(all_cases()) - gaps.total(),
         gaps="\n".join(f"| {count} | {gap[0].upper()}{gap[1:]} |" for gap, count in gaps.most_common()),
     )
+    return generated + present[present.index("## Symbolic shapes") :]
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(page())
+    path = Path(sys.argv[1])
+    path.write_text(page(path.read_text()))

@@ -112,7 +112,7 @@ def is_excused(node, fault):
     op, options = node.op_type, node.attributes
     is_empty = any(x is not None and x.size == 0 for x in node.inputs)
     if fault.startswith("not fused"):
-        return is_empty  # an input is taken to hold something
+        return False
     if fault.startswith("refused"):
         is_gap = re.search(r"only 0 and 1|training mode|not implement|is out of range for pads|p must be 1", fault)
         is_unchecked = op in {"Attention", "GroupQueryAttention", "GatherND", "ArgMax", "ArgMin"} or "Skip" in op

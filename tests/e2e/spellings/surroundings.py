@@ -98,7 +98,9 @@ class Heads:
 
     def masked_convolution(self, x):
         w = self.w
-        self.whole(w.op("Conv", w.transpose(w.mul(x, self.gate()), 0, 2, 1), w.weight(4, self.width, 3), pads=[2, 0]), 3)
+        self.whole(
+            w.op("Conv", w.transpose(w.mul(x, self.gate()), 0, 2, 1), w.weight(4, self.width, 3), pads=[2, 0]), 3
+        )
 
     def first_slot(self, x):
         w = self.w

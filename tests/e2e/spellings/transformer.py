@@ -43,7 +43,8 @@ class Case(NamedTuple):
         spelling = "; ".join(
             f"{topic}: {', '.join(map(str, dict.fromkeys(made)))}" for topic, made in self.choices.items()
         )
-        return f"opset {self.model.opset_import[0].version}, twist: {self.twist}\n{self.meaning}\n{self.surroundings}\n{spelling}"
+        opset = self.model.opset_import[0].version
+        return f"opset {opset}, twist: {self.twist}\n{self.meaning}\n{self.surroundings}\n{spelling}"
 
 
 class Transformer:
