@@ -4,8 +4,6 @@
 #include "optimizer/mask/cases.h"
 #include "optimizer/mask/sources.h"
 
-#include <string.h>
-
 enum { MAX_RECODING_STEPS = 32, ANY_FLAG_LABEL = 150 };
 
 static bool comes_from_inputs(Rewrite *rw, Value *value)
@@ -63,22 +61,41 @@ static bool is_recoding(Rewrite *rw, Value *value, bool may_cut, int steps, Sour
     return !is_elementwise || varying == 1;
 }
 
-static Interval evaluate_with_inputs(const Term *term, double flag)
+static const MaskInput *find_mask_input(const Rewrite *rw, const Value *value)
+{
+    for (size_t i = 0; value->is_input && i < rw->report->mask_inputs.count; i++)
+        if (rw->report->mask_inputs.items[i].name == value->name)
+            return &rw->report->mask_inputs.items[i];
+    return NULL;
+}
+
+/* Without `rw`, every input holds `flag`. With it, the masks do in their own sense, and other inputs are unknown. */
+static Interval evaluate_with_inputs(const Rewrite *rw, const Term *term, bool flag)
 {
     Interval operands[MAX_OPERANDS] = {{0}};
-    if (term->kind == TERM_LOAD && term->at.value->is_input)
-        return (Interval){flag, flag};
+    const MaskInput *mask = term->kind == TERM_LOAD && rw ? find_mask_input(rw, term->at.value) : NULL;
+    if (mask || (term->kind == TERM_LOAD && !rw && term->at.value->is_input)) {
+        double number = mask ? flag == mask->one_is_real : flag;
+        return (Interval){number, number};
+    }
     if (!term->operands[0])
         return interval_of_leaf(term);
     for (int i = 0; i < MAX_OPERANDS && term->operands[i]; i++)
-        operands[i] = evaluate_with_inputs(term->operands[i], flag);
+        operands[i] = evaluate_with_inputs(rw, term->operands[i], flag);
     return interval_apply(term->kind, term->dtype, operands);
 }
 
-/* True if no token is hidden while the inputs hold this number throughout. */
-static bool shows_all(const Padding *padding, const Term *term, double flag)
+bool value_if_all_are(Rewrite *rw, Tracer *tracer, Element element, bool real, double *value)
 {
-    Interval source = evaluate_with_inputs(term, flag), constant = {padding->constant, padding->constant};
+    Interval bounds = evaluate_with_inputs(rw, trace(tracer, element), real);
+    *value = bounds.low;
+    return bounds.low == bounds.high;
+}
+
+/* True if no token is hidden while the inputs hold this number throughout. */
+static bool shows_all(const Padding *padding, const Term *term, bool flag)
+{
+    Interval source = evaluate_with_inputs(NULL, term, flag), constant = {padding->constant, padding->constant};
     Interval passes = padding->test == TEST_GREATER
                           ? interval_apply(TERM_LESS, DTYPE_BOOL, (Interval[]){constant, source})
                           : interval_apply(padding->test == TEST_LESS ? TERM_LESS : TERM_EQUAL, DTYPE_BOOL,
@@ -177,12 +194,9 @@ static bool is_embedded(Rewrite *rw, Value *input)
     return false;
 }
 
-static void report_mask_input(Rewrite *rw, const Value *input, bool one_is_real)
+bool is_mask_input(const Rewrite *rw, const Value *input)
 {
-    for (size_t i = 0; i < rw->report->mask_inputs.count; i++)
-        if (strcmp(rw->report->mask_inputs.items[i].name, input->name) == 0)
-            return;
-    VECTOR_PUSH(rw->model->arena, rw->report->mask_inputs, (MaskInput){input->name, one_is_real});
+    return find_mask_input(rw, input) != NULL;
 }
 
 static bool decide(Rewrite *rw, const Padding *padding)
@@ -199,7 +213,8 @@ static bool decide(Rewrite *rw, const Padding *padding)
         if (is_embedded(rw, inputs.items[i]))
             return false;
     for (size_t i = 0; i < inputs.count; i++)
-        report_mask_input(rw, inputs.items[i], one_is_real);
+        if (!is_mask_input(rw, inputs.items[i]))
+            VECTOR_PUSH(rw->model->arena, rw->report->mask_inputs, (MaskInput){inputs.items[i]->name, one_is_real});
     return true;
 }
 

@@ -313,26 +313,22 @@ Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, boo
     return mask;
 }
 
-bool value_at_key(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
-                  bool is_real, double *value)
+bool value_at_padding(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
+                      double *value)
 {
     Tracer tracer = key_tracer(rw, scores, arena);
     const Term *term = trace(&tracer, element);
     Cases cases = cases_of(scores, rw->flow, term);
-    bool is_binary = padding->assumes_binary || padding->source->type.dtype == DTYPE_BOOL;
-    bool is_one_value = padding->test == TEST_EQUAL && (is_binary || !padding->real_if);
+    bool is_one_value = padding->test == TEST_EQUAL &&
+                        (!padding->real_if || padding->assumes_binary || padding->source->type.dtype == DTYPE_BOOL);
     bool is_same_test =
         !cases.flag.assumes_binary && cases.flag.test == padding->test && cases.flag.constant == padding->constant;
-    if (cases.flag.source != padding->source || !(is_real || is_one_value || is_same_test))
+    if (cases.flag.source != padding->source || !(is_one_value || is_same_test))
         return false;
     cases.flag = *padding;
-    /* Of the values other than 1, a mask usually holds 0. */
-    if (padding->test == TEST_EQUAL && padding->constant == 1 && !is_same_test)
-        cases.flag = (Padding){padding->source, TEST_EQUAL, 0, !padding->real_if};
     Interval bounds = {INFINITY, -INFINITY};
     for (int band = 0; band < cases.band_count; band++)
-        bounds = interval_hull(bounds,
-                               evaluate_case(&cases, term, (Case){cases.flag.real_if == is_real, band, QUERY_UNKNOWN}));
+        bounds = interval_hull(bounds, evaluate_case(&cases, term, (Case){!padding->real_if, band, QUERY_UNKNOWN}));
     *value = bounds.low;
     return bounds.low == bounds.high;
 }

@@ -53,12 +53,9 @@ typedef struct {
 Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, bool self_attention);
 
 bool same_padding(const Padding *a, const Padding *b);
-/*
- * True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys or, with
- * `is_real`, at a real key whose flag is the usual one.
- */
-bool value_at_key(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
-                  bool is_real, double *value);
+/* True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys. */
+bool value_at_padding(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
+                      double *value);
 
 /* Which numbers addends can reach, beyond those of the size of a score. */
 typedef enum {

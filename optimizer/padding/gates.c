@@ -1,32 +1,52 @@
 /* Where the graph applies its mask to a result: to silence the padding, or to select it. */
 
 #include "optimizer/analysis/flow.h"
+#include "optimizer/mask/declared.h"
 #include "optimizer/padding/owners.h"
 
-bool number_at_owner(Needs *needs, Element element, Owner owner, bool is_real, double *number)
+enum { SEARCH_BUDGET = 256 };
+
+bool number_at_owner(Needs *needs, Element element, Owner owner, double *number)
 {
     if (owner.list || element.value->type.constant || is_activation(needs->rw->flow, element.value))
         return false;
     Scores scores = needs->scores;
     scores.queries.row = owner.row;
     scores.key = owner.slot;
-    return value_at_key(needs->rw, needs->arena, &scores, &needs->padding, element, is_real, number);
+    return value_at_padding(needs->rw, needs->arena, &scores, &needs->padding, element, number);
 }
 
-/* True if the node's result does not depend on this input, for an owner of that kind. */
-static bool is_shut(Needs *needs, const Node *node, int input, Owner owner, bool is_real)
+/* The input that may shut another out: a factor, a condition, or the other side of an And or an Or. -1 if none may. */
+static int gate_input(const Node *node, int input)
 {
-    Element result = any_element(node->outputs[0], OWN_LABELS), gate;
     Primitive primitive = node_primitive(node);
     bool is_logic =
-        result.value->type.dtype == DTYPE_BOOL && (primitive == PRIMITIVE_MIN || primitive == PRIMITIVE_MAX);
-    bool selects = primitive == PRIMITIVE_SELECT;
-    double number;
-    if (!(selects ? input > 0 : node->input_count == 2 && (primitive == PRIMITIVE_MUL || is_logic)) ||
-        !element_of_input(&result, selects ? 0 : !input, &gate) ||
-        !number_at_owner(needs, gate, owner, is_real, &number))
+        node->outputs[0]->type.dtype == DTYPE_BOOL && (primitive == PRIMITIVE_MIN || primitive == PRIMITIVE_MAX);
+    if (primitive == PRIMITIVE_SELECT)
+        return input > 0 ? 0 : -1;
+    return node->input_count == 2 && (primitive == PRIMITIVE_MUL || is_logic) ? !input : -1;
+}
+
+static bool shuts(const Node *node, int input, double gate)
+{
+    Primitive primitive = node_primitive(node);
+    return (gate == 0) == (primitive == PRIMITIVE_SELECT ? input == 1 : primitive != PRIMITIVE_MAX);
+}
+
+/* True if it is made from the mask's own flags, and not from a count of them. */
+static bool is_made_from_flags(const Needs *needs, const Value *value, int *budget)
+{
+    const Node *node = value->producer;
+    if (value == needs->padding.source || (value->is_input && is_mask_input(needs->rw, value)))
+        return true;
+    if (!node || is_activation(needs->rw->flow, value) || --*budget < 0 ||
+        !(node_has_trait(node, OP_ELEMENTWISE) || node_kind(node) == KIND_MOVER))
         return false;
-    return (number == 0) == (selects ? input == 1 : primitive != PRIMITIVE_MAX);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node_purpose(node, i) != FOR_INDICES &&
+            is_made_from_flags(needs, node->inputs[i], budget))
+            return true;
+    return false;
 }
 
 static bool reads(const Node *node, const Value *value)
@@ -49,11 +69,23 @@ static bool cancels_real_tokens(const Needs *needs, const Node *gate, int input)
     return false;
 }
 
+/* A gate of flags that is not shown to let real tokens through may be one that selects the hidden ones. */
 Fate fate_at_gate(Needs *needs, const Node *node, int input, Owner owner)
 {
-    if (is_shut(needs, node, input, owner, false))
-        return cancels_real_tokens(needs, node, input) ? FATE_SELECTED : FATE_SILENCED;
-    return is_shut(needs, node, input, owner, true) ? FATE_SELECTED : FATE_PASSES;
+    Element result = any_element(node->outputs[0], OWN_LABELS), gate;
+    int place = gate_input(node, input);
+    if (place < 0 || !is_made_from_flags(needs, node->inputs[place], &(int){SEARCH_BUDGET}))
+        return FATE_PASSES;
+    double number;
+    if (!element_of_input(&result, place, &gate) || cancels_real_tokens(needs, node, input))
+        return FATE_SELECTED;
+    if (number_at_owner(needs, gate, owner, &number) && shuts(node, input, number))
+        return FATE_SILENCED;
+    if (!needs->padding.is_declared)
+        return FATE_PASSES;
+    if (!value_if_all_are(needs->rw, &needs->tracer, gate, true, &number))
+        return FATE_READ;
+    return shuts(node, input, number) ? FATE_SELECTED : FATE_PASSES;
 }
 
 /* False unless the factor is summed along exactly one axis, of that size. */
@@ -77,7 +109,6 @@ bool is_weighed_by_zero(Needs *needs, const Node *node, int input, const Depende
     double number;
     return put_summed_index(node->inputs[input], summed, size, &own) &&
            put_summed_index(other, summed, size, &weights) &&
-           number_at_owner(needs, element_of(other, weights.index), owner_at(owner, OWN_LABELS, own.index), false,
-                           &number) &&
+           number_at_owner(needs, element_of(other, weights.index), owner_at(owner, OWN_LABELS, own.index), &number) &&
            number == 0;
 }

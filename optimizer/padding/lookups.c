@@ -1,5 +1,6 @@
 /* Owners through reads and writes at indices: a pooler's pick, and the lists by which experts take their tokens. */
 
+#include "optimizer/mask/declared.h"
 #include "optimizer/padding/owners.h"
 
 /* The one entry of one list whose coordinates make up some addresses. */
@@ -62,7 +63,7 @@ static Fate follow_listed(Needs *needs, const Listing *listing, Owner *owner)
         return FATE_PASSES;
     }
     Element source = any_element(listing->list->producer->inputs[0], LISTED_LABELS);
-    return number_at_owner(needs, source, *owner, false, &number) && number == 0 ? FATE_SILENCED : FATE_READ;
+    return number_at_owner(needs, source, *owner, &number) && number == 0 ? FATE_SILENCED : FATE_READ;
 }
 
 static bool is_no_row(const Atom *atom, const void *batch)
@@ -99,12 +100,12 @@ static bool points_at_padding(Needs *needs, const Term *term)
 {
     const Node *search = term && term->kind == TERM_LOAD ? term->at.value->producer : NULL;
     Primitive primitive = node_primitive(search);
-    if (!primitive || node_has_trait(search, OP_ELEMENTWISE) || search->inputs[0]->type.rank != 2)
+    if (!primitive || node_has_trait(search, OP_ELEMENTWISE) || search->inputs[0]->type.rank == RANK_UNKNOWN)
         return false;
     Element flag = any_element(search->inputs[0], OWN_LABELS);
-    Owner owner = {flag.index[0], dim_add(flag.index[1], dim_sub(needs->scores.key_count, value_dim(flag.value, 1)))};
     double hidden, real;
-    if (!number_at_owner(needs, flag, owner, false, &hidden) || !number_at_owner(needs, flag, owner, true, &real))
+    if (!value_if_all_are(needs->rw, &needs->tracer, flag, false, &hidden) ||
+        !value_if_all_are(needs->rw, &needs->tracer, flag, true, &real))
         return false;
     return primitive == PRIMITIVE_MAX ? hidden > real : hidden < real;
 }

@@ -66,8 +66,8 @@ Fate follow_owner(Needs *needs, const Node *node, int input, int output, Owner *
 
 /* gates.c */
 
-/* True if the element is one known number wherever its owner is padding or, with `is_real`, for a usual real token. */
-bool number_at_owner(Needs *needs, Element element, Owner owner, bool is_real, double *number);
+/* True if the element is one known number wherever its owner is padding. */
+bool number_at_owner(Needs *needs, Element element, Owner owner, double *number);
 /* For an elementwise node, and an owner in its output's index. */
 Fate fate_at_gate(Needs *needs, const Node *node, int input, Owner owner);
 /* True if the other factor of a product is 0 wherever this one's owner, which it sums over, is padding. */
