@@ -2,6 +2,8 @@
 #ifndef KERNELS_ARGUMENTS_H
 #define KERNELS_ARGUMENTS_H
 
+#include "kernels/descriptor.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -100,6 +102,7 @@ typedef struct {
     bool integers; /* compute in int64 rather than in float32 */
     bool vectorised;
 } MapArgs;
+DECLARE_KERNEL(map, MapArgs);
 
 /* The first index that a kernel found out of range. It lies in host memory that the device can write. */
 typedef struct {
@@ -122,6 +125,7 @@ typedef struct {
     int64_t most; /* an upper bound of the units copied */
     int32_t unit; /* bytes: a power of two up to VECTOR_BYTES */
 } GatherArgs;
+DECLARE_KERNEL(gather, GatherArgs);
 
 typedef enum {
     REDUCE_SUM,
@@ -143,6 +147,7 @@ typedef struct {
     void *output;
     int64_t outer, length, inner;
 } ReduceArgs;
+DECLARE_KERNEL(reduce, ReduceArgs);
 
 enum { NORM_MAX_TERMS = 3, NORM_MAX_WIDTH = 16384 };
 
@@ -161,6 +166,7 @@ typedef struct {
     float epsilon;
     bool centred; /* a layer norm rather than an RMS norm */
 } NormArgs;
+DECLARE_KERNEL(norm, NormArgs);
 
 typedef struct {
     const void *data;
@@ -184,6 +190,7 @@ typedef struct {
     void *output;            /* dense */
     void *halves;            /* NULL unless gated: room for both halves. Rows are then aligned whole vectors */
 } ProductArgs;
+DECLARE_KERNEL(product, ProductArgs);
 
 enum { MATVEC_MAX_ROWS = 4, MATVEC_MAX_INPUT_BYTES = 40 << 10 };
 
@@ -204,6 +211,7 @@ typedef struct {
     const void *residual; /* like the output, or NULL */
     void *output;         /* [rows, columns] */
 } MatvecArgs;
+DECLARE_KERNEL(matvec, MatvecArgs);
 
 /* Chooses a token for each row, by the rule in runtime/options.h. */
 typedef struct {
@@ -216,5 +224,6 @@ typedef struct {
     const float *draws;
     int64_t *tokens;
 } SampleArgs;
+DECLARE_KERNEL(sample, SampleArgs);
 
 #endif

@@ -41,7 +41,7 @@ template <class Unit> __global__ void __launch_bounds__(BLOCK) gather_kernel(Gat
 } // namespace
 } // namespace kernels
 
-cudaError_t gather_run(const GatherArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(gather)
 {
     using namespace kernels;
     auto kernel = args->unit == sizeof(uint4)      ? gather_kernel<uint4>

@@ -1,8 +1,9 @@
-/* Every kernel but attention. These functions only launch. */
+/* How the kernels are called. These functions only launch. */
 #ifndef KERNELS_KERNELS_H
 #define KERNELS_KERNELS_H
 
 #include "kernels/arguments.h"
+#include "kernels/attention/attention.h"
 
 #include <cuda_runtime_api.h>
 
@@ -15,14 +16,25 @@ typedef struct {
     int multiprocessors;
     bool overlap; /* let each kernel start before its predecessor ends; only for chips that run our SM 9.0 code */
     IndexFault *fault;
+    AttentionContext *attention;
 } KernelStream;
 
-cudaError_t map_run(const MapArgs *args, const KernelStream *stream);
-cudaError_t gather_run(const GatherArgs *args, const KernelStream *stream);
-cudaError_t reduce_run(const ReduceArgs *args, const KernelStream *stream);
-cudaError_t norm_run(const NormArgs *args, const KernelStream *stream);
-cudaError_t matvec_run(const MatvecArgs *args, const KernelStream *stream);
-cudaError_t sample_run(const SampleArgs *args, const KernelStream *stream);
+typedef struct {
+    KernelDescriptor descriptor;
+    cudaError_t (*run)(const void *arguments, const KernelStream *stream);
+} KernelDefinition;
+
+/* Stands before the body that launches a declared kernel with `args` on `stream`. The linker gathers them all. */
+#define DEFINE_KERNEL(name)                                                                                            \
+    static cudaError_t name##_launch(const name##_arguments *args, const KernelStream *stream);                        \
+    static cudaError_t name##_untyped(const void *arguments, const KernelStream *stream)                               \
+    {                                                                                                                  \
+        return name##_launch((const name##_arguments *)arguments, stream);                                             \
+    }                                                                                                                  \
+    __attribute__((used, aligned(sizeof(void *)),                                                                      \
+                   section("kernel_definitions"))) static const KernelDefinition name##_definition = {                 \
+        KERNEL_DESCRIPTOR(name), name##_untyped};                                                                      \
+    static cudaError_t name##_launch(const name##_arguments *args, const KernelStream *stream)
 
 /* Turns a gated product's halves into its output. */
 cudaError_t gate_run(const ProductArgs *args, const KernelStream *stream);

@@ -253,7 +253,7 @@ template <class Value> cudaError_t launch_map(const MapArgs &args, const KernelS
 } // namespace
 } // namespace kernels
 
-cudaError_t map_run(const MapArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(map)
 {
     return args->integers ? kernels::launch_map<int64_t>(*args, *stream) : kernels::launch_map<float>(*args, *stream);
 }

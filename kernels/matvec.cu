@@ -105,7 +105,7 @@ template <class T> cudaError_t launch_matvec(const MatvecArgs &args, const Kerne
 } // namespace
 } // namespace kernels::matvec
 
-cudaError_t matvec_run(const MatvecArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(matvec)
 {
     using namespace kernels;
     if (matvec::sm90_takes(*args, *stream))

@@ -176,7 +176,7 @@ template <class T> cudaError_t launch_norm(const NormArgs &args, const KernelStr
 } // namespace
 } // namespace kernels
 
-cudaError_t norm_run(const NormArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(norm)
 {
     return kernels::with_float_type(
         args->type, [&](auto element) { return kernels::launch_norm<decltype(element)>(*args, *stream); });

@@ -96,7 +96,7 @@ template <class T, int N> __global__ void __launch_bounds__(BLOCK) reduce_kernel
 } // namespace
 } // namespace kernels
 
-cudaError_t reduce_run(const ReduceArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(reduce)
 {
     using namespace kernels;
     const bool vectorised =

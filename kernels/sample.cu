@@ -169,7 +169,7 @@ template <class T> __global__ void __launch_bounds__(THREADS) sample_kernel(Samp
 } // namespace
 } // namespace kernels
 
-cudaError_t sample_run(const SampleArgs *args, const KernelStream *stream)
+DEFINE_KERNEL(sample)
 {
     using namespace kernels;
     return with_float_type(args->type, [&](auto element) {

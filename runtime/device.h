@@ -11,40 +11,23 @@
 #include "kernels/attention/arguments.h"
 
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stddef.h>
+#include <string.h>
 
 /* Whether the host or a kernel finds it. Takes the index and the limit. */
 #define BAD_INDEX_FORMAT "index %" PRId64 " is out of range for an axis of size %" PRId64
 
-typedef enum {
-    LAUNCH_MAP,
-    LAUNCH_GATHER,
-    LAUNCH_REDUCE,
-    LAUNCH_NORM,
-    LAUNCH_PRODUCT,
-    LAUNCH_MATVEC,
-    LAUNCH_SAMPLE,
-    LAUNCH_ROTARY,
-    LAUNCH_ATTENTION,
-} LaunchKind;
-
 /* Lists of launches that are equal byte for byte are replayed as one graph. */
 typedef struct {
-    LaunchKind kind;
-    AttentionKernel attention_kernel;
+    KernelDescriptor kernel;
     const char *node, *op_type; /* for messages and profiles */
-    union {
-        MapArgs map;
-        GatherArgs gather;
-        ReduceArgs reduce;
-        NormArgs norm;
-        ProductArgs product;
-        MatvecArgs matvec;
-        SampleArgs sample;
-        RotaryArgs rotary;
-        AttentionArgs attention;
-    };
+    alignas(int64_t) char arguments[MOST_ARGUMENT_BYTES];
 } Launch;
+
+/* NULL if it is another kernel's launch. */
+#define LAUNCH_ARGUMENTS(launch, kernel_name)                                                                          \
+    (strcmp((launch)->kernel.name, #kernel_name) == 0 ? (const kernel_name##_arguments *)(launch)->arguments : NULL)
 
 typedef struct {
     AttentionKernel kernel;
@@ -82,7 +65,7 @@ typedef struct {
 } Device;
 
 /* What the shared object exports. It refuses a caller of another version. */
-enum { DEVICE_REVISION = 2, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+enum { DEVICE_REVISION = 3, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
 typedef Status DeviceOpener(int version, int index, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
 

@@ -62,14 +62,14 @@ Status queue_make_room(Queue *queue, Error *err)
     return OK;
 }
 
-Launch *queue_add(Queue *queue, LaunchKind kind)
+void *queue_add(Queue *queue, KernelDescriptor kernel)
 {
     VECTOR_PUSH(queue->arena, queue->launches, (Launch){0});
     Launch *launch = memset(&queue->launches.items[queue->launches.count - 1], 0, sizeof *launch);
-    launch->kind = kind;
+    launch->kernel = kernel;
     launch->node = queue->node ? node_label(queue->node) : "";
     launch->op_type = queue->node ? queue->node->op_type : "Session";
-    return launch;
+    return launch->arguments;
 }
 
 bool queue_can_stage(const Queue *queue, size_t bytes)
@@ -89,20 +89,10 @@ Status queue_stage(Queue *queue, const void *data, size_t bytes, void **address,
     return OK;
 }
 
-const char *launch_kind_name(LaunchKind kind)
+static const char *kernel_name(Arena *arena, const Launch *launch)
 {
-    static const char *const names[] = {
-        [LAUNCH_MAP] = "map",       [LAUNCH_GATHER] = "gather",   [LAUNCH_REDUCE] = "reduce",
-        [LAUNCH_NORM] = "norm",     [LAUNCH_PRODUCT] = "product", [LAUNCH_MATVEC] = "matvec",
-        [LAUNCH_SAMPLE] = "sample", [LAUNCH_ROTARY] = "rotary",   [LAUNCH_ATTENTION] = "attention",
-    };
-    return names[kind];
-}
-
-static const char *kernel_name(const Launch *launch)
-{
-    return launch->kind == LAUNCH_ATTENTION ? sdpa_kernel_name(launch->attention_kernel)
-                                            : launch_kind_name(launch->kind);
+    const ChosenAttention *attention = LAUNCH_ARGUMENTS(launch, attention);
+    return attention ? sdpa_kernel_name(attention->kernel) : arena_strdup(arena, launch->kernel.name);
 }
 
 static Status submit_timed(Queue *queue, size_t count, Error *err)
@@ -113,7 +103,8 @@ static Status submit_timed(Queue *queue, size_t count, Error *err)
     for (size_t i = 0; i < count; i++) {
         const Launch *launch = &queue->launches.items[i];
         profile_add(queue->profile,
-                    (ProfileEvent){launch->node, launch->op_type, kernel_name(launch), true, start, microseconds[i]});
+                    (ProfileEvent){launch->node, launch->op_type, kernel_name(queue->profile->arena, launch), true,
+                                   start, microseconds[i]});
         start += microseconds[i];
     }
     return OK;

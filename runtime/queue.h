@@ -29,15 +29,14 @@ void queue_reset(Queue *queue);
 /* Call this between steps, where no address of staged data is held: it may submit, and begin a new round. */
 Status queue_make_room(Queue *queue, Error *err);
 
-/* Zeroed but for its kind and labels, and valid until the next call. */
-Launch *queue_add(Queue *queue, LaunchKind kind);
+/* Gives the launch's arguments, which are zeroed, and valid until the next call. */
+#define QUEUE_LAUNCH(queue, name) ((name##_arguments *)queue_add(queue, (KernelDescriptor)KERNEL_DESCRIPTOR(name)))
+void *queue_add(Queue *queue, KernelDescriptor kernel);
 /* True if data of this size may be staged. A kernel's program always may. */
 bool queue_can_stage(const Queue *queue, size_t bytes);
 /* Where the device will find a copy of these bytes. */
 Status queue_stage(Queue *queue, const void *data, size_t bytes, void **address, Error *err);
 Status queue_submit(Queue *queue, Error *err);
-
-const char *launch_kind_name(LaunchKind kind);
 
 /* Rounds a count up by less than 2%, or to the next 16, so that similar runs have the same launches. */
 int64_t round_to_bucket(int64_t count);

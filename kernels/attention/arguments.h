@@ -6,6 +6,8 @@
 #ifndef KERNELS_ATTENTION_ARGUMENTS_H
 #define KERNELS_ATTENTION_ARGUMENTS_H
 
+#include "kernels/descriptor.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -90,6 +92,12 @@ typedef struct {
     bool overlap_launch;
 } AttentionArgs;
 
+typedef struct {
+    AttentionKernel kernel;
+    AttentionArgs args;
+} ChosenAttention;
+DECLARE_KERNEL(attention, ChosenAttention);
+
 /* The stand-alone rotary embedding. Channels past the rotated ones are copied. `output` may be `input`. */
 typedef struct {
     AttentionType type;
@@ -97,5 +105,6 @@ typedef struct {
     HeadTensor input, output;
     RotaryTables rotary;
 } RotaryArgs;
+DECLARE_KERNEL(rotary, RotaryArgs);
 
 #endif

@@ -3,7 +3,6 @@
 
 /* One session's state on one GPU. This folder becomes the shared object behind runtime/device.h. */
 
-#include "kernels/attention/attention.h"
 #include "kernels/kernels.h"
 #include "runtime/device.h"
 
@@ -23,7 +22,6 @@ typedef struct {
     int index;
     char name[DEVICE_NAME_CAPACITY];
     KernelStream kernels;
-    AttentionContext *attention;
     Products *products;
     Replays *replays;
     Pinned uploads[UPLOAD_CHUNKS], fetches[FETCH_SLOTS];

@@ -138,14 +138,14 @@ static Status submit(void *state, const Launch *launches, size_t count, float *m
 
 static AttentionChoice choose_attention(void *state, unsigned allowed, const AttentionArgs *args)
 {
-    AttentionContext *attention = enter(state)->attention;
+    AttentionContext *attention = enter(state)->kernels.attention;
     AttentionKernel kernel = attention_choose(attention, allowed, args);
     return (AttentionChoice){kernel, attention_workspace_size(attention, kernel, args)};
 }
 
 static const char *why_unsuited(void *state, AttentionKernel kernel, const AttentionArgs *args)
 {
-    return attention_why_unsuited(enter(state)->attention, kernel, args);
+    return attention_why_unsuited(enter(state)->kernels.attention, kernel, args);
 }
 
 static void close_context(void *state)
@@ -155,8 +155,8 @@ static void close_context(void *state)
         cudaStreamSynchronize(context->kernels.stream);
     replays_destroy(context->replays);
     products_close(context->products);
-    if (context->attention)
-        attention_close(context->attention);
+    if (context->kernels.attention)
+        attention_close(context->kernels.attention);
     free_pinned(context->uploads, UPLOAD_CHUNKS);
     free_pinned(context->fetches, FETCH_SLOTS);
     cudaFreeHost(context->kernels.fault);
@@ -187,7 +187,7 @@ static Status open_context(Context *context, Error *err)
     TRY(check_cuda(cudaStreamCreateWithFlags(&kernels->stream, cudaStreamNonBlocking), "create a stream", err));
     TRY(check_cuda(cudaMallocHost((void **)&kernels->fault, sizeof(IndexFault)), "allocate page-locked memory", err));
     *kernels->fault = (IndexFault){0};
-    TRY(check_cuda(attention_open(&context->attention), "prepare the attention kernels", err));
+    TRY(check_cuda(attention_open(&context->kernels.attention), "prepare the attention kernels", err));
     TRY(products_open(&context->products, err));
     context->replays = replays_create();
     return context->replays ? OK : fail(err, OUT_OF_MEMORY, "out of memory");

@@ -199,15 +199,17 @@ static int fastest_method(Trial *trial, const Method *methods, int count)
 /* float32 keeps the library's first choice, so that its results never depend on a timing. */
 Status product_tune(const Context *context, const Launch *launches, size_t count, Error *err)
 {
-    Trial trial = {context, launches->product};
+    Trial trial = {context, *(const ProductArgs *)launches->arguments};
     Choice *choice;
     TRY(choose(context, &trial.args, &choice, err));
     if (choice->tuned || trial.args.type == ELEMENT_FLOAT32 || trial.args.batch > 1)
         return OK;
     choice->tuned = true;
-    for (size_t i = 0; i < count && trial.weight_count < TRIAL_LAUNCHES; i++)
-        if (launches[i].kind == LAUNCH_PRODUCT && has_shape(context, &launches[i].product, &choice->shape))
-            trial.weights[trial.weight_count++] = launches[i].product.right.data;
+    for (size_t i = 0; i < count && trial.weight_count < TRIAL_LAUNCHES; i++) {
+        const ProductArgs *other = LAUNCH_ARGUMENTS(&launches[i], product);
+        if (other && has_shape(context, other, &choice->shape))
+            trial.weights[trial.weight_count++] = other->right.data;
+    }
 
     Method methods[MAX_METHODS] = {0};
     int found = 0;

@@ -33,39 +33,27 @@ typedef struct {
     bool tunes;
 } Work;
 
-static cudaError_t run_kernel(const Context *context, const Launch *launch)
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the linker names a section's bounds
+extern const KernelDefinition __start_kernel_definitions[], __stop_kernel_definitions[];
+
+static Status run_kernel(const Context *context, const Launch *launch, Error *err)
 {
-    const KernelStream *kernels = &context->kernels;
-    switch (launch->kind) {
-    case LAUNCH_MAP:
-        return map_run(&launch->map, kernels);
-    case LAUNCH_GATHER:
-        return gather_run(&launch->gather, kernels);
-    case LAUNCH_REDUCE:
-        return reduce_run(&launch->reduce, kernels);
-    case LAUNCH_NORM:
-        return norm_run(&launch->norm, kernels);
-    case LAUNCH_MATVEC:
-        return matvec_run(&launch->matvec, kernels);
-    case LAUNCH_SAMPLE:
-        return sample_run(&launch->sample, kernels);
-    case LAUNCH_ROTARY:
-        return rotary_run(&launch->rotary, kernels->stream);
-    case LAUNCH_ATTENTION:
-        return attention_run(context->attention, launch->attention_kernel, &launch->attention, kernels->stream);
-    default:
-        return cudaErrorInvalidValue;
-    }
+    for (const KernelDefinition *kernel = __start_kernel_definitions; kernel < __stop_kernel_definitions; kernel++)
+        if (memcmp(&kernel->descriptor, &launch->kernel, sizeof launch->kernel) == 0)
+            return check_cuda(kernel->run(launch->arguments, &context->kernels), "launch a kernel", err);
+    return fail(err, DEVICE_ERROR, "the installed CUDA back end lacks this version's kernel '%s'", launch->kernel.name);
 }
 
+/* A product is no single kernel: its method is chosen here. */
 static Status issue_one(const Work *work, size_t index, Error *err)
 {
     const Launch *launch = &work->launches[index];
-    if (launch->kind != LAUNCH_PRODUCT)
-        return check_cuda(run_kernel(work->context, launch), "launch a kernel", err);
+    const ProductArgs *product = LAUNCH_ARGUMENTS(launch, product);
+    if (!product)
+        return run_kernel(work->context, launch, err);
     if (work->tunes)
         TRY(product_tune(work->context, launch, work->count - index, err));
-    return product_run(work->context, &launch->product, err);
+    return product_run(work->context, product, err);
 }
 
 static Status issue_all(void *state, Error *err)
@@ -169,7 +157,7 @@ void replays_destroy(Replays *replays)
 static bool has_products(const Launch *launches, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (launches[i].kind == LAUNCH_PRODUCT)
+        if (LAUNCH_ARGUMENTS(&launches[i], product))
             return true;
     return false;
 }

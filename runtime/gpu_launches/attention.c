@@ -220,9 +220,9 @@ static Status launch_attention(const Call *call, DType dtype, AttentionArgs *arg
         TRY(gpu_temporary(gpu, DTYPE_UINT8, 1, &(int64_t){(int64_t)choice.workspace_bytes}, &workspace, call->err));
         args->workspace = device_data(&workspace);
     }
-    Launch *launch = queue_add(gpu->queue, LAUNCH_ATTENTION);
-    launch->attention_kernel = choice.kernel;
-    launch->attention = *args;
+    ChosenAttention *launch = QUEUE_LAUNCH(gpu->queue, attention);
+    launch->kernel = choice.kernel;
+    launch->args = *args;
     return OK;
 }
 
@@ -304,7 +304,7 @@ static Status run_rotary(const Call *call)
     TRY(head_tensor(call, &input, &args.input));
     args.output = (HeadTensor){device_data(call->out[0]), d.view.batch_stride, d.view.token_stride, d.view.head_stride};
     TRY(lower_rotation(call, &d.rotation, &args.rotary));
-    queue_add(((Gpu *)call->backend)->queue, LAUNCH_ROTARY)->rotary = args;
+    *QUEUE_LAUNCH(((Gpu *)call->backend)->queue, rotary) = args;
     return OK;
 }
 

@@ -34,7 +34,7 @@ static Status launch_gather(const Call *call, GatherProgram program, const View 
     program.slice = bytes / args.unit;
     args.most = round_to_power_of_two(program.outer * program.count * program.slice);
     TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, call->err));
-    queue_add(gpu->queue, LAUNCH_GATHER)->gather = args;
+    *QUEUE_LAUNCH(gpu->queue, gather) = args;
     return OK;
 }
 

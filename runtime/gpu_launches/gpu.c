@@ -141,7 +141,7 @@ static Status sample(void *state, const View *logits, const Sampling *sampling, 
     TRY(gpu_address(gpu, logits, &args.logits, err));
     if (sampling->temperature > 0)
         TRY(queue_stage(gpu->queue, sampling->draws, args.rows * sizeof(float), (void **)&args.draws, err));
-    queue_add(gpu->queue, LAUNCH_SAMPLE)->sample = args;
+    *QUEUE_LAUNCH(gpu->queue, sample) = args;
     return OK;
 }
 

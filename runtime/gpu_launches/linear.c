@@ -71,7 +71,7 @@ static Status launch_matvec(const Call *call, const void *input, const View *res
     TRY(gpu_address(gpu, &linear->weight, &args.weight, call->err));
     TRY(gpu_address(gpu, bias_of(linear), &args.bias, call->err));
     TRY(gpu_address(gpu, residual, &args.residual, call->err));
-    queue_add(gpu->queue, LAUNCH_MATVEC)->matvec = args;
+    *QUEUE_LAUNCH(gpu->queue, matvec) = args;
     return OK;
 }
 

@@ -111,7 +111,7 @@ Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inpu
     args.vectorised = lay_out(&operands, &program);
     args.most = (uint32_t)round_to_power_of_two(program.count);
     TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));
-    queue_add(gpu->queue, LAUNCH_MAP)->map = args;
+    *QUEUE_LAUNCH(gpu->queue, map) = args;
     return OK;
 }
 

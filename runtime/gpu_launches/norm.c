@@ -25,7 +25,7 @@ Status gpu_norm(Gpu *gpu, const Norm *norm, Error *err)
     TRY(gpu_address(gpu, norm->scale, &args.scale, err));
     TRY(gpu_address(gpu, norm->shift, &args.shift, err));
     TRY(gpu_address(gpu, norm->sum, (const void **)&args.sum, err));
-    queue_add(gpu->queue, LAUNCH_NORM)->norm = args;
+    *QUEUE_LAUNCH(gpu->queue, norm) = args;
     return OK;
 }
 

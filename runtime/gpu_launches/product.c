@@ -89,7 +89,7 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
         args.rows = roomy_rows(args.rows, VIEWS(&left, epilogue.residual, epilogue.halves, output));
     TRY(gpu_address(gpu, epilogue.bias, &args.bias, call->err));
     TRY(gpu_address(gpu, epilogue.residual, &args.residual, call->err));
-    queue_add(gpu->queue, LAUNCH_PRODUCT)->product = args;
+    *QUEUE_LAUNCH(gpu->queue, product) = args;
     return OK;
 }
 

@@ -15,7 +15,7 @@ static Status launch_reduce(const Call *call, Reduction reduction, int first, in
                        .length = shape_count(end - first, input->dims + first),
                        .inner = shape_count(input->rank - end, input->dims + end)};
     TRY(gpu_address(gpu, input, &args.input, call->err));
-    queue_add(gpu->queue, LAUNCH_REDUCE)->reduce = args;
+    *QUEUE_LAUNCH(gpu->queue, reduce) = args;
     return OK;
 }
 

@@ -124,16 +124,15 @@ const char *recorded_kernels(const Recorder *recorder)
 {
     const char *list = "";
     for (size_t i = 0; i < recorder->launches.count; i++)
-        list = arena_printf(recorder->arena, "%s%s%s", list, i ? " " : "",
-                            launch_kind_name(recorder->launches.items[i].kind));
+        list = arena_printf(recorder->arena, "%s%s%s", list, i ? " " : "", recorder->launches.items[i].kernel.name);
     return list;
 }
 
-const Launch *recorded_launch(const Recorder *recorder, LaunchKind kind)
+const void *recorded_arguments(const Recorder *recorder, const char *kernel)
 {
     size_t i = recorder->launches.count;
-    while (i > 0 && recorder->launches.items[i - 1].kind != kind)
+    while (i > 0 && strcmp(recorder->launches.items[i - 1].kernel.name, kernel) != 0)
         i--;
-    ck_assert_msg(i > 0, "no %s among %s", launch_kind_name(kind), recorded_kernels(recorder));
-    return &recorder->launches.items[i - 1];
+    ck_assert_msg(i > 0, "no %s among %s", kernel, recorded_kernels(recorder));
+    return recorder->launches.items[i - 1].arguments;
 }

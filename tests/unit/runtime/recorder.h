@@ -20,9 +20,10 @@ typedef struct {
 /* The recorder must outlive the model's arena. */
 Session *recorder_open(Recorder *recorder, Model *model, SessionOptions options);
 Status recorder_run(Recorder *recorder, Session *session, Run run, Error *err);
-/* The kinds of the launches, between spaces. */
+/* The kernels of the launches, between spaces. */
 const char *recorded_kernels(const Recorder *recorder);
-/* The last launch of a kind. */
-const Launch *recorded_launch(const Recorder *recorder, LaunchKind kind);
+/* The arguments of a kernel's last launch. */
+#define RECORDED(recorder, name) ((const name##_arguments *)recorded_arguments(recorder, #name))
+const void *recorded_arguments(const Recorder *recorder, const char *kernel);
 
 #endif

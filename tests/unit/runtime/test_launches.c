@@ -118,7 +118,7 @@ START_TEST(padding_reaches_the_kernel_as_key_ranges)
     Cache *cache = open_cache(session, 2);
     record(session, run_of((Batch){2, 8, .padding = (int64_t[]){0, 4}, .pads_left = true}, cache));
     record(session, run_of((Batch){2, 1, 8, .padding = (int64_t[]){0, 4}, .pads_left = true}, cache));
-    const AttentionArgs *args = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention;
+    const AttentionArgs *args = &RECORDED(&recorder, attention)->args;
     ck_assert_ptr_null(args->bias.data);
     ck_assert_mem_eq(args->key_ranges, ((int32_t[]){0, 9, 4, 9}), 4 * sizeof(int32_t));
 }
@@ -144,7 +144,7 @@ START_TEST(a_range_replaces_a_finite_term_only_if_no_result_that_counts_changes)
         Script script = script_build(arena_create_child(arena), cases[i].script, DTYPE_FLOAT16);
         Session *session = recorder_open(&recorder, script.model, (SessionOptions){0});
         record(session, script_run(&script));
-        const AttentionArgs *args = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention;
+        const AttentionArgs *args = &RECORDED(&recorder, attention)->args;
         ck_assert_msg(!args->bias.data == cases[i].is_range && !args->key_ranges != cases[i].is_range, "%s",
                       cases[i].script);
         session_close(session);
@@ -159,7 +159,7 @@ START_TEST(a_mask_with_a_gap_is_a_bias_that_is_not_expanded)
     Feed feed = {(NamedTensor *)run.inputs, run.input_count};
     ((int64_t *)feed_find(&feed, roles_first(&roles, ROLE_MASK))->data)[3] = 0;
     record(session, run);
-    const ScoreTensor *bias = &recorded_launch(&recorder, LAUNCH_ATTENTION)->attention.bias;
+    const ScoreTensor *bias = &RECORDED(&recorder, attention)->args.bias;
     ck_assert_ptr_nonnull(bias->data);
     ck_assert_int_eq(bias->query_stride, 0);
     ck_assert_int_eq(bias->batch_stride, 9);
@@ -175,7 +175,7 @@ START_TEST(a_prefill_for_its_last_position_projects_one_row)
     cache_truncate(run.cache, 0);
     record(session, run);
     ck_assert_ptr_nonnull(strstr(recorded_kernels(&recorder), "attention matvec matvec matvec matvec"));
-    ck_assert_int_eq(recorded_launch(&recorder, LAUNCH_MATVEC)->matvec.rows, 1);
+    ck_assert_int_eq(RECORDED(&recorder, matvec)->rows, 1);
 }
 END_TEST
 
@@ -183,8 +183,8 @@ START_TEST(an_encoder_replays_while_its_token_count_changes)
 {
     Session *session = open_demo("encoder", (SessionOptions){0});
     record_steady(session, run_of((Batch){3, 40, .padding = (int64_t[]){0, 10, 20}}, NULL));
-    ck_assert_int_eq(recorded_launch(&recorder, LAUNCH_NORM)->norm.rows, 96);
-    ck_assert_int_eq(recorder.launches.items[0].kind, LAUNCH_NORM);
+    ck_assert_int_eq(RECORDED(&recorder, norm)->rows, 96);
+    ck_assert_str_eq(recorder.launches.items[0].kernel.name, "norm");
     assert_replays(session,
                    run_of((Batch){3, 40, .padding = (int64_t[]){25, 0, 2}, .pads_left = true, .seed = 1}, NULL));
 }
@@ -245,7 +245,7 @@ static AttentionKernel kernel_under(SessionOptions options)
     Script script =
         script_build(arena, "q input float 1x4x8; y ms.MultiHeadAttention q q q num_heads=2", DTYPE_FLOAT16);
     record_steady(recorder_open(&recorder, script.model, options), script_run(&script));
-    return recorded_launch(&recorder, LAUNCH_ATTENTION)->attention_kernel;
+    return RECORDED(&recorder, attention)->kernel;
 }
 
 START_TEST(kernel_info_gives_the_options_and_each_node_once)
