@@ -44,9 +44,20 @@ typedef enum {
     MAP_XOR,
     MAP_NOT,
     MAP_WHERE,
+    MAP_SIGN,
+    MAP_PRELU,
+    MAP_DIVIDE,
+    MAP_REMAINDER, /* with the sign of a */
+    MAP_MODULO,    /* with the sign of b */
+    /* For integers. */
+    MAP_BITWISE_NOT,
+    MAP_BITWISE_AND,
+    MAP_BITWISE_OR,
+    MAP_BITWISE_XOR,
+    MAP_SHIFT_LEFT,
+    MAP_SHIFT_RIGHT,
     MAP_FIRST_FOR_FLOATS,
-    MAP_DIVIDE = MAP_FIRST_FOR_FLOATS,
-    MAP_POWER,
+    MAP_POWER = MAP_FIRST_FOR_FLOATS,
     MAP_SQUARE_ROOT,
     MAP_RECIPROCAL,
     MAP_EXP,
@@ -54,18 +65,41 @@ typedef enum {
     MAP_COS,
     MAP_SIN,
     MAP_TANH,
+    MAP_TAN,
+    MAP_COSH,
+    MAP_SINH,
+    MAP_ACOS,
+    MAP_ASIN,
+    MAP_ATAN,
+    MAP_ACOSH,
+    MAP_ASINH,
+    MAP_ATANH,
+    MAP_EXPM1,
+    MAP_LOG1P,
+    MAP_ROUND,
     MAP_ERF,
     MAP_FLOOR,
     MAP_CEIL,
     MAP_IS_NAN,
+    MAP_IS_INFINITE, /* the parameters say whether the positive and the negative one count */
     MAP_SIGMOID,
     MAP_SOFTPLUS,
     MAP_SILU,
     MAP_SCALED_SILU, /* a * sigmoid(parameter * a) */
-    MAP_LEAKY_RELU,  /* with the slope `parameter` */
+    /* These take ONNX's attributes as their parameters. */
+    MAP_LEAKY_RELU,
+    MAP_THRESHOLDED_RELU,
+    MAP_SELU,
+    MAP_CELU,
+    MAP_HARD_SIGMOID,
+    MAP_SHRINK,
+    MAP_HARD_SWISH,
+    MAP_MISH,
+    MAP_SOFTSIGN,
     MAP_GELU,
     MAP_GELU_TANH,
-    MAP_SCALE, /* a * parameter */
+    MAP_SCALE,  /* a * parameter */
+    MAP_OFFSET, /* a + parameter */
     MAP_ROUND_TO_FLOAT16,
     MAP_ROUND_TO_BFLOAT16,
 } MapOperation;
@@ -77,12 +111,13 @@ enum { SOURCE_PREVIOUS = -1, SOURCE_NONE = -2 };
 typedef struct {
     MapOperation operation;
     int8_t sources[MAP_MAX_SOURCES];
-    float parameter;
+    float parameter, second_parameter;
 } MapStep;
 
 typedef struct {
     void *data;
     ElementType type;
+    bool is_scattered; /* in a vectorised map, its elements must be read one by one */
     int64_t strides[MAP_MAX_RANK];
 } MapOperand;
 
@@ -93,6 +128,7 @@ typedef struct {
     uint32_t dims[MAP_MAX_RANK]; /* innermost first; the first counts vectors if the map is vectorised */
     MapOperand inputs[MAP_MAX_INPUTS], output;
     MapStep steps[MAP_MAX_STEPS];
+    const char *node; /* a label to report a division by zero with */
 } MapProgram;
 
 /* The program lies in device memory, so that a captured launch serves other sizes. */
@@ -104,19 +140,20 @@ typedef struct {
 } MapArgs;
 DECLARE_KERNEL(map, MapArgs);
 
-/* The first index that a kernel found out of range. It lies in host memory that the device can write. */
+/* Bad input that a kernel found. It lies in host memory that the device can write. */
 typedef struct {
-    const char *node; /* NULL while there is none */
-    int64_t index, limit;
-} IndexFault;
+    const char *node;     /* NULL while there is none */
+    int64_t index, limit; /* an index out of range */
+    bool divides_by_zero; /* instead */
+} InputFault;
 
-/* Copies slices: target[o, i] = source[o, indices[i]], or with `scatter`, target[o, indices[i]] = source[o, i]. */
+/* Copies slices: target[o, i] = source[o, indices[i]]. */
 typedef struct {
     const void *source, *indices;
     void *target;
     int64_t outer, count, limit; /* `count` indices, each in [-limit, limit) */
     int64_t slice;               /* in units */
-    bool wide_indices, scatter;
+    bool wide_indices;
     const char *node; /* a label to report a bad index with, or NULL not to. Either way it gathers zeros */
 } GatherProgram;
 
@@ -127,27 +164,117 @@ typedef struct {
 } GatherArgs;
 DECLARE_KERNEL(gather, GatherArgs);
 
-typedef enum {
-    REDUCE_SUM,
-    REDUCE_MEAN,
-    REDUCE_SUM_OF_SQUARES,
-    REDUCE_L1,
-    REDUCE_L2,
-    REDUCE_MAXIMUM,
-    REDUCE_MINIMUM,
-    REDUCE_SOFTMAX, /* these two give an output shaped like the input */
-    REDUCE_LOG_SOFTMAX,
-} Reduction;
+typedef enum { COMBINE_NOTHING, COMBINE_SUM, COMBINE_PRODUCT, COMBINE_MINIMUM, COMBINE_MAXIMUM } Combination;
 
-/* Over the middle axis of [outer, length, inner]. */
+enum { INDEX_REPEATS = 8 };
+
+/*
+ * Walks a strided tensor. Each element has a place in `data`: its position times `data_strides`, plus its tuple of
+ * indices times `steps`. A gather reads from there, and a scatter writes.
+ */
 typedef struct {
-    ElementType type;
-    Reduction reduction;
-    const void *input;
-    void *output;
+    void *walked, *data;
+    const void *indices;
+    uint32_t count;
+    int32_t rank, depth;         /* `depth` indices make a tuple */
+    uint32_t dims[MAP_MAX_RANK]; /* innermost first */
+    int64_t walked_strides[MAP_MAX_RANK], data_strides[MAP_MAX_RANK], index_strides[MAP_MAX_RANK];
+    int64_t tuple_stride, limits[MAP_MAX_RANK], steps[MAP_MAX_RANK];
+    /* One more axis, along which the indices stay the same. A thread takes INDEX_REPEATS of it. */
+    int64_t repeats, walked_repeat_stride, data_repeat_stride;
+    bool wide_indices, scatters;
+    const char *node; /* a label to report a bad index with */
+} IndexProgram;
+
+typedef struct {
+    const IndexProgram *program;
+    int64_t most; /* an upper bound of the threads needed */
+    int32_t unit; /* an element's bytes: a power of two up to VECTOR_BYTES */
+    /* Of a scattered element with the one in its place, in no fixed order. The elements are then float32 or int64. */
+    Combination combination;
+} IndexArgs;
+DECLARE_KERNEL(index, IndexArgs);
+
+/* A dense tensor as [outer, length, inner]. Each line runs along the middle axis. */
+typedef struct {
     int64_t outer, length, inner;
+} Lines;
+
+/* output[outer, part, inner] = finish(the combination of term(x - centre) over that part of a line / divisor) */
+typedef struct {
+    ElementType type, output_type; /* both floats or neither */
+    Combination combination;
+    MapOperation term;   /* MAP_IDENTITY, MAP_ABSOLUTE, MAP_EXP, or MAP_MULTIPLY for the square */
+    MapOperation finish; /* MAP_IDENTITY, MAP_SQUARE_ROOT or MAP_LOG */
+    float divisor;
+    const void *input;
+    const float *centres; /* one for each line, or NULL */
+    void *output;
+    Lines lines;
+    int64_t parts, part_length; /* which is a multiple of VECTOR_LENGTH */
+    bool by_warps;              /* a warp takes each part rather than a thread; only if `inner` is 1 */
 } ReduceArgs;
 DECLARE_KERNEL(reduce, ReduceArgs);
+
+typedef struct {
+    ElementType type;
+    bool logarithm;
+    const void *input;
+    void *output;
+    Lines lines;
+} SoftmaxArgs;
+DECLARE_KERNEL(softmax, SoftmaxArgs);
+
+/* Running sums or products. */
+typedef struct {
+    ElementType type;
+    bool multiplies, exclusive, reverse;
+    const void *input;
+    void *output;
+    Lines lines;
+} ScanArgs;
+DECLARE_KERNEL(scan, ScanArgs);
+
+/* The best `count` elements of each line, best first. NaN is the largest number. */
+typedef struct {
+    ElementType type;
+    bool largest, prefers_last; /* among equals */
+    const void *input;
+    void *values; /* may be NULL */
+    int64_t *indices;
+    Lines lines;
+    int64_t count;
+} TopArgs;
+DECLARE_KERNEL(top, TopArgs);
+
+/* Each position of a new line is a weighted sum of some elements of the old one, or the largest that is a number. */
+typedef struct {
+    ElementType type, output_type; /* floats */
+    const void *input;
+    void *output;
+    Lines lines;
+    int64_t positions, taps;
+    const int32_t *sources; /* [positions, taps]; a negative one ends a position's */
+    const float *weights;   /* the same, or NULL for the largest */
+    float fill;             /* for a position without a source */
+} ResampleArgs;
+DECLARE_KERNEL(resample, ResampleArgs);
+
+enum { GRID_MAX_RANK = 3 };
+typedef enum { GRID_ZEROS, GRID_BORDER, GRID_REFLECTION } GridPadding;
+
+/* ONNX's GridSample of an image [batch, channels, dims...] at a grid [batch, points, rank]. */
+typedef struct {
+    ElementType type, grid_type; /* floats */
+    const void *image, *grid;
+    void *output;
+    int64_t batch, channels, points;
+    int32_t rank, dims[GRID_MAX_RANK];
+    int32_t taps; /* along each axis: 1 for the nearest, 2 for linear and 4 for cubic */
+    GridPadding padding;
+    bool aligns_corners;
+} GridSampleArgs;
+DECLARE_KERNEL(grid_sample, GridSampleArgs);
 
 enum { NORM_MAX_TERMS = 3, NORM_MAX_WIDTH = 16384 };
 

@@ -91,16 +91,21 @@ __device__ inline void prefetch([[maybe_unused]] const void *address)
 }
 
 struct Sum {
-    static constexpr float neutral = 0;
-    __device__ float operator()(float a, float b) const
+    template <class T> __device__ T operator()(T a, T b) const
     {
         return a + b;
     }
 };
 
+struct Product {
+    template <class T> __device__ T operator()(T a, T b) const
+    {
+        return a * b;
+    }
+};
+
 /* Unlike fmaxf, these two pass a NaN on. */
 struct Maximum {
-    static constexpr float neutral = -INFINITY;
     template <class T> __device__ T operator()(T a, T b) const
     {
         return a != a || a > b ? a : b;
@@ -108,7 +113,6 @@ struct Maximum {
 };
 
 struct Minimum {
-    static constexpr float neutral = INFINITY;
     template <class T> __device__ T operator()(T a, T b) const
     {
         return a != a || a < b ? a : b;

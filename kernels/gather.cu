@@ -1,6 +1,6 @@
 /* Copies slices by index. */
 
-#include "kernels/common.cuh"
+#include "kernels/elements.cuh"
 
 namespace kernels
 {
@@ -9,7 +9,7 @@ namespace
 
 struct GatherParams {
     const GatherProgram *program;
-    IndexFault *fault;
+    InputFault *fault;
 };
 
 template <class Unit> __global__ void __launch_bounds__(BLOCK) gather_kernel(GatherParams params)
@@ -27,14 +27,11 @@ template <class Unit> __global__ void __launch_bounds__(BLOCK) gather_kernel(Gat
                                              : static_cast<const int32_t *>(p.indices)[entry];
         const bool in_range = index >= -p.limit && index < p.limit;
         if (!in_range && p.node && unit == slice * p.slice)
-            *params.fault = {p.node, index, p.limit};
+            *params.fault = {p.node, index, p.limit, false};
 
         const int64_t picked = !in_range ? 0 : index < 0 ? index + p.limit : index;
         const int64_t place = (outer * p.limit + picked) * p.slice + unit - slice * p.slice;
-        if (!p.scatter)
-            target[unit] = in_range ? source[place] : Unit{};
-        else if (in_range)
-            target[place] = source[unit];
+        target[unit] = in_range ? source[place] : Unit{};
     }
 }
 
@@ -44,10 +41,8 @@ template <class Unit> __global__ void __launch_bounds__(BLOCK) gather_kernel(Gat
 DEFINE_KERNEL(gather)
 {
     using namespace kernels;
-    auto kernel = args->unit == sizeof(uint4)      ? gather_kernel<uint4>
-                  : args->unit == sizeof(uint64_t) ? gather_kernel<uint64_t>
-                  : args->unit == sizeof(uint32_t) ? gather_kernel<uint32_t>
-                  : args->unit == sizeof(uint16_t) ? gather_kernel<uint16_t>
-                                                   : gather_kernel<uint8_t>;
-    return launch(kernel, striding_grid(args->most, *stream), *stream, GatherParams{args->program, stream->fault});
+    return with_unit(args->unit, [&](auto unit) {
+        return launch(gather_kernel<decltype(unit)>, striding_grid(args->most, *stream), *stream,
+                      GatherParams{args->program, stream->fault});
+    });
 }

@@ -15,7 +15,7 @@ typedef struct {
     cudaStream_t stream;
     int multiprocessors;
     bool overlap; /* let each kernel start before its predecessor ends; only for chips that run our SM 9.0 code */
-    IndexFault *fault;
+    InputFault *fault;
     AttentionContext *attention;
 } KernelStream;
 

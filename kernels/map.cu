@@ -1,14 +1,35 @@
 /* Follows a short program for each element, or vector of elements, of strided tensors. */
 
-#include "kernels/common.cuh"
+#include "kernels/elements.cuh"
 
 namespace kernels
 {
 namespace
 {
 
+struct MapParams {
+    const MapProgram *program;
+    InputFault *fault;
+};
+
+__device__ float softplus(float x)
+{
+    return x != x ? x : fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
+__device__ float within_unit(float x)
+{
+    return x < 0 ? 0 : x > 1 ? 1 : x;
+}
+
+/* From the remainder with the dividend's sign to the one with the divisor's. */
+template <class Value> __device__ Value floored(Value remainder, Value divisor)
+{
+    return remainder != 0 && (remainder < 0) != (divisor < 0) ? remainder + divisor : remainder;
+}
+
 /* Out of line, so that the code of the common operations stays small. */
-__device__ __noinline__ float apply_rare(MapOperation operation, float a, float b, float parameter)
+__device__ __noinline__ float apply_rare(MapOperation operation, float a, float b, float parameter, float second)
 {
     switch (operation) {
     case MAP_POWER:
@@ -20,7 +41,8 @@ __device__ __noinline__ float apply_rare(MapOperation operation, float a, float 
     case MAP_EXP:
         return expf(a);
     case MAP_LOG:
-        return logf(a);
+        /* Rounded as on the host: buckets of relative positions cut it to an integer right at their edges. */
+        return float(log(double(a)));
     case MAP_COS:
         return cosf(a);
     case MAP_SIN:
@@ -34,13 +56,55 @@ __device__ __noinline__ float apply_rare(MapOperation operation, float a, float 
     case MAP_CEIL:
         return ceilf(a);
     case MAP_SOFTPLUS:
-        return fmaxf(a, 0) + log1pf(expf(-fabsf(a)));
+        return softplus(a);
     case MAP_SCALED_SILU:
         return a * sigmoid(parameter * a);
     case MAP_LEAKY_RELU:
         return a < 0 ? parameter * a : a;
-    case MAP_SCALE:
-        return a * parameter;
+    case MAP_TAN:
+        return tanf(a);
+    case MAP_COSH:
+        return coshf(a);
+    case MAP_SINH:
+        return sinhf(a);
+    case MAP_ACOS:
+        return acosf(a);
+    case MAP_ASIN:
+        return asinf(a);
+    case MAP_ATAN:
+        return atanf(a);
+    case MAP_ACOSH:
+        return acoshf(a);
+    case MAP_ASINH:
+        return asinhf(a);
+    case MAP_ATANH:
+        return atanhf(a);
+    case MAP_EXPM1:
+        return expm1f(a);
+    case MAP_LOG1P:
+        return log1pf(a);
+    case MAP_ROUND:
+        return rintf(a);
+    case MAP_REMAINDER:
+        return fmodf(a, b);
+    case MAP_MODULO:
+        return floored(fmodf(a, b), b);
+    case MAP_THRESHOLDED_RELU:
+        return a > parameter ? a : 0;
+    case MAP_SELU:
+        return second * (a > 0 ? a : parameter * expm1f(a));
+    case MAP_CELU:
+        return a > 0 ? a : parameter * expm1f(a / parameter);
+    case MAP_HARD_SIGMOID:
+        return within_unit(parameter * a + second);
+    case MAP_SHRINK:
+        return a < -parameter ? a + second : a > parameter ? a - second : 0;
+    case MAP_HARD_SWISH:
+        return a * within_unit(a / 6 + 0.5F);
+    case MAP_MISH:
+        return a * tanhf(softplus(a));
+    case MAP_SOFTSIGN:
+        return a / (1 + fabsf(a));
     default:
         return activate(operation, a);
     }
@@ -66,6 +130,14 @@ template <int N> __device__ void apply_to_floats(const MapStep &step, Lanes<floa
         EACH_LANE(x / y);
     case MAP_IS_NAN:
         EACH_LANE(x != x);
+    case MAP_IS_INFINITE:
+        EACH_LANE(isinf(x) && (x > 0 ? step.parameter : step.second_parameter) != 0);
+    case MAP_SCALE:
+        EACH_LANE(x * step.parameter);
+    case MAP_OFFSET:
+        EACH_LANE(x + step.parameter);
+    case MAP_GELU:
+        EACH_LANE(activate(MAP_GELU, x));
     case MAP_SIGMOID:
         EACH_LANE(sigmoid(x));
     case MAP_ROUND_TO_FLOAT16:
@@ -73,12 +145,44 @@ template <int N> __device__ void apply_to_floats(const MapStep &step, Lanes<floa
     case MAP_ROUND_TO_BFLOAT16:
         EACH_LANE(float(nv_bfloat16(x)));
     default:
-        EACH_LANE(apply_rare(step.operation, x, y, step.parameter));
+        EACH_LANE(apply_rare(step.operation, x, y, step.parameter, step.second_parameter));
     }
 }
 
+__device__ __noinline__ int64_t divide(MapOperation operation, int64_t a, int64_t b)
+{
+    if (b == 0 || b == -1)
+        return operation == MAP_DIVIDE ? int64_t(uint64_t(a) * uint64_t(b)) : 0;
+    return operation == MAP_DIVIDE ? a / b : operation == MAP_REMAINDER ? a % b : floored(a % b, b);
+}
+
+/* False after a division by zero. */
+template <int N>
+__device__ bool apply_to_integers(const MapStep &step, Lanes<int64_t, N> &a, const Lanes<int64_t, N> &b)
+{
+    constexpr uint64_t BITS = 64;
+    bool valid = true;
+    switch (step.operation) {
+    case MAP_BITWISE_NOT:
+        EACH_LANE(~x);
+    case MAP_BITWISE_AND:
+        EACH_LANE(x & y);
+    case MAP_BITWISE_OR:
+        EACH_LANE(x | y);
+    case MAP_BITWISE_XOR:
+        EACH_LANE(x ^ y);
+    case MAP_SHIFT_LEFT:
+        EACH_LANE(uint64_t(y) < BITS ? int64_t(uint64_t(x) << y) : 0);
+    case MAP_SHIFT_RIGHT:
+        EACH_LANE(x >> (uint64_t(y) < BITS ? y : BITS - 1));
+    default:
+        EACH_LANE((valid &= y != 0, divide(step.operation, x, y)));
+    }
+    return valid;
+}
+
 template <class Value, int N>
-__device__ void apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value, N> &b, const Lanes<Value, N> &c)
+__device__ bool apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value, N> &b, const Lanes<Value, N> &c)
 {
     switch (step.operation) {
     case MAP_IDENTITY:
@@ -119,66 +223,18 @@ __device__ void apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value
         EACH_LANE(x == 0);
     case MAP_WHERE:
         EACH_LANE(x != 0 ? y : c.items[lane]);
+    case MAP_SIGN:
+        EACH_LANE(x > 0 ? 1 : x < 0 ? -1 : x);
+    case MAP_PRELU:
+        EACH_LANE(x < 0 ? x * y : x);
     default:
         if constexpr (std::is_same_v<Value, float>)
             apply_to_floats(step, a, b);
+        else
+            return apply_to_integers(step, a, b);
     }
+    return true;
 }
-
-/* Calls `run` with a value of the type. An integer map has no float operands. */
-template <class Value, class Run> __device__ void with_element(ElementType type, Run run)
-{
-    if constexpr (std::is_same_v<Value, float>) {
-        if (type == ELEMENT_FLOAT16)
-            return run(half());
-        if (type == ELEMENT_FLOAT32)
-            return run(float());
-        if (type == ELEMENT_BFLOAT16)
-            return run(nv_bfloat16());
-    }
-    switch (type) {
-    case ELEMENT_INT8:
-        return run(int8_t());
-    case ELEMENT_INT16:
-        return run(int16_t());
-    case ELEMENT_INT32:
-        return run(int32_t());
-    case ELEMENT_INT64:
-        return run(int64_t());
-    default:
-        return run(uint8_t());
-    }
-}
-
-struct Position {
-    uint32_t indices[MAP_MAX_RANK];
-    int rank;
-
-    __device__ Position(const MapProgram &program, uint32_t item, int vector_length) : rank(program.rank)
-    {
-#pragma unroll
-        for (int axis = 0; axis < MAP_MAX_RANK; axis++) {
-            indices[axis] = item;
-            if (axis + 1 >= rank)
-                break;
-            item /= program.dims[axis];
-            indices[axis] -= item * program.dims[axis];
-        }
-        indices[0] *= vector_length;
-    }
-
-    __device__ int64_t offset_in(const MapOperand &operand) const
-    {
-        int64_t offset = 0;
-#pragma unroll
-        for (int axis = 0; axis < MAP_MAX_RANK; axis++) {
-            if (axis >= rank)
-                break;
-            offset += indices[axis] * operand.strides[axis];
-        }
-        return offset;
-    }
-};
 
 template <class Value, int N>
 __device__ Lanes<Value, N> load(const MapProgram &program, int source, const Position &position, Lanes<Value, N> lanes)
@@ -186,7 +242,7 @@ __device__ Lanes<Value, N> load(const MapProgram &program, int source, const Pos
     if (source < 0)
         return lanes;
     const MapOperand &operand = program.inputs[source];
-    const int64_t offset = position.offset_in(operand);
+    const int64_t offset = position.offset(operand.strides);
     with_element<Value>(operand.type, [&](auto element) {
         using T = decltype(element);
         const T *first = static_cast<const T *>(operand.data) + offset;
@@ -195,6 +251,10 @@ __device__ Lanes<Value, N> load(const MapProgram &program, int source, const Pos
 #pragma unroll
             for (int i = 0; i < N; i++)
                 lanes.items[i] = value;
+        } else if (N > 1 && operand.is_scattered) {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                lanes.items[i] = Value(first[i * operand.strides[0]]);
         } else {
             const Pack<T, N> pack = load_pack<T, N>(first, 0);
 #pragma unroll
@@ -208,7 +268,7 @@ __device__ Lanes<Value, N> load(const MapProgram &program, int source, const Pos
 template <class Value, int N>
 __device__ void store(const MapOperand &operand, const Position &position, const Lanes<Value, N> &lanes)
 {
-    const int64_t offset = position.offset_in(operand);
+    const int64_t offset = position.offset(operand.strides);
     with_element<Value>(operand.type, [&](auto element) {
         using T = decltype(element);
         const bool is_truth = std::is_same_v<T, uint8_t> && operand.type == ELEMENT_BOOL;
@@ -220,25 +280,23 @@ __device__ void store(const MapOperand &operand, const Position &position, const
     });
 }
 
-template <class Value, int N> __global__ void __launch_bounds__(BLOCK) map_kernel(MapArgs args)
+template <class Value, int N> __global__ void __launch_bounds__(BLOCK) map_kernel(MapParams params)
 {
     __shared__ MapProgram program;
     let_successor_start();
-    for (unsigned word = threadIdx.x; word < sizeof program / sizeof(uint32_t); word += BLOCK)
-        memcpy(reinterpret_cast<uint32_t *>(&program) + word, reinterpret_cast<const uint32_t *>(args.program) + word,
-               sizeof(uint32_t));
-    __syncthreads();
+    share_program(program, params.program);
     wait_for_predecessor();
 
     for (uint32_t item = blockIdx.x * BLOCK + threadIdx.x; item < program.count; item += gridDim.x * BLOCK) {
-        const Position position(program, item, N);
+        const Position position(program.dims, program.rank, item, N);
         Lanes<Value, N> result = {};
         for (int index = 0; index < program.step_count; index++) {
             const MapStep &step = program.steps[index];
             const Lanes<Value, N> b = load(program, step.sources[1], position, result);
             const Lanes<Value, N> c = load(program, step.sources[2], position, result);
             result = load(program, step.sources[0], position, result);
-            apply(step, result, b, c);
+            if (!apply(step, result, b, c))
+                *params.fault = {program.node, 0, 0, true};
         }
         store(program.output, position, result);
     }
@@ -247,7 +305,7 @@ template <class Value, int N> __global__ void __launch_bounds__(BLOCK) map_kerne
 template <class Value> cudaError_t launch_map(const MapArgs &args, const KernelStream &stream)
 {
     auto kernel = args.vectorised ? map_kernel<Value, VECTOR_LENGTH> : map_kernel<Value, 1>;
-    return launch(kernel, striding_grid(args.most, stream), stream, args);
+    return launch(kernel, striding_grid(args.most, stream), stream, MapParams{args.program, stream.fault});
 }
 
 } // namespace

@@ -95,6 +95,8 @@ template <class T> class Finisher
         const auto any = [&](float x) { return activate(args.activation, x); };
         if (args.halves && args.activation == MAP_SILU)
             finish<4, GATE>([](float x) { return activate(MAP_SILU, x); });
+        else if (args.halves && args.activation == MAP_GELU_TANH)
+            finish<4, GATE>(fast_gelu);
         else if (args.halves)
             finish<1, GATE>(any);
         else if (args.residual)

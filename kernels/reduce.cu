@@ -1,96 +1,52 @@
-/* Reductions and softmax. A warp takes each line of adjacent elements, and a thread each line that is strided. */
+/* Reductions. A warp or a thread takes each part of a line. */
 
-#include "kernels/common.cuh"
+#include "kernels/elements.cuh"
 
 namespace kernels
 {
 namespace
 {
 
-/* One thread's share of a line, in packs of N elements. */
-template <class T, int N> struct Line {
-    const T *input;
-    T *output;
-    int64_t packs, stride;
-    int lane, lanes;
-
-    template <class Combine, class Term> __device__ float reduce(Combine combine, Term term) const
-    {
-        float result = Combine::neutral;
-#pragma unroll 4
-        for (int64_t index = lane; index < packs; index += lanes) {
-            const Pack<T, N> pack = load_pack<T, N>(input, index * stride);
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                result = combine(result, term(float(pack.items[i])));
-        }
-        return lanes == 1 ? result : across_warp(result, combine);
-    }
-
-    template <class Function> __device__ void transform(Function function) const
-    {
-#pragma unroll 4
-        for (int64_t index = lane; index < packs; index += lanes) {
-            const Pack<T, N> pack = load_pack<T, N>(input, index * stride);
-            float values[N];
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                values[i] = function(float(pack.items[i]));
-            store_pack<T>(output, index * stride, values);
-        }
-    }
-};
-
-template <class T, int N> __device__ void normalise(const Line<T, N> &line, bool logarithm)
+template <class Value> __device__ Value term_of(MapOperation term, Value x)
 {
-    const float largest = line.reduce(Maximum(), [](float x) { return x; });
-    const float total = line.reduce(Sum(), [=](float x) { return __expf(x - largest); });
-    const float log_total = logf(total), inverse = 1 / total;
-    line.transform([=](float x) { return logarithm ? x - largest - log_total : __expf(x - largest) * inverse; });
-}
-
-template <class T, int N> __device__ float summarise(const Line<T, N> &line, Reduction reduction)
-{
-    const auto itself = [](float x) { return x; };
-    if (reduction == REDUCE_MAXIMUM)
-        return line.reduce(Maximum(), itself);
-    if (reduction == REDUCE_MINIMUM)
-        return line.reduce(Minimum(), itself);
-    const bool squares = reduction == REDUCE_SUM_OF_SQUARES || reduction == REDUCE_L2;
-    const float total = line.reduce(Sum(), [=](float x) {
-        return squares ? x * x : reduction == REDUCE_L1 ? fabsf(x) : x;
-    });
-    return reduction == REDUCE_MEAN ? total / float(line.packs * N) : reduction == REDUCE_L2 ? sqrtf(total) : total;
-}
-
-__host__ __device__ int lanes_per_line(const ReduceArgs &args)
-{
-    return args.inner == 1 ? WARP : 1;
+    if constexpr (std::is_same_v<Value, float>)
+        if (term == MAP_EXP)
+            return __expf(x);
+    return term == MAP_MULTIPLY ? x * x : term == MAP_ABSOLUTE && x < 0 ? -x : x;
 }
 
 template <class T, int N> __global__ void __launch_bounds__(BLOCK) reduce_kernel(ReduceArgs args)
 {
+    using Value = ValueOf<T>;
     let_successor_start();
     wait_for_predecessor();
-    const int lanes = lanes_per_line(args);
-    const int64_t index = (int64_t(blockIdx.x) * BLOCK + threadIdx.x) / lanes;
-    if (index >= args.outer * args.inner)
+    const Lines &lines = args.lines;
+    const int lanes = args.by_warps ? WARP : 1, lane = threadIdx.x % lanes;
+    const int64_t index = thread_number() / lanes;
+    if (index >= lines.outer * args.parts * lines.inner)
         return;
-    const int64_t first = index / args.inner * args.length * args.inner + index % args.inner;
-    T *output = static_cast<T *>(args.output);
-    const Line<T, N> line = {static_cast<const T *>(args.input) + first,
-                             output + first,
-                             args.length / N,
-                             args.inner,
-                             int(threadIdx.x) % lanes,
-                             lanes};
-    if (args.reduction == REDUCE_SOFTMAX || args.reduction == REDUCE_LOG_SOFTMAX) {
-        normalise(line, args.reduction == REDUCE_LOG_SOFTMAX);
-        return;
+    const int64_t row = index / lines.inner, inner = index - row * lines.inner, outer = row / args.parts;
+    const int64_t first = (row - outer * args.parts) * args.part_length;
+    const int64_t packs = min(args.part_length, lines.length - first) / N;
+    const T *input = static_cast<const T *>(args.input) + (outer * lines.length + first) * lines.inner + inner;
+    const Value centre = args.centres ? Value(args.centres[outer * lines.inner + inner]) : 0;
+
+    Value total = with_combination<Value>(args.combination, [&](auto combine, Value result) {
+#pragma unroll 4
+        for (int64_t at = lane; at < packs; at += lanes) {
+            const Pack<T, N> pack = load_pack<T, N>(input, at * lines.inner);
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                result = combine(result, term_of(args.term, Value(pack.items[i]) - centre));
+        }
+        return args.by_warps ? across_warp(result, combine) : result;
+    });
+    if constexpr (std::is_same_v<Value, float>) {
+        total /= args.divisor;
+        total = args.finish == MAP_SQUARE_ROOT ? sqrtf(total) : args.finish == MAP_LOG ? logf(total) : total;
     }
-    const float result = summarise(line, args.reduction);
-    if (line.lane == 0)
-        output[index] = T(result);
+    if (lane == 0)
+        store_element(args.output_type, args.output, index, total);
 }
 
 } // namespace
@@ -99,11 +55,12 @@ template <class T, int N> __global__ void __launch_bounds__(BLOCK) reduce_kernel
 DEFINE_KERNEL(reduce)
 {
     using namespace kernels;
-    const bool vectorised =
-        args->inner == 1 && args->length % VECTOR_LENGTH == 0 && is_aligned(args->input) && is_aligned(args->output);
-    const Grid grid = {divide_up<int64_t>(args->outer * args->inner * lanes_per_line(*args), BLOCK), BLOCK};
-    return with_float_type(args->type, [&](auto element) {
+    const Lines &lines = args->lines;
+    const bool vectorised = lines.inner == 1 && lines.length % VECTOR_LENGTH == 0 && is_aligned(args->input);
+    const int64_t threads = lines.outer * args->parts * lines.inner * (args->by_warps ? WARP : 1);
+    return with_element(args->type, [&](auto element) {
         using T = decltype(element);
-        return launch(vectorised ? reduce_kernel<T, VECTOR_LENGTH> : reduce_kernel<T, 1>, grid, *stream, *args);
+        return launch(vectorised ? reduce_kernel<T, VECTOR_LENGTH> : reduce_kernel<T, 1>,
+                      {divide_up<int64_t>(threads, BLOCK), BLOCK}, *stream, *args);
     });
 }

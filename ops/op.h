@@ -123,6 +123,7 @@ typedef struct {
 } Dependence;
 
 struct AttentionForm;
+struct Taps;
 
 typedef struct {
     int least, most;
@@ -175,6 +176,8 @@ struct OpDef {
      * none. Any other that lacks it is taken to combine everything.
      */
     void (*depends)(const Link *link, Dependence *on);
+    /* For one that pads, pools or interpolates: see taps.h. Sizes are constants, and `positions` is the output's. */
+    Status (*taps)(const Infer *infer, int axis, int64_t positions, struct Taps *taps);
     OpKind kind;
     Halves halves; /* with none, --dtype puts Casts around it */
     Purpose purposes[MAX_TYPED_INPUTS];

@@ -2,10 +2,10 @@
 
 #include "ops/eval.h"
 #include "ops/families.h"
+#include "ops/taps.h"
 #include "ops/walk.h"
 
 enum { PAD_AMOUNTS = 1, PAD_VALUE, PAD_AXES };
-enum { OUTSIDE = -1 };
 
 typedef enum { MODE_CONSTANT, MODE_REFLECT, MODE_EDGE, MODE_WRAP } PadMode;
 
@@ -70,13 +70,19 @@ typedef struct {
     int64_t lead, skipped, kept;
 } Extension;
 
+static Extension extension_of(PadMode mode, Dim size, Margin margin)
+{
+    int64_t before = margin.before.constant;
+    return (Extension){mode, before > 0 ? before : 0, before < 0 ? -before : 0, kept_size(size, margin).constant};
+}
+
 static int64_t source_index(const Extension *axis, int64_t index)
 {
     int64_t at = index - axis->lead, kept = axis->kept;
     if (at >= 0 && at < kept)
         return axis->skipped + at;
     if (axis->mode == MODE_CONSTANT)
-        return OUTSIDE;
+        return NO_SOURCE;
     if (axis->mode == MODE_EDGE || kept == 1)
         return axis->skipped + (at < 0 ? 0 : kept - 1);
     int64_t period = axis->mode == MODE_WRAP ? kept : 2 * (kept - 1), phase = (at % period + period) % period;
@@ -95,7 +101,7 @@ static void extend_row(const Extension *axis, int64_t length, size_t size, const
 {
     for (int64_t i = 0; i < length;) {
         int64_t from = source_index(axis, i), run = i == axis->lead && axis->kept > 0 ? axis->kept : 1;
-        if (from != OUTSIDE)
+        if (from != NO_SOURCE)
             copy_elements(size, source + from * size, 1, target + i * size, 1, run);
         i += run;
     }
@@ -111,27 +117,39 @@ static Status pad_eval(Eval *eval)
     Margin margins[MAX_RANK] = {0};
     Extension axes[MAX_RANK] = {0};
     TRY(read_margins(inspect_eval(&inspection, eval), margins));
-    for (int axis = 0; axis < input->rank; axis++) {
-        int64_t before = margins[axis].before.constant;
-        axes[axis] =
-            (Extension){(PadMode)eval_choice(eval, "mode", modes), before > 0 ? before : 0, before < 0 ? -before : 0,
-                        kept_size(dim_of(input->dims[axis]), margins[axis]).constant};
-    }
+    for (int axis = 0; axis < input->rank; axis++)
+        axes[axis] = extension_of((PadMode)eval_choice(eval, "mode", modes), dim_of(input->dims[axis]), margins[axis]);
     fill_with_value(eval);
 
     int last = input->rank - 1;
     int64_t index[MAX_RANK] = {0}, written = 0;
     do {
         int64_t row = 0;
-        for (int axis = 0; axis < last && row != OUTSIDE; axis++) {
+        for (int axis = 0; axis < last && row != NO_SOURCE; axis++) {
             int64_t from = source_index(&axes[axis], index[axis]);
-            row = from == OUTSIDE ? OUTSIDE : row * input->dims[axis] + from;
+            row = from == NO_SOURCE ? NO_SOURCE : row * input->dims[axis] + from;
         }
-        if (row != OUTSIDE)
+        if (row != NO_SOURCE)
             extend_row(&axes[last], out->dims[last], dtype_size(out->dtype), element_at(input, row * input->dims[last]),
                        element_at(out, written));
         written += out->dims[last];
     } while (next_index(last, out->dims, index));
+    return OK;
+}
+
+static Status pad_taps(const Infer *infer, int axis, int64_t positions, Taps *taps)
+{
+    int mode;
+    Margin margins[MAX_RANK] = {0};
+    TRY(infer_choice(infer, "mode", modes, &mode));
+    TRY(read_margins(infer, margins));
+    Extension extension = extension_of((PadMode)mode, infer->in[0]->dims[axis], margins[axis]);
+    *taps = taps_create(infer->arena, TAPS_COPY, positions, 1);
+    for (int64_t position = 0; position < positions; position++)
+        taps->sources[position] = (int32_t)source_index(&extension, position);
+    const Type *value = infer_input(infer, PAD_VALUE);
+    taps->fill = node_float(infer->node, "value", 0);
+    taps->fill_input = value && !dim_is(type_count(value), 0) ? PAD_VALUE : 0;
     return OK;
 }
 
@@ -153,6 +171,7 @@ static void pad_depends(const Link *link, Dependence *on)
 const OpDef pad_ops[] = {
     ONNX_OP("Pad", 2, {1, 4}, {1, 1}, {T_ANY, T_INDEX, T_AS_0, T_INDEX}, {T_AS_0},
             .shape_inputs = INPUT(PAD_AMOUNTS) | INPUT(PAD_AXES), .infer = pad_infer, .eval = pad_eval,
-            .depends = pad_depends, .kind = KIND_MOVER, .purposes = {[PAD_AXES] = FOR_AXES}, .halves = HALVES_FLOAT16),
+            .taps = pad_taps, .depends = pad_depends, .kind = KIND_MOVER, .purposes = {[PAD_AXES] = FOR_AXES},
+            .halves = HALVES_FLOAT16),
     {0},
 };

@@ -2,6 +2,7 @@
 
 #include "ops/eval.h"
 #include "ops/families.h"
+#include "ops/taps.h"
 #include "ops/walk.h"
 #include "ops/window.h"
 
@@ -113,6 +114,42 @@ static Status run_pool(Eval *eval, PoolKind kind)
     return OK;
 }
 
+static Status window_taps(const Infer *infer, int axis, int64_t positions, TapKind kind, Taps *taps)
+{
+    if (axis < FIRST_SPATIAL_AXIS) {
+        *taps = taps_unchanged(infer->arena, positions);
+        return OK;
+    }
+    Window window;
+    TRY(read_window(infer, NULL, &window));
+    int own = axis - FIRST_SPATIAL_AXIS;
+    int64_t size = infer->in[0]->dims[axis].constant, before = window.pad_before[own], step = window.dilations[own];
+    bool counts_padding = node_int(infer->node, "count_include_pad", 0);
+    *taps = taps_create(infer->arena, kind, positions, window.kernel[own] < size ? window.kernel[own] : size);
+    taps->fill = kind == TAPS_LARGEST ? -INFINITY : counts_padding ? 0 : NAN;
+    for (int64_t position = 0; position < positions; position++) {
+        int64_t start = position * window.strides[own], first, end, first_padded, end_padded;
+        steps_inside(start - before, step, window.kernel[own], size, &first, &end);
+        steps_inside(start, step, window.kernel[own], before + size + window.pad_after[own], &first_padded,
+                     &end_padded);
+        for (int64_t tap = first, at = position * taps->count; tap < end; tap++, at++) {
+            taps->sources[at] = (int32_t)(start - before + tap * step);
+            taps->weights[at] = 1 / (float)(counts_padding ? end_padded - first_padded : end - first);
+        }
+    }
+    return OK;
+}
+
+static Status max_pool_taps(const Infer *infer, int axis, int64_t positions, Taps *taps)
+{
+    return window_taps(infer, axis, positions, TAPS_LARGEST, taps);
+}
+
+static Status average_pool_taps(const Infer *infer, int axis, int64_t positions, Taps *taps)
+{
+    return window_taps(infer, axis, positions, TAPS_WEIGH, taps);
+}
+
 static Status max_pool_eval(Eval *eval)
 {
     return run_pool(eval, POOL_MAX);
@@ -130,9 +167,9 @@ static Status lp_pool_eval(Eval *eval)
 
 const OpDef pool_ops[] = {
     ONNX_OP("MaxPool", 1, {1, 1}, {1, 2}, {T_NUMBER}, {T_AS_0, T_INT64}, .infer = pool_infer, .eval = max_pool_eval,
-            .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
+            .taps = max_pool_taps, .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
     ONNX_OP("AveragePool", 1, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = pool_infer, .eval = average_pool_eval,
-            .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
+            .taps = average_pool_taps, .depends = depends_on_window, .halves = HALVES_FLOAT16, .flags = "ceil_mode"),
     ONNX_OP("LpPool", 2, {1, 1}, {1, 1}, {T_FLOAT}, {T_AS_0}, .infer = pool_infer, .eval = lp_pool_eval,
             .depends = depends_on_window, .flags = "ceil_mode"),
     {0},

@@ -3,6 +3,7 @@
 #include "ops/eval.h"
 #include "ops/families.h"
 #include "ops/filter.h"
+#include "ops/taps.h"
 
 #include <math.h>
 
@@ -195,46 +196,97 @@ static double nearest_position(const Sampler *sampler, double position)
     return floor(position + (rounding == HALF_UP ? 0.5 : 0));
 }
 
-static double sample(const Sampler *sampler, const double *lane, int64_t step, double position)
+static int64_t most_taps(const Sampler *sampler)
 {
     Filter filter = (Filter)sampler->resize->filter;
-    double last = (double)sampler->from - 1;
-    if (sampler->resize->mapping == CROP && !(position >= 0 && position <= last))
-        return sampler->outside_value;
-    if (filter == FILTER_NEAREST)
-        return lane[(int64_t)fmin(fmax(nearest_position(sampler, position), 0), last) * step];
-
-    double reach = filter_radius(filter) * sampler->stretch, total = 0, weights = 0;
-    for (int64_t at = (int64_t)ceil(position - reach); (double)at < position + reach; at++) {
-        int64_t inside = at < 0 ? 0 : at >= sampler->from ? sampler->from - 1 : at;
-        double weight = filter_weight(filter, sampler->coefficient, ((double)at - position) / sampler->stretch);
-        if (weight != 0 && (inside == at || !sampler->excludes_outside)) {
-            total += weight * lane[inside * step];
-            weights += weight;
-        }
-    }
-    return total / weights;
+    return filter == FILTER_NEAREST ? 1 : (int64_t)ceil(2 * filter_radius(filter) * sampler->stretch) + 1;
 }
 
-static Status resize_axis(Eval *eval, const Resize *resize, int listed, Tensor *current)
+/* Returns how many elements make position `x`: none if it lies outside. */
+static int64_t find_taps(const Sampler *sampler, int64_t x, int64_t *sources, double *weights)
 {
-    const Node *node = eval->node;
-    int axis = resize->axes.items[listed];
-    Sampler sampler = {resize,
-                       current->dims[axis],
-                       eval->out->dims[axis],
-                       resize->scales[axis],
-                       .region_end = 1,
-                       .coefficient = node_float(node, "cubic_coeff_a", USUAL_CUBIC_COEFFICIENT),
-                       .outside_value = node_float(node, "extrapolation_value", 0),
-                       .excludes_outside = node_int(node, "exclude_outside", 0)};
-    sampler.stretch = node_int(node, "antialias", 0) ? fmax(1, 1 / sampler.scale) : 1;
-    if (resize->mapping == CROP && eval_input(eval, RESIZE_REGION) && tensor_count(eval->in[RESIZE_REGION])) {
-        sampler.region_start = tensor_double(eval->in[RESIZE_REGION], listed);
-        sampler.region_end = tensor_double(eval->in[RESIZE_REGION], resize->axes.count + listed);
+    Filter filter = (Filter)sampler->resize->filter;
+    double last = (double)sampler->from - 1, position = source_position(sampler, (double)x);
+    if (sampler->resize->mapping == CROP && !(position >= 0 && position <= last))
+        return 0;
+    if (filter == FILTER_NEAREST) {
+        *sources = (int64_t)fmin(fmax(nearest_position(sampler, position), 0), last);
+        *weights = 1;
+        return 1;
     }
-    if (sampler.from == sampler.to && sampler.scale == 1 && sampler.region_start == 0 && sampler.region_end == 1)
+    double reach = filter_radius(filter) * sampler->stretch, total = 0;
+    int64_t count = 0;
+    for (int64_t at = (int64_t)ceil(position - reach); (double)at < position + reach; at++) {
+        sources[count] = at < 0 ? 0 : at >= sampler->from ? sampler->from - 1 : at;
+        weights[count] = filter_weight(filter, sampler->coefficient, ((double)at - position) / sampler->stretch);
+        if (weights[count] != 0 && (sources[count] == at || !sampler->excludes_outside))
+            total += weights[count++];
+    }
+    for (int64_t tap = 0; tap < count; tap++)
+        weights[tap] /= total;
+    return count;
+}
+
+/* False if the axis stays as it is. */
+static bool open_sampler(const Infer *infer, const Resize *resize, int listed, Sampler *sampler)
+{
+    const Node *node = infer->node;
+    int axis = resize->axes.items[listed];
+    *sampler = (Sampler){resize,
+                         infer->in[0]->dims[axis].constant,
+                         resize->sizes[axis].constant,
+                         resize->scales[axis],
+                         .region_end = 1,
+                         .coefficient = node_float(node, "cubic_coeff_a", USUAL_CUBIC_COEFFICIENT),
+                         .outside_value = node_float(node, "extrapolation_value", 0),
+                         .excludes_outside = node_int(node, "exclude_outside", 0)};
+    sampler->stretch = node_int(node, "antialias", 0) ? fmax(1, 1 / sampler->scale) : 1;
+    const Type *given = resize->mapping == CROP ? infer_input(infer, RESIZE_REGION) : NULL;
+    if (given && tensor_count(given->constant)) {
+        const Tensor *region = given->constant;
+        sampler->region_start = tensor_double(region, listed);
+        sampler->region_end = tensor_double(region, resize->axes.count + listed);
+    }
+    return sampler->from != sampler->to || sampler->scale != 1 || sampler->region_start != 0 ||
+           sampler->region_end != 1;
+}
+
+static Status resize_taps(const Infer *infer, int axis, int64_t positions, Taps *taps)
+{
+    Resize resize;
+    Sampler sampler;
+    TRY(read_resize(infer, &resize));
+    int listed = 0;
+    while (listed < resize.axes.count && resize.axes.items[listed] != axis)
+        listed++;
+    if (listed == resize.axes.count || !open_sampler(infer, &resize, listed, &sampler)) {
+        *taps = taps_unchanged(infer->arena, positions);
         return OK;
+    }
+    bool copies = resize.filter == FILTER_NEAREST && resize.mapping != CROP;
+    *taps = taps_create(infer->arena, copies ? TAPS_COPY : TAPS_WEIGH, positions, most_taps(&sampler));
+    taps->fill = (float)sampler.outside_value;
+    int64_t *sources = NEW_ARRAY(infer->arena, int64_t, taps->count + 1);
+    double *weights = NEW_ARRAY(infer->arena, double, taps->count + 1);
+    for (int64_t x = 0; x < positions; x++) {
+        for (int64_t tap = find_taps(&sampler, x, sources, weights); tap-- > 0;) {
+            taps->sources[x * taps->count + tap] = (int32_t)sources[tap];
+            taps->weights[x * taps->count + tap] = (float)weights[tap];
+        }
+    }
+    return OK;
+}
+
+static Status resize_axis(Eval *eval, const Infer *infer, const Resize *resize, int listed, Tensor *current)
+{
+    int axis = resize->axes.items[listed];
+    Sampler sampler;
+    if (!open_sampler(infer, resize, listed, &sampler))
+        return OK;
+    int64_t *sources = eval_scratch(eval, DTYPE_INT64, most_taps(&sampler) + 1);
+    double *weights = eval_scratch(eval, DTYPE_FLOAT64, most_taps(&sampler) + 1);
+    if (!sources || !weights)
+        return OUT_OF_MEMORY;
 
     Lanes lanes = lanes_of(current, axis, axis + 1);
     const double *source = current->data;
@@ -243,9 +295,12 @@ static Status resize_axis(Eval *eval, const Resize *resize, int listed, Tensor *
     double *target = current->data;
     for (int64_t outer = 0; outer < lanes.outer; outer++, source += lanes.length * lanes.inner) {
         for (int64_t x = 0; x < sampler.to; x++) {
-            double position = source_position(&sampler, (double)x);
-            for (int64_t inner = 0; inner < lanes.inner; inner++)
-                *target++ = sample(&sampler, source + inner, lanes.inner, position);
+            int64_t count = find_taps(&sampler, x, sources, weights);
+            for (int64_t inner = 0; inner < lanes.inner; inner++, target++) {
+                *target = count ? weights[0] * source[sources[0] * lanes.inner + inner] : sampler.outside_value;
+                for (int64_t tap = 1; tap < count; tap++)
+                    *target += weights[tap] * source[sources[tap] * lanes.inner + inner];
+            }
         }
     }
     return OK;
@@ -256,10 +311,11 @@ static Status resize_eval(Eval *eval)
     Inspection inspection;
     Resize resize;
     Tensor current;
-    TRY(read_resize(inspect_eval(&inspection, eval), &resize));
+    const Infer *infer = inspect_eval(&inspection, eval);
+    TRY(read_resize(infer, &resize));
     TRY(eval_converted(eval, eval->in[0], DTYPE_FLOAT64, &current));
     for (int i = 0; i < resize.axes.count; i++)
-        TRY(resize_axis(eval, &resize, i, &current));
+        TRY(resize_axis(eval, infer, &resize, i, &current));
     double *values = current.data, highest = dtype_max(eval->out->dtype);
     for (int64_t i = 0; dtype_is_integer(eval->out->dtype) && i < tensor_count(&current); i++)
         values[i] = fmax(fmin(nearbyint(values[i]), highest), dtype_is_signed(eval->out->dtype) ? -highest - 1 : 0);
@@ -270,8 +326,9 @@ static Status resize_eval(Eval *eval)
 const OpDef resize_ops[] = {
     ONNX_OP("Resize", 10, {1, 4}, {1, 1}, {T_NUMBER, T_FLOAT, T_FLOAT, T_INDEX}, {T_AS_0},
             .shape_inputs = INPUT(RESIZE_REGION) | INPUT(RESIZE_SCALES) | INPUT(RESIZE_SIZES), .infer = resize_infer,
-            .eval = resize_eval, .purposes = {[RESIZE_REGION] = FOR_FLOAT32, FOR_FLOAT32}, .halves = HALVES_FLOAT16),
+            .eval = resize_eval, .taps = resize_taps, .purposes = {[RESIZE_REGION] = FOR_FLOAT32, FOR_FLOAT32},
+            .halves = HALVES_FLOAT16),
     ONNX_OP("Upsample", 7, {1, 2}, {1, 1}, {T_NUMBER, T_FLOAT}, {T_AS_0}, .shape_inputs = INPUT(1),
-            .infer = resize_infer, .eval = resize_eval),
+            .infer = resize_infer, .eval = resize_eval, .taps = resize_taps),
     {0},
 };

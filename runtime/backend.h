@@ -58,6 +58,7 @@ typedef struct {
     Status (*run)(const Call *call);
     /* Of a host kernel that keeps weights in a form of its own: a constant among these may have no copy on the host. */
     uint32_t unloaded_constants;
+    uint32_t row_inputs; /* of the strided ones: the planner makes their last axis adjacent, unless it is broadcast */
 } Kernel;
 
 /* Only `state` and `find_kernel` are required. */

@@ -111,7 +111,7 @@ static Status detach_present(Planner *planner, const CacheSlot *slot)
     if (!present->buffer->cache || is_front_of(slot, present))
         return OK;
     View clone;
-    TRY(planner_clone(planner, present, &clone));
+    TRY(planner_clone(planner, present, false, &clone));
     planner_set(planner, slot->present, clone);
     return OK;
 }

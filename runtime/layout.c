@@ -2,7 +2,7 @@
 
 #include "runtime/cache.h"
 #include "runtime/last_position.h"
-#include "runtime/planner.h"
+#include "runtime/placement.h"
 
 static Status give(Planner *planner, const Step *step, View view, bool *done)
 {
@@ -15,7 +15,8 @@ static Status reshape(Planner *planner, const Step *step, const View *const *in,
 {
     View view;
     if (!view_reshape(in[0], shapes->rank, shapes->dims, &view)) {
-        TRY(planner_make_dense(planner, &planner->values[step->node->inputs[0]->id]));
+        TRY(planner_make_dense(planner, &planner->values[step->node->inputs[0]->id],
+                               moves_on_device(planner, step, in, shapes)));
         view_reshape(in[0], shapes->rank, shapes->dims, &view);
     }
     return give(planner, step, view, done);
@@ -136,7 +137,7 @@ static Status restride(Planner *planner, const Step *step, const View *const *in
             continue;
         View view = view_retain(&views[i]);
         if (runs_backwards(&view))
-            TRY(planner_make_dense(planner, &view));
+            TRY(planner_make_dense(planner, &view, moves_on_device(planner, step, in, &view)));
         planner_set(planner, node->outputs[i], view);
     }
     return OK;
@@ -163,6 +164,15 @@ static Status pick(Planner *planner, const Step *step, const View *const *in, co
     return view_reshape(&slice, shapes->rank, shapes->dims, &view) ? give(planner, step, view, done) : OK;
 }
 
+static Status pad_by_nothing(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
+{
+    const View *amounts = node_input(step->node, 1) ? in[1] : NULL;
+    for (int64_t i = 0; amounts && i < view_count(amounts); i++)
+        if (load_integer(amounts->dtype, view_data(amounts), i) != 0)
+            return OK;
+    return amounts && view_same_shape(in[0], shapes) ? give(planner, step, *in[0], done) : OK;
+}
+
 static Status keep_last(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
 {
     (void)shapes;
@@ -174,9 +184,7 @@ static Status keep_last(Planner *planner, const Step *step, const View *const *i
 static Status concatenate(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
 {
     const Node *node = step->node;
-    bool on_device = false;
-    for (int i = 0; i < node->input_count; i++)
-        on_device |= view_is_on_device(in[i]) && !(step->feeds_planning && in[i]->buffer->host);
+    bool on_device = moves_on_device(planner, step, in, shapes);
     View result = *shapes;
     int axis = axis_of(node, result.rank);
     bool in_place = extend_in_place(planner, in[0], node->outputs[0], &result);
@@ -203,9 +211,9 @@ Shortcut *find_shortcut(const Node *node)
         const char *op_type;
         Shortcut *shortcut;
     } shortcuts[] = {
-        {"Expand", expand},  {"ConstantOfShape", fill}, {"Shape", measure},
-        {"Size", measure},   {"Slice", restride},       {"Transpose", restride},
-        {"Split", restride}, {"Gather", pick},          {"Concat", concatenate},
+        {"Expand", expand},      {"ConstantOfShape", fill}, {"Shape", measure},  {"Size", measure},
+        {"Slice", restride},     {"Transpose", restride},   {"Split", restride}, {"Gather", pick},
+        {"Concat", concatenate}, {"Pad", pad_by_nothing},
     };
     if (node->op == &op_last_position)
         return keep_last;

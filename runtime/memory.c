@@ -132,7 +132,10 @@ static Status download(Memory *memory, Buffer *buffer, Error *err)
     if (buffer->bytes == 0)
         return OK;
     TRY(queue_submit(memory->queue, err));
-    return device->copy(device->state, buffer->host, buffer->device, buffer->bytes, err);
+    profile_planning(memory->queue->profile);
+    TRY(device->copy(device->state, buffer->host, buffer->device, buffer->bytes, err));
+    profile_host(memory->queue->profile, NULL, "download");
+    return OK;
 }
 
 Status memory_to_host(Memory *memory, Buffer *buffer, Error *err)
@@ -163,7 +166,9 @@ static Status upload_piece(void *context, const void *bytes, size_t size, Error 
 static Status stream_to_device(Memory *memory, const Tensor *tensor, void *target, Error *err)
 {
     Arena *scratch = arena_create_child(memory->run);
+    profile_planning(memory->queue->profile);
     Status status = tensor_stream(scratch, tensor, upload_piece, &(Upload){memory->device.device, target}, err);
+    profile_host(memory->queue->profile, NULL, "weights");
     arena_destroy(scratch);
     return status;
 }
@@ -197,7 +202,10 @@ Status memory_to_device(Memory *memory, Buffer *buffer, Error *err)
     TRY(queue_submit(queue, err));
     TRY(pool_take(&memory->device, buffer->bytes, &buffer->device, err));
     buffer->owns_device = true;
-    return queue->device->upload(queue->device->state, buffer->device, buffer->host, buffer->bytes, err);
+    profile_planning(queue->profile);
+    TRY(queue->device->upload(queue->device->state, buffer->device, buffer->host, buffer->bytes, err));
+    profile_host(queue->profile, NULL, "upload");
+    return OK;
 }
 
 Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err)

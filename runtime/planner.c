@@ -3,23 +3,24 @@
 #include "ops/attention/attention.h"
 #include "runtime/cache.h"
 #include "runtime/load.h"
+#include "runtime/placement.h"
 
-/* A broadcast that grows host inputs past this many elements is worth the device, as a [query, key] mask is. */
-enum { LARGEST_HOST_BROADCAST = 1 << 14 };
+/* In elements, of a tensor that the device will read. */
+enum { LARGEST_COPY_ON_HOST = 1 << 14 };
 
 /* One step in flight. */
 typedef struct {
     Planner *planner;
     Step *step;
     const Node *node;
-    const View **in;
+    View **in; /* the values' own, but for those that are narrowed for this step */
     View *out;
     bool sized_by_data;
 } Work;
 
-static View *input_slot(const Work *work, int index)
+static const View *const *inputs_of(const Work *work)
 {
-    return &work->planner->values[work->node->inputs[index]->id];
+    return (const View *const *)work->in;
 }
 
 static Status infer_outputs(Work *work)
@@ -31,10 +32,10 @@ static Status infer_outputs(Work *work)
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i])
             continue;
-        work->in[i] = input_slot(work, i);
+        work->in[i] = &planner->values[node->inputs[i]->id];
         in[i] = &types[i];
         if (has_input_bit(node->op->shape_inputs, i)) {
-            TRY(planner_fetch(planner, input_slot(work, i)));
+            TRY(planner_fetch(planner, work->in[i]));
             types[i] = view_constant_type(work->in[i], planner->scratch);
         } else {
             types[i] = view_type(work->in[i]);
@@ -54,32 +55,6 @@ static Status infer_outputs(Work *work)
     return OK;
 }
 
-static bool is_float_data(const View *view)
-{
-    BufferKind kind = view->buffer->kind;
-    return dtype_is_float(view->dtype) && (kind == BUFFER_CONSTANT || kind == BUFFER_BORROWED) &&
-           view->buffer->bytes > dtype_size(view->dtype);
-}
-
-static bool belongs_on_device(const Work *work)
-{
-    if (!work->node->op->eval)
-        return true;
-    bool reads_float_data = false;
-    int64_t largest = LARGEST_HOST_BROADCAST;
-    for (int i = 0; i < work->node->input_count; i++) {
-        const View *input = work->in[i];
-        if (!input || has_input_bit(work->node->op->shape_inputs, i))
-            continue;
-        if (view_is_on_device(input) && !(work->step->feeds_planning && input->buffer->host))
-            return true;
-        reads_float_data |= is_float_data(input);
-        int64_t stored = dtype_size(input->dtype) ? (int64_t)(input->buffer->bytes / dtype_size(input->dtype)) : 0;
-        largest = stored > largest ? stored : largest;
-    }
-    return !work->step->feeds_planning && (reads_float_data || view_count(&work->out[0]) > largest);
-}
-
 static Call make_call(const Work *work, bool on_device)
 {
     Planner *planner = work->planner;
@@ -89,7 +64,7 @@ static Call make_call(const Work *work, bool on_device)
     return (Call){.backend = on_device ? planner->device.state : planner->host.state,
                   .node = work->node,
                   .opset = work->step->opset,
-                  .in = work->in,
+                  .in = inputs_of(work),
                   .out = out,
                   .prepared = on_device ? &work->step->device_prepared : &work->step->host_prepared,
                   .lasting = planner->memory.lasting,
@@ -102,16 +77,20 @@ static bool takes(const Kernel *kernel, const Call *call)
     return kernel && (!kernel->accepts || kernel->accepts(call));
 }
 
-/* A dense copy replaces a computed value, for later readers too. An initializer is dense already. */
-static Status prepare_inputs(const Work *work, uint32_t strided, uint32_t on_host)
+/* A copy replaces a computed value, for later readers too. An initializer is dense already. */
+static Status prepare_inputs(const Work *work, const Kernel *kernel, uint32_t on_host, bool on_device)
 {
     for (int i = 0; i < work->node->input_count; i++) {
-        if (!work->in[i])
+        View *input = work->in[i];
+        if (!input)
             continue;
-        if (!has_input_bit(strided, i))
-            TRY(planner_make_dense(work->planner, input_slot(work, i)));
+        bool for_device = on_device && !has_input_bit(on_host, i);
+        if (!has_input_bit(kernel->strided_inputs, i))
+            TRY(planner_make_dense(work->planner, input, for_device && view_count(input) > LARGEST_COPY_ON_HOST));
+        else if (has_input_bit(kernel->row_inputs, i))
+            TRY(planner_make_rows_dense(work->planner, input, for_device));
         if (has_input_bit(on_host, i))
-            TRY(memory_to_host(&work->planner->memory, work->in[i]->buffer, work->planner->err));
+            TRY(memory_to_host(&work->planner->memory, input->buffer, work->planner->err));
     }
     return OK;
 }
@@ -145,9 +124,9 @@ static uint32_t host_inputs_of(const Work *work, const Kernel *kernel)
 
 static Status run_kernel(const Work *work, const Kernel *kernel, const Call *call, bool on_device)
 {
-    TRY(prepare_inputs(work, kernel->strided_inputs, on_device ? kernel->host_inputs : host_inputs_of(work, kernel)));
+    TRY(prepare_inputs(work, kernel, on_device ? kernel->host_inputs : host_inputs_of(work, kernel), on_device));
     if (kernel->appends_to_cache)
-        TRY(prepare_presents(work->planner, work->node, work->in, work->out, on_device));
+        TRY(prepare_presents(work->planner, work->node, inputs_of(work), work->out, on_device));
     TRY(allocate_outputs(work, on_device));
     return has_elements(work) ? kernel->run(call) : OK;
 }
@@ -166,7 +145,7 @@ static Status run_reference(const Work *work)
 {
     Planner *planner = work->planner;
     const Node *node = work->node;
-    if (prepare_inputs(work, 0, ALL_INPUTS) != OK || allocate_outputs(work, false) != OK)
+    if (prepare_inputs(work, &(Kernel){0}, ALL_INPUTS, false) != OK || allocate_outputs(work, false) != OK)
         return blame_node(node, planner->err);
     Tensor *tensors = NEW_ARRAY(planner->scratch, Tensor, node->input_count + node->output_count);
     const Tensor **in = NEW_ARRAY(planner->scratch, const Tensor *, node->input_count);
@@ -190,11 +169,12 @@ static Status run_on_host(const Work *work)
 {
     Planner *planner = work->planner;
     const Node *node = work->node;
-    double start = planner->profile ? profile_now(planner->profile) : 0;
     const Kernel *kernel = work->step->host_kernel;
     Call call = make_call(work, false);
     if (work->sized_by_data || !takes(kernel, &call))
         kernel = NULL;
+    warn_of_host_work(planner, work->step, inputs_of(work), work->out, !kernel);
+    profile_planning(planner->profile);
     if (!kernel)
         TRY(run_reference(work));
     else if (run_kernel(work, kernel, &call, false) != OK)
@@ -202,60 +182,86 @@ static Status run_on_host(const Work *work)
 
     if (planner->notes.options.kernel_info && node_is_attention(node))
         note_attention_kernel(&planner->notes, node, work->in[0]->dtype, ATTENTION_MATH);
-    if (planner->profile)
-        profile_add(planner->profile,
-                    (ProfileEvent){node_label(node), node->op_type, kernel ? kernel->name : "reference", false, start,
-                                   profile_now(planner->profile) - start});
+    profile_host(planner->profile, node, kernel ? kernel->name : "reference");
     return OK;
-}
-
-static void warn_of_host_fallback(const Work *work)
-{
-    for (int i = 0; i < work->node->input_count; i++) {
-        const View *input = work->in[i];
-        if (input && view_is_on_device(input) && !input->buffer->host) {
-            note_warning(&work->planner->notes,
-                         "the CUDA back end lacks %s%s on %s, so that runs on the CPU while the GPU waits",
-                         work->step->device_kernel ? "this form of " : "", work->node->op_type,
-                         dtype_name(input->dtype));
-            return;
-        }
-    }
 }
 
 static Status compute(const Work *work)
 {
-    if (!work->planner->device.state || work->sized_by_data || !belongs_on_device(work))
+    if (work->sized_by_data || !belongs_on_device(work->planner, work->step, inputs_of(work), work->out))
         return run_on_host(work);
     Call call = make_call(work, true);
-    if (!takes(work->step->device_kernel, &call)) {
-        warn_of_host_fallback(work);
+    if (!takes(work->step->device_kernel, &call))
         return run_on_host(work);
-    }
     Status status = run_kernel(work, work->step->device_kernel, &call, true);
     return status == OK ? OK : blame_node(work->node, call.err);
+}
+
+/* The axes of an elementwise step's output along which no input varies. */
+static unsigned find_repeats(const Work *work)
+{
+    const View *output = work->out;
+    unsigned repeats = 0;
+    for (int axis = 0; axis < output->rank; axis++)
+        repeats |= (unsigned)(output->dims[axis] > 1) << axis;
+    for (int i = 0; i < work->node->input_count && repeats; i++) {
+        const View *input = work->in[i];
+        for (int axis = 0; input && axis < input->rank && input->rank <= output->rank; axis++)
+            if (input->dims[axis] > 1 && input->strides[axis] != 0)
+                repeats &= ~(1U << (output->rank - input->rank + axis));
+    }
+    return view_count(output) > 0 ? repeats : 0;
+}
+
+/* What is made of broadcasts is computed once, and stays a broadcast. */
+static Status compute_without_repeats(Work *work, unsigned repeats)
+{
+    Planner *planner = work->planner;
+    View whole = *work->out;
+    for (int i = 0; i < work->node->input_count; i++) {
+        if (!work->in[i])
+            continue;
+        View part = view_retain(work->in[i]);
+        for (int axis = 0; axis < part.rank; axis++)
+            part.dims[axis] =
+                part.dims[axis] > 1 && repeats >> (whole.rank - part.rank + axis) & 1 ? 1 : part.dims[axis];
+        work->in[i] = arena_copy(planner->scratch, &part, sizeof part);
+    }
+    for (int axis = 0; axis < whole.rank; axis++)
+        work->out->dims[axis] = repeats >> axis & 1 ? 1 : whole.dims[axis];
+    *work->out = view_dense(whole.dtype, whole.rank, work->out->dims);
+    TRY(compute(work));
+    for (int i = 0; i < work->node->input_count; i++)
+        if (work->in[i])
+            memory_release(&planner->memory, work->in[i]);
+    *work->out = view_expanded(work->out, whole.rank, whole.dims);
+    return OK;
 }
 
 static Status run_step(Planner *planner, Step *step)
 {
     const Node *node = step->node;
     Queue *queue = planner->memory.queue;
+    planner->node = node;
     if (queue) {
         TRY(queue_make_room(queue, planner->err));
         queue->node = node;
     }
-    Work work = {planner, step, node, NEW_ARRAY(planner->scratch, const View *, node->input_count),
+    Work work = {planner, step, node, NEW_ARRAY(planner->scratch, View *, node->input_count),
                  NEW_ARRAY(planner->scratch, View, node->output_count)};
     TRY(infer_outputs(&work));
     if (node->op->traits & OP_CONTROL_FLOW)
         return run_control_flow(planner, step);
 
     bool done = false;
-    if (step->shortcut && !work.sized_by_data && step->shortcut(planner, step, work.in, work.out, &done) != OK)
+    if (step->shortcut && !work.sized_by_data && step->shortcut(planner, step, inputs_of(&work), work.out, &done) != OK)
         return blame_node(node, planner->err);
     if (done)
         return OK;
-    TRY(compute(&work));
+    unsigned repeats = (node->op->traits & OP_ELEMENTWISE) && node->outputs[0] && dtype_size(work.out->dtype)
+                           ? find_repeats(&work)
+                           : 0;
+    TRY(repeats ? compute_without_repeats(&work, repeats) : compute(&work));
     for (int i = 0; i < node->output_count; i++)
         planner_set(planner, node->outputs[i], work.out[i]);
     return OK;

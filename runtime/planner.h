@@ -17,6 +17,7 @@ struct Planner {
     Profile *profile; /* NULL unless runs are profiled */
     Arena *scratch;   /* reset after each step */
     View *values;     /* by value id; each that has a buffer holds a reference to it */
+    const Node *node; /* of the current step, or NULL */
     bool last_position_only;
     Error *err; /* of the current run */
 };
@@ -31,11 +32,13 @@ void planner_set(Planner *planner, const Value *value, View view);
 /* On the target's side, with any strides. */
 Status planner_copy(Planner *planner, const View *source, const View *target);
 Status planner_clear(Planner *planner, const View *target);
-/* A dense copy on the source's side, with one reference. */
-Status planner_clone(Planner *planner, const View *source, View *clone);
-/* Replaces a view that holds a reference by a dense one, unless it is one. */
-Status planner_make_dense(Planner *planner, View *view);
-/* The same, and on the host too. */
+/* A dense copy with one reference: on the source's side, unless it is wanted on the device. */
+Status planner_clone(Planner *planner, const View *source, bool for_device, View *clone);
+/* Replaces a view that holds a reference by such a copy, unless it is dense. */
+Status planner_make_dense(Planner *planner, View *view, bool for_device);
+/* The same unless its last axis is adjacent or broadcast. What is broadcast stays so. */
+Status planner_make_rows_dense(Planner *planner, View *view, bool for_device);
+/* Makes it dense, and gives it a copy on the host. */
 Status planner_fetch(Planner *planner, View *view);
 
 #endif

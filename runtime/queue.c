@@ -98,15 +98,14 @@ static const char *kernel_name(Arena *arena, const Launch *launch)
 static Status submit_timed(Queue *queue, size_t count, Error *err)
 {
     float *microseconds = NEW_ARRAY(queue->profile->arena, float, count);
-    double start = profile_now(queue->profile);
+    profile_planning(queue->profile);
     TRY(queue->device->submit(queue->device->state, queue->launches.items, count, microseconds, err));
     for (size_t i = 0; i < count; i++) {
         const Launch *launch = &queue->launches.items[i];
-        profile_add(queue->profile,
-                    (ProfileEvent){launch->node, launch->op_type, kernel_name(queue->profile->arena, launch), true,
-                                   start, microseconds[i]});
-        start += microseconds[i];
+        profile_device(queue->profile, launch->node, launch->op_type, kernel_name(queue->profile->arena, launch),
+                       microseconds[i]);
     }
+    profile_host(queue->profile, NULL, "timing");
     return OK;
 }
 

@@ -184,7 +184,8 @@ static Status open_cache_guarded(void *context, Error *err)
     *cache = (Cache){&session->planner, arena, NEW_ARRAY(arena, CacheSlot, opening->count), opening->count};
     opening->cache = cache;
     session->planner.err = err;
-    session->queue.profile = NULL;
+    Profile *profile = session->planner.profile;
+    session->planner.profile = session->queue.profile = NULL;
     Status status = OK;
     for (size_t i = 0; i < cache->count && status == OK; i++)
         status = open_slot(session, &opening->entries[i], &cache->slots[i], err);
@@ -194,7 +195,7 @@ static Status open_cache_guarded(void *context, Error *err)
         Status submitted = queue_submit(&session->queue, status == OK ? err : &later);
         status = status == OK ? submitted : status;
     }
-    session->queue.profile = session->planner.profile;
+    session->planner.profile = session->queue.profile = profile;
     return status;
 }
 

@@ -10,6 +10,7 @@ static void begin_run(Session *session, const Run *run, Error *err)
 {
     Planner *planner = &session->planner;
     planner->err = err;
+    planner->node = NULL;
     planner->last_position_only = run->last_position_only;
     arena_reset(planner->scratch);
     for (size_t i = 0; i < session->variables.count; i++)
@@ -38,7 +39,7 @@ static Status settle_output(Planner *planner, View *view, bool on_device)
 {
     bool must_move = on_device && !view_is_on_device(view);
     if (!must_move && view->buffer->kind != BUFFER_BORROWED)
-        return planner_make_dense(planner, view);
+        return planner_make_dense(planner, view, false);
     View copy = view_dense(view->dtype, view->rank, view->dims);
     TRY(memory_allocate(&planner->memory, &copy, on_device || view_is_on_device(view), planner->err));
     TRY(planner_copy(planner, view, &copy));
@@ -124,13 +125,16 @@ static Status run_guarded(void *context, Error *err)
     TRY(feed_defaults(session, err));
     TRY(planner_run(&session->planner, session->program));
 
-    session->queue.node = NULL;
+    session->planner.node = session->queue.node = NULL;
     if (run->sampling)
         TRY(sample_tokens(session, run->sampling, &running->result->tokens));
     TRY(collect_outputs(session, run, running->result));
     if (run->sampling)
         TRY(send_tokens(session, &running->result->tokens));
-    return run->leave_on_device ? OK : session_wait(session, err);
+    if (!run->leave_on_device)
+        TRY(session_wait(session, err));
+    profile_planning(session->planner.profile);
+    return OK;
 }
 
 /* Drops what the run had queued, and after a lack of memory gives back what it took. */

@@ -40,7 +40,7 @@ static Status last_logits(Session *session, size_t output, View *logits)
         return fail(planner->err, BAD_INPUT, "output '%s' holds no logits: it is %s %s",
                     graph->outputs.items[output].name, dtype_name(logits->dtype),
                     shape_format(planner->scratch, logits->rank, logits->dims));
-    return logits->strides[1] == 1 ? OK : planner_make_dense(planner, logits);
+    return logits->strides[1] == 1 ? OK : planner_make_dense(planner, logits, false);
 }
 
 Status sample_tokens(Session *session, const Sampling *sampling, NamedTensor *tokens)

@@ -101,11 +101,13 @@ static Status wait_for_all(void *state, Error *err)
 {
     const Context *context = enter(state);
     TRY(check_cuda(cudaStreamSynchronize(context->kernels.stream), "run", err));
-    IndexFault fault = *context->kernels.fault;
+    InputFault fault = *context->kernels.fault;
     context->kernels.fault->node = NULL;
-    return fault.node
-               ? fail(err, BAD_INPUT, "Gather node '%s': " BAD_INDEX_FORMAT, fault.node, fault.index, fault.limit)
-               : OK;
+    if (!fault.node)
+        return OK;
+    return fault.divides_by_zero
+               ? fail(err, BAD_INPUT, "node '%s': integer division by zero", fault.node)
+               : fail(err, BAD_INPUT, "node '%s': " BAD_INDEX_FORMAT, fault.node, fault.index, fault.limit);
 }
 
 static Status copy(void *state, void *target, const void *source, size_t bytes, Error *err)
@@ -185,8 +187,8 @@ static Status open_context(Context *context, Error *err)
     TRY(read_properties(context, err));
     TRY(check_cuda(cudaSetDevice(context->index), "open the GPU", err));
     TRY(check_cuda(cudaStreamCreateWithFlags(&kernels->stream, cudaStreamNonBlocking), "create a stream", err));
-    TRY(check_cuda(cudaMallocHost((void **)&kernels->fault, sizeof(IndexFault)), "allocate page-locked memory", err));
-    *kernels->fault = (IndexFault){0};
+    TRY(check_cuda(cudaMallocHost((void **)&kernels->fault, sizeof(InputFault)), "allocate page-locked memory", err));
+    *kernels->fault = (InputFault){0};
     TRY(check_cuda(attention_open(&context->kernels.attention), "prepare the attention kernels", err));
     TRY(products_open(&context->products, err));
     context->replays = replays_create();

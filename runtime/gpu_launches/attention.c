@@ -309,21 +309,23 @@ static Status run_rotary(const Call *call)
 }
 
 /* The inputs that hold lengths, positions or tables must be dense; the first two are read on the host. */
-#define ATTENTION(domain, op_type, on_host, tables, appends)                                                           \
+#define ATTENTION(domain, op_type, on_host, tables, terms, appends)                                                    \
     {                                                                                                                  \
         domain, op_type,                                                                                               \
         {                                                                                                              \
-            "attention", ~((on_host) | (tables)), on_host, appends, accepts_attention, run_attention                   \
+            "attention", ~((on_host) | (tables)), on_host, appends, accepts_attention, run_attention,                  \
+                .row_inputs = (terms)                                                                                  \
         }                                                                                                              \
     }
 
 const KernelEntry attention_kernels[] = {
-    ATTENTION(DOMAIN_ONNX, "Attention", INPUT_BIT(6), 0, true),
-    ATTENTION(DOMAIN_MICROSOFT, "GroupQueryAttention", INPUT_BIT(5) | INPUT_BIT(9), INPUT_BIT(7) | INPUT_BIT(8), true),
-    ATTENTION(DOMAIN_MICROSOFT, "MultiHeadAttention", INPUT_BIT(4), 0, true),
-    ATTENTION(DOMAIN_MICROSOFT, "Attention", INPUT_BIT(3), 0, false),
-    ATTENTION(DOMAIN_MICROSOFT, "PackedAttention", INPUT_BIT(4), 0, false),
-    ATTENTION(DOMAIN_MICROSOFT, "PackedMultiHeadAttention", INPUT_BIT(5), 0, false),
+    ATTENTION(DOMAIN_ONNX, "Attention", INPUT_BIT(6), 0, INPUT_BIT(3), true),
+    ATTENTION(DOMAIN_MICROSOFT, "GroupQueryAttention", INPUT_BIT(5) | INPUT_BIT(9), INPUT_BIT(7) | INPUT_BIT(8),
+              INPUT_BIT(10), true),
+    ATTENTION(DOMAIN_MICROSOFT, "MultiHeadAttention", INPUT_BIT(4), 0, INPUT_BIT(5), true),
+    ATTENTION(DOMAIN_MICROSOFT, "Attention", INPUT_BIT(3), 0, INPUT_BIT(5), false),
+    ATTENTION(DOMAIN_MICROSOFT, "PackedAttention", INPUT_BIT(4), 0, INPUT_BIT(5), false),
+    ATTENTION(DOMAIN_MICROSOFT, "PackedMultiHeadAttention", INPUT_BIT(5), 0, INPUT_BIT(6), false),
     {DOMAIN_ONNX,
      "RotaryEmbedding",
      {"rotary", INPUT_BIT(0), INPUT_BIT(3), .accepts = accepts_rotary, .run = run_rotary}},

@@ -5,11 +5,15 @@
 
 #include <string.h>
 
-static const float default_leaky_slope = 0.01F;
+typedef struct {
+    const char *attribute;
+    float fallback;
+} Parameter;
 
 typedef struct {
     const char *op_type;
     MapOperation operation;
+    Parameter parameters[2];
 } Spelling;
 
 /* Each takes the node's inputs as its sources. */
@@ -45,10 +49,41 @@ static const Spelling plain[] = {
     {"IsNaN", MAP_IS_NAN},
     {"Sigmoid", MAP_SIGMOID},
     {"Softplus", MAP_SOFTPLUS},
+    {"Tan", MAP_TAN},
+    {"Cosh", MAP_COSH},
+    {"Sinh", MAP_SINH},
+    {"Acos", MAP_ACOS},
+    {"Asin", MAP_ASIN},
+    {"Atan", MAP_ATAN},
+    {"Acosh", MAP_ACOSH},
+    {"Asinh", MAP_ASINH},
+    {"Atanh", MAP_ATANH},
+    {"Expm1", MAP_EXPM1},
+    {"Log1p", MAP_LOG1P},
+    {"Round", MAP_ROUND},
+    {"Sign", MAP_SIGN},
+    {"PRelu", MAP_PRELU},
+    {"Mish", MAP_MISH},
+    {"Softsign", MAP_SOFTSIGN},
+    {"BitwiseNot", MAP_BITWISE_NOT},
+    {"BitwiseAnd", MAP_BITWISE_AND},
+    {"BitwiseOr", MAP_BITWISE_OR},
+    {"BitwiseXor", MAP_BITWISE_XOR},
+    {"HardSwish", MAP_HARD_SWISH},
+    {"LeakyRelu", MAP_LEAKY_RELU, {{"alpha", 0.01F}}},
+    {"ThresholdedRelu", MAP_THRESHOLDED_RELU, {{"alpha", 1}}},
+    {"Elu", MAP_SELU, {{"alpha", 1}, {NULL, 1}}},
+    {"Selu", MAP_SELU, {{"alpha", 1.67326319F}, {"gamma", 1.05070102F}}},
+    {"Celu", MAP_CELU, {{"alpha", 1}}},
+    {"HardSigmoid", MAP_HARD_SIGMOID, {{"alpha", 0.2F}, {"beta", 0.5F}}},
+    {"Shrink", MAP_SHRINK, {{"lambd", 0.5F}, {"bias", 0}}},
+    /* The kernel converts as it loads and stores. */
+    {"Identity", MAP_IDENTITY},
+    {"Cast", MAP_IDENTITY},
 };
 
 /* Each combines any number of inputs. */
-static const Spelling folding[] = {{"Sum", MAP_ADD}, {"Min", MAP_MINIMUM}, {"Max", MAP_MAXIMUM}};
+static const Spelling folding[] = {{"Sum", MAP_ADD}, {"Mean", MAP_ADD}, {"Min", MAP_MINIMUM}, {"Max", MAP_MAXIMUM}};
 
 static void then(MapSteps *map, MapOperation operation, int other)
 {
@@ -70,47 +105,78 @@ static bool spell_scaled_silu(float alpha, MapSteps *map)
     return true;
 }
 
+/* A gated activation multiplies by its second input. */
+static bool spell_gate(const Node *node, MapSteps *map)
+{
+    if (node_input(node, 1))
+        then(map, MAP_MULTIPLY, 1);
+    return true;
+}
+
 static bool spell_activation(const Node *node, MapSteps *map)
 {
     if (node_is_microsoft(node, "Gelu") || node_is_microsoft(node, "BiasGelu"))
         return spell_biased_gelu(node, MAP_GELU, map);
     if (node_is_microsoft(node, "FastGelu"))
         return spell_biased_gelu(node, MAP_GELU_TANH, map);
-    if (node_is(node, "Gelu")) {
+    if (node_is(node, "Gelu") || node_is(node, "GeGLU")) {
         bool approximate = strcmp(node_string(node, "approximate", "none"), "tanh") == 0;
-        return spell_biased_gelu(node, approximate ? MAP_GELU_TANH : MAP_GELU, map);
+        then(map, approximate ? MAP_GELU_TANH : MAP_GELU, SOURCE_NONE);
+        return spell_gate(node, map);
     }
     if (node_is_microsoft(node, "QuickGelu"))
         return spell_scaled_silu(node_float(node, "alpha", QUICK_GELU_ALPHA), map);
-    if (node_is(node, "Swish"))
-        return spell_scaled_silu(node_float(node, "alpha", 1), map);
-    *map = single_map_step(MAP_LEAKY_RELU, 1, node_float(node, "alpha", default_leaky_slope));
-    return node_is(node, "LeakyRelu");
+    return (node_is(node, "Swish") || node_is(node, "SwiGLU")) &&
+           spell_scaled_silu(node_float(node, "alpha", 1), map) && spell_gate(node, map);
 }
 
-static bool spell_standard(const Node *node, MapSteps *map)
+static float read_parameter(const Node *node, Parameter parameter)
 {
-    for (size_t i = 0; i < COUNT_OF(plain); i++) {
-        if (node_is(node, plain[i].op_type)) {
-            *map = single_map_step(plain[i].operation, node->input_count, 0);
+    return parameter.attribute ? node_float(node, parameter.attribute, parameter.fallback) : parameter.fallback;
+}
+
+static bool spell_by_table(const Node *node, MapSteps *map)
+{
+    for (const Spelling *spelling = plain; spelling < plain + COUNT_OF(plain); spelling++) {
+        if (node_is(node, spelling->op_type)) {
+            *map =
+                single_map_step(spelling->operation, node->input_count, read_parameter(node, spelling->parameters[0]));
+            map->steps[0].second_parameter = read_parameter(node, spelling->parameters[1]);
             return true;
         }
     }
     for (size_t i = 0; i < COUNT_OF(folding); i++) {
-        if (node_is(node, folding[i].op_type)) {
-            for (int input = 1; input < node->input_count; input++)
-                then(map, folding[i].operation, input);
-            return true;
+        if (!node_is(node, folding[i].op_type))
+            continue;
+        for (int input = 1; input < node->input_count; input++)
+            then(map, folding[i].operation, input);
+        if (node_is(node, "Mean")) {
+            then(map, MAP_SCALE, SOURCE_NONE);
+            map->steps[map->step_count - 1].parameter = 1 / (float)node->input_count;
         }
+        return true;
     }
-    if (node_is(node, "Clip") && node->attributes.count == 0) {
+    return false;
+}
+
+/* Those whose attributes choose the operation. */
+static bool spell_by_attributes(const Node *node, MapSteps *map)
+{
+    if (node_is(node, "Mod")) {
+        then(map, node_int(node, "fmod", 0) ? MAP_REMAINDER : MAP_MODULO, 1);
+    } else if (node_is(node, "BitShift")) {
+        then(map, strcmp(node_string(node, "direction", "LEFT"), "LEFT") == 0 ? MAP_SHIFT_LEFT : MAP_SHIFT_RIGHT, 1);
+    } else if (node_is(node, "IsInf")) {
+        *map = single_map_step(MAP_IS_INFINITE, 1, (float)node_int(node, "detect_positive", 1));
+        map->steps[0].second_parameter = (float)node_int(node, "detect_negative", 1);
+    } else if (node_is(node, "Clip") && node->attributes.count == 0) {
         for (int bound = 1; bound <= 2; bound++)
             if (node_input(node, bound))
                 then(map, bound == 1 ? MAP_MAXIMUM : MAP_MINIMUM, bound);
-        return true;
+    } else {
+        return node_is(node, "CastLike");
     }
-    /* The kernel converts as it loads and stores. */
-    return node_is(node, "Cast") || node_is(node, "CastLike");
+    return true;
 }
 
 bool map_steps_of_node(const Gpu *gpu, const Node *node, MapSteps *map)
@@ -119,7 +185,8 @@ bool map_steps_of_node(const Gpu *gpu, const Node *node, MapSteps *map)
     *map = chain ? *chain : (MapSteps){0};
     if (chain)
         return true;
-    if (node->input_count > MAP_MAX_INPUTS || !(spell_standard(node, map) || spell_activation(node, map)))
+    if (node->input_count > MAP_MAX_INPUTS ||
+        !(spell_by_table(node, map) || spell_by_attributes(node, map) || spell_activation(node, map)))
         return false;
     if (map->step_count == 0)
         then(map, MAP_IDENTITY, SOURCE_NONE);

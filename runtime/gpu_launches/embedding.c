@@ -155,8 +155,8 @@ static Status list_rows(const Call *call, int term, const Tensor *tokens, View *
 static Status run_embedding(const Call *call)
 {
     Type shape = {0};
-    TRY(infer_tokens(&(Infer){call->node, call->opset, call_types(call), .arena = call->scratch, .err = call->err},
-                     &shape));
+    Infer infer = call_infer(call);
+    TRY(infer_tokens(&infer, &shape));
     Tensor tokens = tensor_of_type(&shape);
     if (call->in[PICKED])
         TRY(check_indices(call->in[PICKED], tensor_count(&tokens), call->err));

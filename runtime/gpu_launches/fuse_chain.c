@@ -10,7 +10,8 @@ static Status chain_infer(Infer *infer)
     return infer_broadcast(infer);
 }
 
-static const OpDef op_chain = {DOMAIN_RUNTIME, "Chain", 1, {1, MAP_MAX_INPUTS}, {1, 1}, .infer = chain_infer};
+static const OpDef op_chain = {DOMAIN_RUNTIME,      "Chain", 1, {1, MAP_MAX_INPUTS}, {1, 1}, .traits = OP_ELEMENTWISE,
+                               .infer = chain_infer};
 
 typedef struct {
     MapSteps map;

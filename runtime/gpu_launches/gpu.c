@@ -39,6 +39,14 @@ bool has_one_float_type(const Call *call)
     return is_gpu_float(call->in[0]->dtype);
 }
 
+bool has_only_floats(const Call *call)
+{
+    for (int i = 0; i < call->node->input_count; i++)
+        if (call->in[i] && !is_gpu_float(call->in[i]->dtype))
+            return false;
+    return true;
+}
+
 int call_axis(const Call *call, int fallback)
 {
     int axis = (int)node_int(call->node, "axis", fallback);
@@ -57,6 +65,23 @@ const Type *const *call_types(const Call *call)
         in[i] = &types[i];
     }
     return in;
+}
+
+Infer call_infer(const Call *call)
+{
+    return (Infer){call->node, call->opset, call_types(call), .arena = call->scratch, .err = call->err};
+}
+
+bool has_element_type(const Call *call)
+{
+    ElementType type;
+    return element_type_of(call->in[0]->dtype, &type);
+}
+
+Lines lines_of(const View *view, int first, int end)
+{
+    return (Lines){shape_count(first, view->dims), shape_count(end - first, view->dims + first),
+                   shape_count(view->rank - end, view->dims + end)};
 }
 
 void *device_data(const View *view)
@@ -147,13 +172,18 @@ static Status sample(void *state, const View *logits, const Sampling *sampling, 
 
 static const Kernel *find_kernel(void *state, const Node *node)
 {
-    static const KernelEntry *const tables[] = {attention_kernels,   gather_kernels,   norm_kernels,
-                                                product_kernels,     reduce_kernels,   linear_kernels,
-                                                convolution_kernels, embedding_kernels};
+    static const KernelEntry *const tables[] = {
+        attention_kernels,   gather_kernels,    norm_kernels,     product_kernels, linear_kernels,
+        convolution_kernels, embedding_kernels, index_kernels,    line_kernels,    move_kernels,
+        einsum_kernels,      grid_kernels,      statistic_kernels};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const KernelEntry *entry = tables[i]; entry->op_type; entry++)
             if (strcmp(entry->op_type, node->op_type) == 0 && strcmp(entry->domain, node->domain) == 0)
                 return &entry->kernel;
+    if (find_reduction(node))
+        return &reduce_kernel;
+    if (node->op->taps)
+        return &taps_kernel;
     MapSteps map;
     return map_steps_of_node(state, node, &map) ? &elementwise_kernel : NULL;
 }

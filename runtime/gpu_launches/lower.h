@@ -25,8 +25,11 @@ typedef struct {
     Kernel kernel;
 } KernelEntry;
 
-extern const KernelEntry attention_kernels[], gather_kernels[], norm_kernels[], product_kernels[], reduce_kernels[],
-    linear_kernels[], convolution_kernels[], embedding_kernels[];
+extern const KernelEntry attention_kernels[], gather_kernels[], norm_kernels[], product_kernels[], linear_kernels[],
+    convolution_kernels[], embedding_kernels[], index_kernels[], line_kernels[], move_kernels[], einsum_kernels[],
+    grid_kernels[], statistic_kernels[];
+/* For every operator whose entry has `taps`. */
+extern const Kernel taps_kernel;
 
 /* False for a type that no kernel computes with. */
 bool element_type_of(DType dtype, ElementType *type);
@@ -36,10 +39,18 @@ ElementType element_type(DType dtype);
 bool is_gpu_float(DType dtype);
 /* An `accepts`: every input is of the first one's type, which is such a float. */
 bool has_one_float_type(const Call *call);
+/* The same, but each may be of another. */
+bool has_only_floats(const Call *call);
 /* The attribute "axis" of the first input, counted from the front. */
 int call_axis(const Call *call, int fallback);
 /* The inputs as the operator's `infer` saw them. */
 const Type *const *call_types(const Call *call);
+/* For reading the node's parameters by the operator's own code. */
+Infer call_infer(const Call *call);
+/* An `accepts`: the first input is of a type that kernels compute with. */
+bool has_element_type(const Call *call);
+/* A dense view around its axes [first, end). */
+Lines lines_of(const View *view, int first, int end);
 
 /* The first element on the device, after an upload if that takes one. `view` may be NULL, which gives NULL. */
 Status gpu_address(Gpu *gpu, const View *view, const void **address, Error *err);
@@ -81,6 +92,23 @@ Status gpu_apply(Gpu *gpu, MapOperation operation, int count, const View *const 
                  Error *err);
 Status gpu_copy(void *state, const View *source, const View *target, Error *err);
 Status gpu_clear(const Call *call, const View *target);
+
+typedef struct {
+    Combination combination;
+    MapOperation term, finish; /* as in ReduceArgs */
+    bool averages;
+    const View *centres; /* dense float32 like the output, or NULL */
+} Reduction;
+
+/* NULL for a node that is none. */
+const Reduction *find_reduction(const Node *node);
+extern const Kernel reduce_kernel;
+/* Over the axes whose bits are set. The input may have any strides, and the output is dense. */
+Status gpu_reduce(Gpu *gpu, Reduction reduction, const View *input, unsigned axes, const View *output, Error *err);
+/* As GatherElements, where `indices` is broadcast to the output. All may have any strides. */
+Status gpu_gather_elements(const Call *call, const View *data, int axis, const View *indices, const View *output);
+/* A layer or RMS norm of any width, with its statistics as outputs, in several passes. */
+Status run_norm_in_passes(const Call *call);
 
 /* Joins the whole constants `first` and, unless it is NULL, `second` along their first axis, after transposing them if
  * asked. The result is made once and kept. */

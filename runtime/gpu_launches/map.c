@@ -19,17 +19,45 @@ MapSteps single_map_step(MapOperation operation, int arity, float parameter)
     return map;
 }
 
-static bool moves_in_vectors(const View *view, const void *data, bool is_output)
+static bool moves_in_vectors(const View *view, const void *data)
 {
     int inner = view->rank - 1;
-    if (view->strides[inner] == 0 && !is_output)
-        return true;
     if (view->strides[inner] != 1 || view->dims[inner] % VECTOR_LENGTH || !is_vector_aligned(data))
         return false;
     for (int axis = 0; axis < inner; axis++)
         if (view->strides[axis] % VECTOR_LENGTH)
             return false;
     return true;
+}
+
+/* The axis along which some input is adjacent although it is not along the innermost; -1 if there is none. */
+static int find_transposed_axis(const Operands *operands)
+{
+    for (const View *view = operands->views; view < operands->views + operands->count; view++)
+        for (int axis = 0; view->strides[view->rank - 1] > VECTOR_LENGTH && axis < view->rank - 1; axis++)
+            if (view->strides[axis] == 1)
+                return axis;
+    return -1;
+}
+
+/* Makes neighbouring threads step along that axis after a short run, so that both sides move whole sectors. */
+static void walk_in_tiles(Operands *operands, int transposed)
+{
+    for (View *view = operands->views; view < operands->views + operands->count; view++) {
+        const View plain = *view;
+        int inner = plain.rank - 1;
+        int64_t run = plain.dims[inner] % (2 * VECTOR_LENGTH) ? VECTOR_LENGTH : 2 * VECTOR_LENGTH;
+        for (int axis = transposed; axis < inner; axis++) {
+            view->dims[axis] = plain.dims[axis + 1];
+            view->strides[axis] = plain.strides[axis + 1];
+        }
+        view->dims[inner - 1] /= run;
+        view->strides[inner - 1] *= run;
+        view->dims[inner] = plain.dims[transposed];
+        view->strides[inner] = plain.strides[transposed];
+        view->dims[view->rank] = run;
+        view->strides[view->rank++] = plain.strides[inner];
+    }
 }
 
 static Status add_operand(Gpu *gpu, Operands *operands, const View *view, const View *output, MapOperand *operand,
@@ -47,9 +75,12 @@ static bool lay_out(Operands *operands, MapProgram *program)
 {
     views_merge_axes(operands->views, operands->count);
     const View *shape = operands->views;
-    bool vectorised = true;
+    bool vectorised = moves_in_vectors(&operands->views[operands->count - 1], program->output.data);
+    int transposed = vectorised && shape->rank < MAX_RANK ? find_transposed_axis(operands) : -1;
+    if (transposed >= 0)
+        walk_in_tiles(operands, transposed);
     for (int i = 0; i < operands->count; i++) {
-        vectorised &= moves_in_vectors(&operands->views[i], operands->operands[i]->data, i == operands->count - 1);
+        operands->operands[i]->is_scattered = !moves_in_vectors(&operands->views[i], operands->operands[i]->data);
         for (int axis = 0; axis < shape->rank; axis++)
             operands->operands[i]->strides[axis] = operands->views[i].strides[shape->rank - 1 - axis];
     }
@@ -62,6 +93,18 @@ static bool lay_out(Operands *operands, MapProgram *program)
         program->count /= VECTOR_LENGTH;
     }
     return vectorised;
+}
+
+/* Between truth values alone, a chain may pass through floats. */
+static bool computes_in_integers(const Operands *operands)
+{
+    bool has_integers = false;
+    for (int i = 0; i < operands->count; i++) {
+        if (dtype_is_float(operands->views[i].dtype))
+            return false;
+        has_integers |= operands->views[i].dtype != DTYPE_BOOL;
+    }
+    return has_integers;
 }
 
 /* The kernel counts in 32 bits. */
@@ -95,19 +138,16 @@ Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inpu
     if (view_count(output) > INT32_MAX)
         return map_in_halves(gpu, map, count, inputs, output, err);
 
-    MapProgram program = {.step_count = map->step_count};
+    MapProgram program = {.step_count = map->step_count, .node = gpu->queue->node ? node_label(gpu->queue->node) : ""};
     for (int i = 0; i < map->step_count; i++)
         program.steps[i] = map->steps[i];
     Operands operands;
     operands.count = 0;
-    MapArgs args = {.integers = !dtype_is_float(output->dtype)};
-    for (int i = 0; i < count; i++) {
-        if (inputs[i]) {
+    for (int i = 0; i < count; i++)
+        if (inputs[i])
             TRY(add_operand(gpu, &operands, inputs[i], output, &program.inputs[i], err));
-            args.integers &= !dtype_is_float(inputs[i]->dtype);
-        }
-    }
     TRY(add_operand(gpu, &operands, output, output, &program.output, err));
+    MapArgs args = {.integers = computes_in_integers(&operands)};
     args.vectorised = lay_out(&operands, &program);
     args.most = (uint32_t)round_to_power_of_two(program.count);
     TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));

@@ -40,15 +40,13 @@ static bool fits_kernel(const Call *call)
     for (int i = MEAN_OUTPUT; i <= DEVIATION_OUTPUT; i++)
         if (node_output(call->node, i) && call->node->outputs[i]->uses)
             return false;
-    for (int i = 0; i < call->node->input_count; i++)
-        if (call->in[i] && !is_gpu_float(call->in[i]->dtype))
-            return false;
     int64_t width = width_of(call);
-    return width > 0 && width <= NORM_MAX_WIDTH && view_count(call->in[0]) / width <= INT32_MAX / 2;
+    return has_only_floats(call) && width > 0 && width <= NORM_MAX_WIDTH &&
+           view_count(call->in[0]) / width <= INT32_MAX / 2;
 }
 
 /* The scale and shift may vary along the normalised axes only. */
-static bool accepts_plain(const Call *call)
+static bool takes_one_pass(const Call *call)
 {
     int normalised = call->in[0]->rank - call_axis(call, -1);
     for (int i = 1; i < call->node->input_count; i++) {
@@ -59,6 +57,11 @@ static bool accepts_plain(const Call *call)
     return fits_kernel(call);
 }
 
+static bool accepts_plain(const Call *call)
+{
+    return has_only_floats(call) && width_of(call) > 0;
+}
+
 /* A dense view of an input, of the output's type and of the shape of its axes from `first` on. */
 static Status spread(const Call *call, int input, int first, const View **spread_view)
 {
@@ -67,13 +70,17 @@ static Status spread(const Call *call, int input, int first, const View **spread
     int rank = output->rank - first;
     if (!view || (view->dtype == output->dtype && view_count(view) == shape_count(rank, output->dims + first)))
         return OK;
-    View *copy = NEW(call->scratch, View), source = view_expanded(view, rank, output->dims + first);
+    View *copy = NEW(call->scratch, View), source = view_count(view) == shape_count(rank, output->dims + first)
+                                                        ? *view
+                                                        : view_expanded(view, rank, output->dims + first);
     *spread_view = copy;
     return gpu_clone(call->backend, &source, output->dtype, copy, call->err);
 }
 
 static Status run_plain(const Call *call)
 {
+    if (!takes_one_pass(call))
+        return run_norm_in_passes(call);
     int axis = call_axis(call, -1);
     Norm norm = {.width = width_of(call),
                  .output = call->out[0],

@@ -103,8 +103,11 @@ Status gpu_product(const Call *call, const View *left, const View *right, Epilog
 {
     if (view_count(output) == 0)
         return OK;
-    if (epilogue.halves)
+    if (epilogue.halves) {
+        if (epilogue.activation == MAP_GELU && output->dtype != DTYPE_FLOAT32)
+            epilogue.activation = MAP_GELU_TANH;
         return launch_product(call, *left, *right, epilogue, output);
+    }
     /* Each part goes into the product only if all before it did. */
     Epilogue fused = {epilogue.scale};
     if (view_count(left) == 0) {

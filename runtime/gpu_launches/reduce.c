@@ -1,95 +1,174 @@
-/* Reductions and softmax over a run of adjacent axes. */
+/* Reductions over any axes. */
 
+#include "ops/infer.h"
+#include "ops/window.h"
 #include "runtime/gpu_launches/lower.h"
 
-enum { FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13 };
+enum { WARP = 32, SHORTEST_LINE_FOR_WARPS = 16 };
+/* Lines are cut into parts until there are threads to fill a chip. A second launch then combines each line's. */
+enum { WANTED_THREADS = 1 << 18, ELEMENTS_PER_THREAD = 32, FEWEST_PARTS = 4, MOST_PARTS_PER_THREAD = 64 };
 
-static Status launch_reduce(const Call *call, Reduction reduction, int first, int end)
+static int64_t least(int64_t a, int64_t b)
 {
-    Gpu *gpu = call->backend;
-    const View *input = call->in[0];
-    ReduceArgs args = {.type = element_type(input->dtype),
-                       .reduction = reduction,
-                       .output = device_data(call->out[0]),
-                       .outer = shape_count(first, input->dims),
-                       .length = shape_count(end - first, input->dims + first),
-                       .inner = shape_count(input->rank - end, input->dims + end)};
-    TRY(gpu_address(gpu, input, &args.input, call->err));
+    return a < b ? a : b;
+}
+
+static void launch_parts(Gpu *gpu, ReduceArgs args, int64_t part_length)
+{
+    args.part_length = part_length;
+    args.parts = part_length ? (args.lines.length + part_length - 1) / part_length : 1;
+    args.by_warps = args.lines.inner == 1 && part_length >= SHORTEST_LINE_FOR_WARPS;
     *QUEUE_LAUNCH(gpu->queue, reduce) = args;
+}
+
+static int64_t whole_vectors(int64_t length)
+{
+    return (length + VECTOR_LENGTH - 1) / VECTOR_LENGTH * VECTOR_LENGTH;
+}
+
+static Status launch_reduce(Gpu *gpu, ReduceArgs args, DType wide, Error *err)
+{
+    Lines lines = args.lines;
+    int64_t lanes = lines.inner == 1 ? WARP : 1;
+    int64_t parts =
+        least(least(WANTED_THREADS / (lines.outer * lines.inner * lanes), lines.length / (lanes * ELEMENTS_PER_THREAD)),
+              lanes * MOST_PARTS_PER_THREAD);
+    if (parts >= FEWEST_PARTS) {
+        int64_t part_length = whole_vectors((lines.length + parts - 1) / parts);
+        lines.length = (lines.length + part_length - 1) / part_length;
+        View partial;
+        TRY(gpu_temporary(gpu, wide, 1, &(int64_t){lines.outer * lines.length * lines.inner}, &partial, err));
+        ReduceArgs first = args;
+        first.output_type = args.type = element_type(wide);
+        args.input = first.output = device_data(&partial);
+        first.finish = args.term = MAP_IDENTITY;
+        first.divisor = 1;
+        args.centres = NULL;
+        args.lines = lines;
+        launch_parts(gpu, first, part_length);
+    }
+    launch_parts(gpu, args, whole_vectors(lines.length));
     return OK;
 }
 
-static Status run_softmax(const Call *call)
+/* False unless the reduced axes are neighbours, as far as they have a size. */
+static bool find_lines(const View *view, unsigned axes, Lines *lines)
 {
-    int rank = call->in[0]->rank;
-    bool one_axis = call->opset >= FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS;
-    int axis = call_axis(call, one_axis ? -1 : 1);
-    Reduction reduction = node_is(call->node, "Softmax") ? REDUCE_SOFTMAX : REDUCE_LOG_SOFTMAX;
-    return launch_reduce(call, reduction, axis, one_axis ? axis + 1 : rank);
-}
-
-/* False unless the reduced axes are [first, end). */
-static bool find_axes(const Call *call, int *first, int *end)
-{
-    int rank = call->in[0]->rank;
-    size_t count = 0;
-    const int64_t *axes = node_ints(call->node, "axes", &count);
-    const View *listed = call_input(call, 1);
-    if (listed) {
-        axes = view_data(listed);
-        count = (size_t)view_count(listed);
-    }
-    *first = count ? rank : 0;
-    *end = count ? 0 : rank;
-    for (size_t i = 0, seen = 0; i < count; i++) {
-        int axis = (int)(axes[i] < 0 ? axes[i] + rank : axes[i]);
-        if (rank == 0 || seen >> axis & 1)
+    *lines = (Lines){1, 1, 1};
+    for (int axis = 0; axis < view->rank; axis++) {
+        bool reduced = axes >> axis & 1;
+        if (reduced && view->dims[axis] != 1 && lines->inner != 1)
             return false;
-        seen |= 1U << axis;
-        *first = axis < *first ? axis : *first;
-        *end = axis >= *end ? axis + 1 : *end;
+        *(reduced ? &lines->length : lines->length == 1 ? &lines->outer : &lines->inner) *= view->dims[axis];
     }
-    return count ? (size_t)(*end - *first) == count : !node_int(call->node, "noop_with_empty_axes", 0);
+    return true;
 }
 
+static View with_reduced_axes_last(const View *view, unsigned *axes)
+{
+    int64_t order[MAX_RANK];
+    int kept = 0, moved = view->rank - __builtin_popcount(*axes);
+    for (int axis = 0; axis < view->rank; axis++)
+        order[*axes >> axis & 1 ? moved++ : kept++] = axis;
+    *axes = (1U << view->rank) - (1U << kept);
+    return view_transposed(view, order);
+}
+
+Status gpu_reduce(Gpu *gpu, Reduction reduction, const View *input, unsigned axes, const View *output, Error *err)
+{
+    if (view_count(output) == 0)
+        return OK;
+    ReduceArgs args = {.type = element_type(input->dtype),
+                       .output_type = element_type(output->dtype),
+                       .combination = reduction.combination,
+                       .term = reduction.term,
+                       .finish = reduction.finish,
+                       .output = device_data(output)};
+    View source = *input;
+    if (!find_lines(&source, axes, &args.lines)) {
+        source = with_reduced_axes_last(input, &axes);
+        find_lines(&source, axes, &args.lines);
+    }
+    args.divisor = reduction.averages && args.lines.length ? (float)args.lines.length : 1;
+    TRY(gpu_dense(gpu, &source, &source, err));
+    TRY(gpu_address(gpu, &source, &args.input, err));
+    TRY(gpu_address(gpu, reduction.centres, (const void **)&args.centres, err));
+    return launch_reduce(gpu, args, dtype_is_float(input->dtype) ? DTYPE_FLOAT32 : DTYPE_INT64, err);
+}
+
+static const struct {
+    const char *op_type;
+    Reduction reduction;
+} reductions[] = {
+    {"ReduceSum", {COMBINE_SUM}},
+    {"ReduceProd", {COMBINE_PRODUCT}},
+    {"ReduceMax", {COMBINE_MAXIMUM}},
+    {"ReduceMin", {COMBINE_MINIMUM}},
+    {"ReduceMean", {COMBINE_SUM, .averages = true}},
+    {"ReduceSumSquare", {COMBINE_SUM, MAP_MULTIPLY}},
+    {"ReduceL1", {COMBINE_SUM, MAP_ABSOLUTE}},
+    {"ReduceL2", {COMBINE_SUM, MAP_MULTIPLY, MAP_SQUARE_ROOT}},
+    {"ReduceLogSum", {COMBINE_SUM, MAP_IDENTITY, MAP_LOG}},
+    {"ReduceLogSumExp", {COMBINE_SUM, MAP_EXP, MAP_LOG}},
+    {"GlobalAveragePool", {COMBINE_SUM, .averages = true}},
+    {"GlobalMaxPool", {COMBINE_MAXIMUM}},
+};
+
+const Reduction *find_reduction(const Node *node)
+{
+    for (size_t i = 0; i < COUNT_OF(reductions); i++)
+        if (node_is(node, reductions[i].op_type))
+            return &reductions[i].reduction;
+    return NULL;
+}
+
+static unsigned reduced_axes(const Call *call)
+{
+    int rank = call->in[0]->rank;
+    unsigned all = (1U << rank) - 1, axes = 0;
+    if (!node_has_trait(call->node, OP_REDUCES))
+        return all >> FIRST_SPATIAL_AXIS << FIRST_SPATIAL_AXIS;
+    Infer infer = call_infer(call);
+    List list = infer_list(&infer, 1, "axes");
+    for (int64_t i = 0; i < list.count && rank > 0; i++)
+        axes |= 1U << (list_at(&list, i).constant + rank) % rank;
+    return list.count || node_int(call->node, "noop_with_empty_axes", 0) ? axes : all;
+}
+
+/* The kernel's integers are exact, and of the widest type, whose extremes an empty line would give. */
 static bool accepts_reduce(const Call *call)
 {
-    int first, end;
-    return is_gpu_float(call->in[0]->dtype) && view_count(call->in[0]) > 0 && find_axes(call, &first, &end);
+    const Reduction *reduction = find_reduction(call->node);
+    bool is_exact = !reduction->averages && reduction->finish == MAP_IDENTITY;
+    bool orders = reduction->combination == COMBINE_MAXIMUM || reduction->combination == COMBINE_MINIMUM;
+    return is_gpu_float(call->in[0]->dtype) || (has_element_type(call) && is_exact && view_count(call->in[0]) > 0 &&
+                                                (orders || call->in[0]->dtype != DTYPE_BOOL));
+}
+
+/* Measured from each line's largest element, which must be finite to be subtracted. */
+static Status log_sum_exp(const Call *call, Reduction reduction, unsigned axes)
+{
+    Gpu *gpu = call->backend;
+    const View *output = call->out[0];
+    View peaks, logarithms;
+    TRY(gpu_temporary(gpu, DTYPE_FLOAT32, output->rank, output->dims, &peaks, call->err));
+    TRY(gpu_temporary(gpu, DTYPE_FLOAT32, output->rank, output->dims, &logarithms, call->err));
+    TRY(gpu_reduce(gpu, (Reduction){COMBINE_MAXIMUM}, call->in[0], axes, &peaks, call->err));
+    reduction.centres = &peaks;
+    TRY(gpu_reduce(gpu, reduction, call->in[0], axes, &logarithms, call->err));
+    const MapSteps add_peak = {3,
+                               {{MAP_IS_INFINITE, {0, SOURCE_NONE, SOURCE_NONE}, 1, 1},
+                                {MAP_WHERE, {SOURCE_PREVIOUS, 0, 1}},
+                                {MAP_ADD, {SOURCE_PREVIOUS, 0, SOURCE_NONE}}}};
+    return gpu_map(gpu, &add_peak, VIEWS(&peaks, &logarithms), output, call->err);
 }
 
 static Status run_reduce(const Call *call)
 {
-    static const char *const op_types[] = {
-        [REDUCE_SUM] = "ReduceSum",     [REDUCE_MEAN] = "ReduceMean", [REDUCE_SUM_OF_SQUARES] = "ReduceSumSquare",
-        [REDUCE_L1] = "ReduceL1",       [REDUCE_L2] = "ReduceL2",     [REDUCE_MAXIMUM] = "ReduceMax",
-        [REDUCE_MINIMUM] = "ReduceMin",
-    };
-    size_t reduction = 0;
-    while (reduction + 1 < COUNT_OF(op_types) && !node_is(call->node, op_types[reduction]))
-        reduction++;
-    int first, end;
-    find_axes(call, &first, &end);
-    return launch_reduce(call, (Reduction)reduction, first, end);
+    Reduction reduction = *find_reduction(call->node);
+    if (reduction.term == MAP_EXP)
+        return log_sum_exp(call, reduction, reduced_axes(call));
+    return gpu_reduce(call->backend, reduction, call->in[0], reduced_axes(call), call->out[0], call->err);
 }
 
-#define REDUCTION(op_type)                                                                                             \
-    {                                                                                                                  \
-        DOMAIN_ONNX, op_type,                                                                                          \
-        {                                                                                                              \
-            "reduce", .accepts = accepts_reduce, .run = run_reduce                                                     \
-        }                                                                                                              \
-    }
-
-const KernelEntry reduce_kernels[] = {
-    {DOMAIN_ONNX, "Softmax", {"reduce", .accepts = has_one_float_type, .run = run_softmax}},
-    {DOMAIN_ONNX, "LogSoftmax", {"reduce", .accepts = has_one_float_type, .run = run_softmax}},
-    REDUCTION("ReduceSum"),
-    REDUCTION("ReduceMean"),
-    REDUCTION("ReduceSumSquare"),
-    REDUCTION("ReduceL1"),
-    REDUCTION("ReduceL2"),
-    REDUCTION("ReduceMax"),
-    REDUCTION("ReduceMin"),
-    {0},
-};
+const Kernel reduce_kernel = {"reduce", INPUT_BIT(0), .accepts = accepts_reduce, .run = run_reduce};

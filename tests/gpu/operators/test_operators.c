@@ -117,6 +117,23 @@ START_TEST(reports_a_bad_index_on_the_device_and_goes_on)
 }
 END_TEST
 
+START_TEST(reports_what_a_kernel_finds_wrong)
+{
+    static const struct {
+        const char *script, *message;
+    } cases[] = {
+        {"x input float 3x4; i input int64 3x1 0,4; y GatherElements x i axis=1", "index 4 is out of range"},
+        {"a input int64 200x1 1; b input int64 200 1,0; c Div a b", "integer division by zero"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Script script = script_build(arena, cases[i].script, DTYPE_FLOAT16);
+        Run run = script_run(&script);
+        ck_assert_int_eq(session_run(open_on(DEVICE_CUDA, &script), &run, &(RunResult){0}, &err), BAD_INPUT);
+        ck_assert_ptr_nonnull(strstr(err.message, cases[i].message));
+    }
+}
+END_TEST
+
 START_TEST(reports_a_lack_of_memory_and_goes_on)
 {
     Script script = script_build(arena, "x input float 1x8; s input int64 2 1,8; e Expand x s; y Neg e", DTYPE_FLOAT16);
@@ -137,5 +154,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, gives_the_result_of_the_cpu, 0, operator_case_count);
     tcase_add_loop_test(tests, samples_the_tokens_of_the_cpu, 0, COUNT_OF(types));
     tcase_add_test(tests, reports_a_bad_index_on_the_device_and_goes_on);
+    tcase_add_test(tests, reports_what_a_kernel_finds_wrong);
     tcase_add_test(tests, reports_a_lack_of_memory_and_goes_on);
 }

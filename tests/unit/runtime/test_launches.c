@@ -4,6 +4,7 @@
 #include "optimizer/optimizer.h"
 #include "proto/model_file.h"
 #include "runtime/inputs/made_up.h"
+#include "runtime/session_state.h"
 #include "tests/unit/runtime/cases.h"
 #include "tests/unit/runtime/recorder.h"
 
@@ -232,11 +233,77 @@ END_TEST
 START_TEST(an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once)
 {
     Script script =
-        script_build(arena, "x input float 4x4; w constant float 4; a Mul x w; b Atan a; c Add b w", DTYPE_FLOAT32);
+        script_build(arena, "x input float 4x4; w constant float 4; a Mul x w; b Hardmax a; c Add b w", DTYPE_FLOAT32);
     record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
     ck_assert_int_eq(recorder.submissions, 2);
     ck_assert_str_eq(recorder.notes,
-                     "the CUDA back end lacks Atan on float32, so that runs on the CPU while the GPU waits\n");
+                     "the CUDA back end lacks Hardmax on float32, so that runs on the CPU while the GPU waits\n");
+}
+END_TEST
+
+START_TEST(large_work_on_the_host_is_warned_of)
+{
+    Script script = script_build(arena, "x input int32 1100x1000 0; y NonZero x", DTYPE_FLOAT32);
+    record(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_ptr_nonnull(strstr(recorder.notes, "NonZero on int32, so that runs on the CPU"));
+}
+END_TEST
+
+START_TEST(every_elementwise_operator_and_reduction_has_a_kernel)
+{
+    Script script = script_build(arena, "x input float 2; y Neg x", DTYPE_FLOAT32);
+    const Backend *device = &recorder_open(&recorder, script.model, (SessionOptions){0})->planner.device;
+    for (size_t i = 0; op_at(i); i++) {
+        Node *node = node_create(script.model->graph, NULL, op_at(i)->domain, op_at(i)->name, "");
+        node->op = op_at(i);
+        if (node->op->traits & (OP_ELEMENTWISE | OP_REDUCES))
+            ck_assert_msg(device->find_kernel(device->state, node), "%s has none", node->op_type);
+    }
+}
+END_TEST
+
+/* Relative positions, their buckets and a table of biases, as T5 and DeBERTa have them. */
+START_TEST(a_large_index_is_made_and_used_on_the_device)
+{
+    Script script = script_build(arena,
+                                 "a input int64 200x1 3; b input int64 200 1; x input float 6x200x8; d Sub a b; "
+                                 "s Sign d; k constant int64 scalar 2; h Div d k; i Add s h; "
+                                 "n constant int64 3 6,200,200; e Expand i n; y GatherElements x e axis=2",
+                                 DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "map map map map index");
+    ck_assert_int_eq(recorder.submissions, 1);
+    ck_assert_int_eq(RECORDED(&recorder, index)->program->repeats, 6);
+}
+END_TEST
+
+START_TEST(what_is_computed_from_a_broadcast_mask_is_still_padding)
+{
+    Script script = script_build(arena,
+                                 "q input float 2x200x8; m input bool 2x1x1x200 1; s constant int64 4 2,1,200,200; "
+                                 "e Expand m s; zero constant float scalar 0; low constant float scalar lowest; "
+                                 "b Where e zero low; y ms.MultiHeadAttention q q q - - b num_heads=1",
+                                 DTYPE_FLOAT16);
+    ((bool *)script.inputs.items[1].tensor.data)[399] = false;
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "attention");
+    ck_assert_mem_eq(RECORDED(&recorder, attention)->args.key_ranges, ((int32_t[]){0, 200, 0, 199}),
+                     4 * sizeof(int32_t));
+}
+END_TEST
+
+START_TEST(a_shared_bias_is_put_in_order_once_for_all_layers)
+{
+    Script script =
+        script_build(arena,
+                     "q input float 3x16x16; t input float 1x16x16x2; u Transpose t perm=0,3,1,2; "
+                     "s constant int64 4 3,2,16,16; b Expand u s; p ms.MultiHeadAttention q q q - - b num_heads=2; "
+                     "y ms.MultiHeadAttention p p p - - b num_heads=2",
+                     DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "map attention attention");
+    ck_assert_int_eq(RECORDED(&recorder, attention)->args.bias.key_stride, 1);
+    ck_assert_int_eq(RECORDED(&recorder, attention)->args.bias.batch_stride, 0);
 }
 END_TEST
 
@@ -282,13 +349,14 @@ START_TEST(asking_for_math_is_no_cause_for_a_warning)
 }
 END_TEST
 
-START_TEST(a_profile_has_an_event_for_each_launch)
+START_TEST(a_profile_has_an_event_for_each_launch_and_no_gap)
 {
     Session *session = open_demo("encoder", (SessionOptions){.profile = true});
     record_steady(session, run_of((Batch){2, 8}, NULL));
     size_t count, on_device = 0, flash = 0;
     const ProfileEvent *events = session_profile(session, &count);
     for (size_t i = 0; i < count; i++) {
+        ck_assert_double_eq_tol(events[i].start, i ? events[i - 1].start + events[i - 1].duration : 0, 1e-6);
         on_device += events[i].on_device;
         flash += strcmp(events[i].kernel, "flash") == 0;
     }
@@ -311,9 +379,14 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_token_outside_the_vocabulary_is_refused_before_any_launch, 0, 2);
     tcase_add_test(tests, a_lack_of_memory_leaves_the_session_usable);
     tcase_add_test(tests, an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once);
+    tcase_add_test(tests, large_work_on_the_host_is_warned_of);
+    tcase_add_test(tests, every_elementwise_operator_and_reduction_has_a_kernel);
+    tcase_add_test(tests, a_large_index_is_made_and_used_on_the_device);
+    tcase_add_test(tests, what_is_computed_from_a_broadcast_mask_is_still_padding);
+    tcase_add_test(tests, a_shared_bias_is_put_in_order_once_for_all_layers);
     tcase_add_test(tests, kernel_info_gives_the_options_and_each_node_once);
     tcase_add_loop_test(tests, variables_apply_only_while_the_option_is_unset, 0, 2);
     tcase_add_test(tests, falling_back_on_math_says_why);
     tcase_add_test(tests, asking_for_math_is_no_cause_for_a_warning);
-    tcase_add_test(tests, a_profile_has_an_event_for_each_launch);
+    tcase_add_test(tests, a_profile_has_an_event_for_each_launch_and_no_gap);
 }
