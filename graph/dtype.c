@@ -268,6 +268,48 @@ static void floats_to_bfloats(const char *source, char *target, int64_t count)
     }
 }
 
+enum { WHOLE_NUMBER_BLOCK = 256 };
+
+#define NARROW(Type, expression) \
+    for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++) { \
+        Type element = (Type)(expression); \
+        memcpy(target + i * sizeof element, &element, sizeof element); \
+    }
+
+static bool is_mask_type(DType dtype)
+{
+    return dtype == DTYPE_BOOL || dtype == DTYPE_INT32 || dtype == DTYPE_INT64;
+}
+
+/* A GPU waits while masks and indices go this way. */
+static void convert_whole_numbers(DType from, const char *source, DType to, char *target)
+{
+    int64_t wide[WHOLE_NUMBER_BLOCK];
+    if (from == DTYPE_BOOL) {
+        for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++)
+            wide[i] = source[i] != 0;
+    } else if (from == DTYPE_INT32) {
+        int32_t narrow[WHOLE_NUMBER_BLOCK];
+        memcpy(narrow, source, sizeof narrow);
+        for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++)
+            wide[i] = narrow[i];
+    } else {
+        memcpy(wide, source, sizeof wide);
+    }
+    if (to == DTYPE_BOOL) {
+        NARROW(uint8_t, wide[i] != 0)
+    } else if (to == DTYPE_INT32) {
+        NARROW(uint32_t, wide[i])
+    } else if (to == DTYPE_INT64) {
+        memcpy(target, wide, sizeof wide);
+    } else {
+        float reals[WHOLE_NUMBER_BLOCK];
+        for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++)
+            reals[i] = (float)(double)wide[i];
+        convert_elements(DTYPE_FLOAT32, reals, to, target, WHOLE_NUMBER_BLOCK);
+    }
+}
+
 void convert_elements(DType from, const void *source, DType to, void *target, int64_t count)
 {
     if (count <= 0)
@@ -285,6 +327,9 @@ void convert_elements(DType from, const void *source, DType to, void *target, in
     if (__builtin_cpu_supports("avx2")) /* every such processor has F16C, which older compilers cannot ask for */
         done = convert_with_f16c(from, source, to, target, count);
 #endif
+    if (is_mask_type(from) && (is_mask_type(to) || (dtype_is_float(to) && to != DTYPE_FLOAT64)))
+        for (; done + WHOLE_NUMBER_BLOCK <= count; done += WHOLE_NUMBER_BLOCK)
+            convert_whole_numbers(from, (const char *)source + done * dtype_size(from), to, (char *)target + done * dtype_size(to));
     bool exact = dtype_is_integer(from) && dtype_is_integer(to);
     for (int64_t i = done; i < count; i++) {
         if (exact)
