@@ -66,7 +66,7 @@ OnnxFuseStatus onnxfuse_session_generate(OnnxFuseSession *session, const OnnxFus
     REQUIRE_ARGUMENT(session, error);
     REQUIRE_ARGUMENT(prompts, error);
     Generation generation = {session, options_or_defaults(options), prompts, count, handler, context};
-    OnnxFuseStatus status = enter(session->arena, generate, &generation, error);
+    OnnxFuseStatus status = enter_session(session, generate, &generation, error);
     if (summary)
         *summary = generation.summary;
     return status;
@@ -122,5 +122,5 @@ OnnxFuseStatus onnxfuse_session_bench(OnnxFuseSession *session, const OnnxFuseOp
 {
     REQUIRE_ARGUMENT(session, error);
     REQUIRE_ARGUMENT(timing, error);
-    return enter(session->arena, bench, &(Benchmark){session, options_or_defaults(options), timing}, error);
+    return enter_session(session, bench, &(Benchmark){session, options_or_defaults(options), timing}, error);
 }

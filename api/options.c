@@ -116,6 +116,19 @@ static Status set_sdpa_kernel(OnnxFuseOptions *options, const char *text, Error 
     return sdpa_kernel_parse(text, &options->session.sdpa_kernel, err);
 }
 
+static Status set_gpu_memory(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_int(text, 0, INT_MAX, &options->session.gpu_mebibytes, err);
+}
+
+static Status set_replay(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    bool replays;
+    TRY(parse_switch(text, &replays, err));
+    options->session.without_replay = !replays;
+    return OK;
+}
+
 static Status set_max_new_tokens(OnnxFuseOptions *options, const char *text, Error *err)
 {
     return parse_integer(text, 1, INT32_MAX, &options->max_new_tokens, err);
@@ -199,6 +212,9 @@ static const Option known_options[] = {
     {"sdpa_kernel", set_sdpa_kernel},
     {"kernel_info", SWITCH(session.kernel_info)},
     {"profile", SWITCH(session.profile)},
+    {"tf32", SWITCH(session.tf32)},
+    {"gpu_memory", set_gpu_memory},
+    {"replay", set_replay},
     {"max_new_tokens", set_max_new_tokens},
     {"temperature", set_temperature},
     {"top_k", set_top_k},

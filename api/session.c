@@ -49,6 +49,7 @@ static Status open_session(void *context, Error *err)
     OnnxFuseSession opened = {
         .arena = arena,
         .scratch = arena_create_child(arena),
+        .model = model,
         .session = session,
         .roles = roles,
         .gpu = session_device(session) == DEVICE_CUDA ? options.device_index : -1,
@@ -114,6 +115,31 @@ void session_forget_results(OnnxFuseSession *session)
     arena_reset(session->scratch);
 }
 
+typedef struct {
+    OnnxFuseSession *session;
+    Status (*work)(void *context, Error *err);
+    void *context;
+} CheckedWork;
+
+static Status work_between_checks(void *context, Error *err)
+{
+    const CheckedWork *checked = context;
+    OnnxFuseSession *session = checked->session;
+    Status status = model_check_files(session->model, err);
+    if (status == OK)
+        status = checked->work(checked->context, err);
+    if (model_check_files(session->model, err) == OK)
+        return status;
+    session_forget_results(session);
+    return err->status;
+}
+
+OnnxFuseStatus enter_session(OnnxFuseSession *session, Status (*work)(void *context, Error *err), void *context,
+                             OnnxFuseError *error)
+{
+    return enter(session->arena, work_between_checks, &(CheckedWork){session, work, context}, error);
+}
+
 static Status run_and_wait(OnnxFuseSession *session, const Run *run, RunResult *result, Error *err)
 {
     TRY(session_run(session->session, run, result, err));
@@ -131,6 +157,7 @@ typedef struct {
     const OnnxFuseTensor *inputs;
     size_t count;
     OnnxFuseMemory outputs_in;
+    bool warms_up;
 } TensorRun;
 
 static Status run_on_tensors(void *context, Error *err)
@@ -145,6 +172,10 @@ static Status run_on_tensors(void *context, Error *err)
             return fail(err, BAD_INPUT, "input %s is on a GPU, but the session runs on the CPU", inputs[i].name);
     }
     Run run = {inputs, call->count, .leave_on_device = call->outputs_in == ONNXFUSE_DEVICE};
+    if (call->warms_up) {
+        TRY(session_warm_up(session->session, &run, err));
+        session->is_warm = true;
+    }
     return run_and_wait(session, &run, &(RunResult){0}, err);
 }
 
@@ -154,7 +185,26 @@ OnnxFuseStatus onnxfuse_session_run(OnnxFuseSession *session, const OnnxFuseTens
     REQUIRE_ARGUMENT(session, error);
     if (count)
         REQUIRE_ARGUMENT(inputs, error);
-    return enter(session->arena, run_on_tensors, &(TensorRun){session, inputs, count, outputs_in}, error);
+    return enter_session(session, run_on_tensors, &(TensorRun){session, inputs, count, outputs_in, !session->is_warm},
+                         error);
+}
+
+OnnxFuseStatus onnxfuse_session_warm_up(OnnxFuseSession *session, const OnnxFuseTensor *inputs, size_t count,
+                                        OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(session, error);
+    if (count)
+        REQUIRE_ARGUMENT(inputs, error);
+    return enter_session(session, run_on_tensors, &(TensorRun){session, inputs, count, ONNXFUSE_HOST, true}, error);
+}
+
+size_t onnxfuse_session_trim(OnnxFuseSession *session)
+{
+    if (!session)
+        return 0;
+    session_forget_results(session);
+    session_trim(session->session);
+    return session_device_bytes(session->session);
 }
 
 typedef struct {
@@ -194,7 +244,7 @@ OnnxFuseStatus onnxfuse_session_run_files(OnnxFuseSession *session, const char *
                                           OnnxFuseError *error)
 {
     REQUIRE_ARGUMENT(session, error);
-    return enter(session->arena, run_on_files, &(FileRun){session, inputs, outputs}, error);
+    return enter_session(session, run_on_files, &(FileRun){session, inputs, outputs}, error);
 }
 
 OnnxFuseStatus onnxfuse_session_allocate(OnnxFuseSession *session, size_t bytes, void **memory, OnnxFuseError *error)

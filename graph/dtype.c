@@ -270,10 +270,10 @@ static void floats_to_bfloats(const char *source, char *target, int64_t count)
 
 enum { WHOLE_NUMBER_BLOCK = 256 };
 
-#define NARROW(Type, expression) \
-    for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++) { \
-        Type element = (Type)(expression); \
-        memcpy(target + i * sizeof element, &element, sizeof element); \
+#define NARROW(Type, expression)                                                                                       \
+    for (int i = 0; i < WHOLE_NUMBER_BLOCK; i++) {                                                                     \
+        Type element = (Type)(expression);                                                                             \
+        memcpy(target + i * sizeof element, &element, sizeof element);                                                 \
     }
 
 static bool is_mask_type(DType dtype)
@@ -329,7 +329,8 @@ void convert_elements(DType from, const void *source, DType to, void *target, in
 #endif
     if (is_mask_type(from) && (is_mask_type(to) || (dtype_is_float(to) && to != DTYPE_FLOAT64)))
         for (; done + WHOLE_NUMBER_BLOCK <= count; done += WHOLE_NUMBER_BLOCK)
-            convert_whole_numbers(from, (const char *)source + done * dtype_size(from), to, (char *)target + done * dtype_size(to));
+            convert_whole_numbers(from, (const char *)source + done * dtype_size(from), to,
+                                  (char *)target + done * dtype_size(to));
     bool exact = dtype_is_integer(from) && dtype_is_integer(to);
     for (int64_t i = done; i < count; i++) {
         if (exact)

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -16,6 +18,12 @@ static void unmap(void *resource)
     munmap((void *)mapping->bytes, mapping->size);
 }
 
+static int64_t modification_time(const struct stat *facts)
+{
+    const int64_t nanoseconds_per_second = 1000000000;
+    return (int64_t)((uint64_t)facts->st_mtim.tv_sec * nanoseconds_per_second + (uint64_t)facts->st_mtim.tv_nsec);
+}
+
 static Status map_descriptor(int descriptor, Mapping *mapping, Error *err)
 {
     struct stat facts;
@@ -25,7 +33,10 @@ static Status map_descriptor(int descriptor, Mapping *mapping, Error *err)
         return fail(err, IO_ERROR, "is a folder, not a file");
     if (!S_ISREG(facts.st_mode))
         return fail(err, IO_ERROR, "is a pipe or a device, not a regular file; save it to a file first");
-    mapping->size = (size_t)facts.st_size;
+    *mapping = (Mapping){.size = (size_t)facts.st_size,
+                         .device = facts.st_dev,
+                         .inode = facts.st_ino,
+                         .modified = modification_time(&facts)};
     mapping->bytes = mapping->size ? mmap(NULL, mapping->size, PROT_READ, MAP_SHARED, descriptor, 0) : (const void *)"";
     if (mapping->bytes == MAP_FAILED)
         return fail(err, IO_ERROR, "its %zu bytes cannot be mapped: %s", mapping->size, strerror(errno));
@@ -44,8 +55,24 @@ Status mapping_open(Arena *arena, const char *path, const Mapping **mapping, Err
     TRY(status);
     if (file->size)
         arena_defer(arena, unmap, file);
+    char absolute[PATH_MAX];
+    file->path = realpath(path, absolute) ? arena_strdup(arena, absolute) : NULL;
     *mapping = file;
     return OK;
+}
+
+Status mapping_check(const Mapping *mapping, Error *err)
+{
+    struct stat facts;
+    if (!mapping->path || stat(mapping->path, &facts) != 0 || facts.st_dev != mapping->device ||
+        facts.st_ino != mapping->inode)
+        return OK;
+    if ((size_t)facts.st_size == mapping->size && modification_time(&facts) == mapping->modified)
+        return OK;
+    return fail(
+        err, IO_ERROR,
+        "%s was overwritten while it was in use; open it again, and next time replace it by renaming a new file",
+        mapping->path);
 }
 
 void window_close(MappedWindow *window)

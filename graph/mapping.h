@@ -9,10 +9,17 @@
 typedef struct {
     const uint8_t *bytes;
     size_t size;
+    /* The file as it was mapped. `path` is absolute, or NULL if it has none. */
+    const char *path;
+    uint64_t device, inode;
+    int64_t modified; /* in nanoseconds */
 } Mapping;
 
 /* The arena holds the mapping. The message gives the cause alone, since callers know best what to call the file. */
 Status mapping_open(Arena *arena, const char *path, const Mapping **mapping, Error *err);
+
+/* Fails if the file was since written to in place. One that was removed or replaced by another stays as it was. */
+Status mapping_check(const Mapping *mapping, Error *err);
 
 /*
  * The stretch of a mapping that was read lately; empty when zeroed. Pages count as resident memory once they are read,

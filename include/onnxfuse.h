@@ -81,6 +81,9 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   sdpa_kernel     the attention kernels allowed: flash, efficient, cudnn and math, or ONNX Runtime's bit set
  *   kernel_info     switch: send a message that names the kernel of each attention node
  *   profile         switch: time each operator; see onnxfuse_session_profile
+ *   tf32            switch: let float32 products on a GPU round their factors to 10 bits, which is several times faster
+ *   gpu_memory      0, for no limit: the MiB that weights, caches and activations may take on the GPU
+ *   replay          1: capture runs as CUDA graphs. Set 0 if another thread may synchronize the whole device
  *
  * Generating
  *   max_new_tokens  64, for each prompt
@@ -220,7 +223,10 @@ typedef struct {
     int is_optional;              /* an input with a default */
 } OnnxFusePort;
 
-/* Opens a fused model or any other. Its files stay mapped, and must not be changed in place while it is open. */
+/*
+ * Opens a fused model or any other. Its files stay mapped: once one is overwritten in place, runs are
+ * ONNXFUSE_IO_ERROR. A forked child may use a session on the CPU, and may only close one on a GPU.
+ */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_open(const char *model, const OnnxFuseOptions *options,
                                                   OnnxFuseSession **session, OnnxFuseError *error);
 ONNXFUSE_API void onnxfuse_session_close(OnnxFuseSession *session);
@@ -241,6 +247,16 @@ ONNXFUSE_API const OnnxFusePort *onnxfuse_session_output(const OnnxFuseSession *
  */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_run(OnnxFuseSession *session, const OnnxFuseTensor *inputs, size_t count,
                                                  OnnxFuseMemory outputs_in, OnnxFuseError *error);
+
+/*
+ * Runs the model, and on a GPU first tunes and captures that run, and loads what smaller ones need. No other run pays
+ * for tuning. A session's first onnxfuse_session_run does this too, so give one of them the largest batch.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_warm_up(OnnxFuseSession *session, const OnnxFuseTensor *inputs,
+                                                     size_t count, OnnxFuseError *error);
+
+/* Gives back the memory that runs took, and with it the last results. Returns the bytes still held on the GPU. */
+ONNXFUSE_API size_t onnxfuse_session_trim(OnnxFuseSession *session);
 
 /*
  * Runs the model on a folder of input_N.pb or NAME.npy files, or on made-up inputs if `inputs` is NULL. Unless

@@ -314,6 +314,7 @@ typedef struct {
     const void *bias;        /* [columns], or NULL */
     MapOperation activation; /* MAP_IDENTITY; with no residual, MAP_RELU or MAP_GELU_TANH; any if gated */
     const void *residual;    /* like the output, or NULL */
+    bool tf32;               /* float32 factors may be rounded to 10 bits */
     void *output;            /* dense */
     void *halves;            /* NULL unless gated: room for both halves. Rows are then aligned whole vectors */
 } ProductArgs;

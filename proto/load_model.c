@@ -135,3 +135,11 @@ Status model_load(Arena *arena, const char *path, Model **model, Error *err)
 {
     return load_file(arena, path, model, err) == OK ? OK : add_context(err, "%s", path);
 }
+
+Status model_check_files(const Model *model, Error *err)
+{
+    const Extras *extras = model->extras;
+    for (size_t i = 0; extras && i < extras->source->files.count; i++)
+        TRY(mapping_check(extras->source->files.items[i], err));
+    return OK;
+}

@@ -5,6 +5,8 @@
 
 /* Loads a model into `arena`, sorted and with every name resolved. Weights stay in mappings that the arena holds. */
 Status model_load(Arena *arena, const char *path, Model **model, Error *err);
+/* Fails if a file that it was loaded from has since been overwritten in place. */
+Status model_check_files(const Model *model, Error *err);
 
 typedef struct {
     bool external_data; /* put the weights in PATH.data even if nothing requires it */

@@ -12,6 +12,7 @@ Status source_open(Arena *arena, const char *path, Source **source, Error *err)
     Source *opened = NEW(arena, Source);
     opened->arena = opened->data_files.arena = opened->data_places.arena = arena;
     TRY(mapping_open(arena, path, &opened->wire.file, err));
+    VECTOR_PUSH(arena, opened->files, opened->wire.file);
     opened->entry = path_entry(arena, path);
     opened->resolved = path_resolve(arena, path);
     /* A file that is open but has no name any more, as under /proc/self/fd, has no data files either. */
@@ -108,6 +109,7 @@ Status source_map_data(Source *source, const char *location, const Mapping **fil
     if (open_data(source, location, file, err) != OK)
         return add_context(err, "data file \"%.200s\"", location);
     *table_slot_text(&source->data_files, location) = (void *)*file;
+    VECTOR_PUSH(source->arena, source->files, *file);
     return OK;
 }
 

@@ -10,9 +10,10 @@
 typedef struct {
     Arena *arena;
     Wire wire;
-    const char *entry, *resolved; /* its own place, before and after following a link */
-    Table data_files;             /* location -> Mapping */
-    Table data_places;            /* every place of a data file, in both senses -> its location */
+    const char *entry, *resolved;  /* its own place, before and after following a link */
+    Table data_files;              /* location -> Mapping */
+    Table data_places;             /* every place of a data file, in both senses -> its location */
+    VECTOR(const Mapping *) files; /* the model's own, and its data files */
     uint64_t densified_bytes;
     int64_t opset; /* of the default domain, as loaded */
 } Source;

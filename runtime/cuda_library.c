@@ -55,7 +55,7 @@ static bool has_driver(void)
     return driver;
 }
 
-Status cuda_device_open(int index, Device *device, Error *err)
+Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err)
 {
     if (!has_driver())
         return fail(err, DEVICE_ERROR, "no CUDA GPU: this machine has no NVIDIA driver (libcuda.so.1)");
@@ -69,5 +69,5 @@ Status cuda_device_open(int index, Device *device, Error *err)
     dlclose(library);
     if (!open_device)
         return fail(err, DEVICE_ERROR, LIBRARY_NAME " is not this program's CUDA back end");
-    return open_device(DEVICE_VERSION, index, device, err);
+    return open_device(DEVICE_VERSION, options, device, err);
 }

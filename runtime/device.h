@@ -34,6 +34,21 @@ typedef struct {
     size_t workspace_bytes;
 } AttentionChoice;
 
+/* What a submission may cost beyond its launches. */
+typedef enum {
+    SUBMIT_PROMPTLY,
+    SUBMIT_TUNING,    /* times the methods of its products, and loads those for fewer rows */
+    SUBMIT_CAPTURING, /* makes its graph at once */
+} Submission;
+
+typedef struct {
+    int index;
+    bool replays;
+    /* Within the host, and faster than one thread can. */
+    void (*copy)(void *context, void *target, const void *source, size_t bytes);
+    void *copy_context;
+} DeviceOptions;
+
 enum { DEVICE_ALIGNMENT = 256, FETCH_SLOTS = 4 };
 
 typedef struct {
@@ -48,7 +63,10 @@ typedef struct {
     /* These two return without waiting, and have read their arguments by then. */
     Status (*upload)(void *state, void *target, const void *source, size_t bytes, Error *err);
     /* With `microseconds`, it times each launch, and does wait. */
-    Status (*submit)(void *state, const Launch *launches, size_t count, float *microseconds, Error *err);
+    Status (*submit)(void *state, const Launch *launches, size_t count, Submission submission, float *microseconds,
+                     Error *err);
+    /* Drops the graphs. */
+    void (*forget)(void *state);
 
     /* These wait, and report an index that a kernel found out of range. */
     Status (*wait)(void *state, Error *err);
@@ -66,10 +84,10 @@ typedef struct {
 
 /* What the shared object exports. It refuses a caller of another version. */
 enum { DEVICE_REVISION = 3, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
-typedef Status DeviceOpener(int version, int index, Device *device, Error *err);
+typedef Status DeviceOpener(int version, const DeviceOptions *options, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
 
 /* Loads the CUDA back end and opens a GPU. */
-Status cuda_device_open(int index, Device *device, Error *err);
+Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err);
 
 #endif

@@ -11,13 +11,14 @@ static void close_memory(void *resource)
         side_release(memory->device.device, memory->held.items[i].start);
 }
 
-void memory_open(Memory *memory, Arena *arena, Queue *queue)
+void memory_open(Memory *memory, Arena *arena, Queue *queue, size_t device_limit)
 {
-    *memory = (Memory){.lasting = arena,
-                       .run = arena_create_child(arena),
-                       .host = {.arena = arena},
-                       .device = {.arena = arena, .device = queue ? queue->device : NULL},
-                       .queue = queue};
+    *memory =
+        (Memory){.lasting = arena,
+                 .run = arena_create_child(arena),
+                 .host = {.arena = arena},
+                 .device = {.arena = arena, .device = queue ? queue->device : NULL, .limit = queue ? device_limit : 0},
+                 .queue = queue};
     arena_defer(arena, close_memory, memory);
 }
 
@@ -212,7 +213,9 @@ Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err)
 {
     VECTOR_PUSH(memory->lasting, memory->held, (Range){0});
     memory->held.count--;
+    TRY(pool_check_limit(&memory->device, bytes, err));
     TRY(side_allocate(memory->device.device, bytes, held, err));
+    memory->device.taken_elsewhere += bytes;
     memory->held.items[memory->held.count++] = (Range){*held, bytes};
     return OK;
 }
@@ -222,6 +225,7 @@ void memory_let_go(Memory *memory, void *held)
     for (size_t i = memory->held.count; i-- > 0;) {
         if (memory->held.items[i].start == held) {
             side_release(memory->device.device, held);
+            memory->device.taken_elsewhere -= memory->held.items[i].bytes;
             memory->held.items[i] = memory->held.items[--memory->held.count];
             return;
         }
@@ -230,8 +234,5 @@ void memory_let_go(Memory *memory, void *held)
 
 size_t memory_device_bytes(const Memory *memory)
 {
-    size_t bytes = pool_bytes(&memory->device);
-    for (size_t i = 0; i < memory->held.count && memory->queue; i++)
-        bytes += memory->held.items[i].bytes;
-    return bytes;
+    return memory->queue ? pool_bytes(&memory->device) + memory->device.taken_elsewhere : 0;
 }

@@ -17,8 +17,8 @@ typedef struct {
     VECTOR(Range) held; /* device memory outside the pool */
 } Memory;
 
-/* The arena releases it. */
-void memory_open(Memory *memory, Arena *arena, Queue *queue);
+/* The arena releases it. A limit of 0 bytes is none. */
+void memory_open(Memory *memory, Arena *arena, Queue *queue, size_t device_limit);
 /* Ends all buffers but the constants. */
 void memory_begin_run(Memory *memory);
 

@@ -22,6 +22,8 @@ typedef struct {
     unsigned sdpa_kernel; /* ONNX Runtime's bit set; 0 lets its ORT_DISABLE_* variables decide */
     bool kernel_info;     /* ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO=1 turns it on too */
     bool profile;
+    bool tf32, without_replay;
+    int gpu_mebibytes; /* for weights, caches and activations; 0 for no limit */
     void (*note)(void *context, NoteKind kind, const char *line); /* may be NULL; a line has no newline */
     void *note_context;
 } SessionOptions;

@@ -38,8 +38,19 @@ size_t pool_bytes(const Pool *pool)
     return bytes;
 }
 
+Status pool_check_limit(const Pool *pool, size_t bytes, Error *err)
+{
+    size_t taken = pool_bytes(pool) + pool->taken_elsewhere;
+    if (!pool->limit || (bytes <= pool->limit && taken <= pool->limit - bytes))
+        return OK;
+    return fail(err, OUT_OF_MEMORY,
+                "out of GPU memory: %zu MiB more are needed, and %zu of the %zu MiB that gpu_memory allows are taken",
+                (bytes + MEBIBYTE - 1) / MEBIBYTE, taken / MEBIBYTE, pool->limit / MEBIBYTE);
+}
+
 static Status add_block(Pool *pool, size_t bytes, Error *err)
 {
+    TRY(pool_check_limit(pool, bytes, err));
     /* Both lists get their room first, so that the block cannot be lost. */
     VECTOR_PUSH(pool->arena, pool->blocks, (Range){0});
     VECTOR_PUSH(pool->arena, pool->unused, (Range){0});

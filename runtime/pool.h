@@ -9,6 +9,8 @@
 #include "graph/arena.h"
 #include "runtime/device.h"
 
+enum { MEBIBYTE = 1 << 20 };
+
 typedef struct {
     char *start;
     size_t bytes;
@@ -16,7 +18,8 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    const Device *device; /* NULL for the host's memory */
+    const Device *device;          /* NULL for the host's memory */
+    size_t limit, taken_elsewhere; /* in bytes; a limit of 0 is none */
     VECTOR(Range) blocks;
     VECTOR(Range) unused; /* within a block, in the order of their addresses */
 } Pool;
@@ -28,6 +31,8 @@ void pool_reset(Pool *pool);
 /* Also frees the blocks. */
 void pool_clear(Pool *pool);
 size_t pool_bytes(const Pool *pool);
+/* Fails if this many more bytes would pass the limit. */
+Status pool_check_limit(const Pool *pool, size_t bytes, Error *err);
 
 /* Plain memory, on the host if `device` is NULL. */
 Status side_allocate(const Device *device, size_t bytes, void **memory, Error *err);

@@ -53,7 +53,8 @@ void queue_reset(Queue *queue)
 
 Status queue_make_room(Queue *queue, Error *err)
 {
-    if (queue->device_is_idle && queue->launches.count >= HEAD_START)
+    /* Tuning needs the weights of many layers in one list. */
+    if (queue->device_is_idle && queue->submission != SUBMIT_TUNING && queue->launches.count >= HEAD_START)
         TRY(queue_submit(queue, err));
     if (queue->staged_bytes < STAGE_BYTES / 2 && queue->launches.count < MOST_LAUNCHES)
         return OK;
@@ -99,7 +100,7 @@ static Status submit_timed(Queue *queue, size_t count, Error *err)
 {
     float *microseconds = NEW_ARRAY(queue->profile->arena, float, count);
     profile_planning(queue->profile);
-    TRY(queue->device->submit(queue->device->state, queue->launches.items, count, microseconds, err));
+    TRY(queue->device->submit(queue->device->state, queue->launches.items, count, SUBMIT_PROMPTLY, microseconds, err));
     for (size_t i = 0; i < count; i++) {
         const Launch *launch = &queue->launches.items[i];
         profile_device(queue->profile, launch->node, launch->op_type, kernel_name(queue->profile->arena, launch),
@@ -122,5 +123,5 @@ Status queue_submit(Queue *queue, Error *err)
         return OK;
     queue->device_is_idle = false;
     return queue->profile ? submit_timed(queue, count, err)
-                          : device->submit(device->state, queue->launches.items, count, NULL, err);
+                          : device->submit(device->state, queue->launches.items, count, queue->submission, NULL, err);
 }

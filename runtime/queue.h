@@ -15,6 +15,7 @@ typedef struct {
     const Device *device;
     Profile *profile; /* NULL unless launches are timed */
     const Node *node; /* that the next launches serve, or NULL */
+    Submission submission;
     VECTOR(Launch) launches;
     char *staged, *staged_on_device;
     size_t staged_bytes, sent_bytes;

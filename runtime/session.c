@@ -13,11 +13,24 @@ static void close_device(void *resource)
     device->close(device->state);
 }
 
+static void copy_on_host(void *context, void *target, const void *source, size_t bytes)
+{
+    enum { FEWEST_BYTES_FOR_THREADS = 1 << 20 };
+    const Backend *host = context;
+    View from = view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes}), to = from;
+    from.buffer = &(Buffer){.host = (void *)source};
+    to.buffer = &(Buffer){.host = target};
+    Error never;
+    if (bytes < FEWEST_BYTES_FOR_THREADS || host->copy(host->state, &from, &to, &never) != OK)
+        view_copy(&from, &to);
+}
+
 static Status choose_device(Session *session, const SessionOptions *options, const Device *given, Error *err)
 {
+    DeviceOptions chosen = {options->device_index, !options->without_replay, copy_on_host, &session->planner.host};
     if (given) {
         session->device = *given;
-    } else if (options->device != DEVICE_CPU && cuda_device_open(options->device_index, &session->device, err) != OK) {
+    } else if (options->device != DEVICE_CPU && cuda_device_open(&chosen, &session->device, err) != OK) {
         session->device = (Device){0};
         session->why_no_gpu = arena_strdup(session->arena, err->message);
         return options->device == DEVICE_CUDA ? err->status : OK;
@@ -36,7 +49,7 @@ static Status open_planner(Session *session, const SessionOptions *options, Erro
     planner->profile = options->profile ? &session->profile : NULL;
     if (queue)
         TRY(queue_open(queue, session->arena, &session->device, NULL, err));
-    memory_open(&planner->memory, session->arena, queue);
+    memory_open(&planner->memory, session->arena, queue, (size_t)options->gpu_mebibytes * MEBIBYTE);
     notes_open(&planner->notes, session->arena, options);
     if (queue)
         gpu_backend_open(&planner->memory, &planner->notes, &planner->device);

@@ -57,6 +57,13 @@ typedef struct {
 } RunResult;
 
 Status session_run(Session *session, const Run *run, RunResult *result, Error *err);
+/*
+ * On a GPU, runs it a few times so that later runs of its shape are the fastest and none pays for tuning. A cache keeps
+ * its length, so the run must only append to it.
+ */
+Status session_warm_up(Session *session, const Run *run, Error *err);
+/* Gives back the memory of activations, and so ends the last run's results. */
+void session_trim(Session *session);
 /* Waits for all runs, and reports what only the device could see, such as a token id outside the vocabulary. */
 Status session_wait(Session *session, Error *err);
 

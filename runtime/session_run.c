@@ -158,6 +158,34 @@ Status session_run(Session *session, const Run *run, RunResult *result, Error *e
     return status;
 }
 
+Status session_warm_up(Session *session, const Run *run, Error *err)
+{
+    /* The first brings the weights and sizes the pool, which gives the others their final addresses. */
+    static const Submission passes[] = {SUBMIT_PROMPTLY, SUBMIT_TUNING, SUBMIT_CAPTURING};
+    if (!session->device.state || session->planner.profile)
+        return OK;
+    int64_t length = run->cache && run->cache->count ? run->cache->slots[0].length : 0;
+    Status status = OK;
+    for (size_t i = 0; i < COUNT_OF(passes) && status == OK; i++) {
+        session->queue.submission = passes[i];
+        status = session_run(session, run, &(RunResult){0}, err);
+        if (status == OK)
+            status = session_wait(session, err);
+        if (run->cache)
+            cache_truncate(run->cache, length);
+    }
+    session->queue.submission = SUBMIT_PROMPTLY;
+    return status;
+}
+
+void session_trim(Session *session)
+{
+    pool_clear(&session->planner.memory.host);
+    pool_clear(&session->planner.memory.device);
+    if (session->device.state)
+        session->device.forget(session->device.state);
+}
+
 Status session_wait(Session *session, Error *err)
 {
     session->queue.device_is_idle = true;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import warnings
@@ -24,6 +25,7 @@ class SessionHandle:
         self._on_message = MessageHandler(lambda _, kind, line: messages.append((kind, line)))
         self._pointer = c_void_p()
         self._lock = threading.Lock()
+        self._process = os.getpid()
         self._user: int | None = None
         self._unused_memory: list[int] = []
         with native_options(values) as options:
@@ -35,6 +37,10 @@ class SessionHandle:
 
     @contextmanager
     def use(self) -> Iterator[c_void_p]:
+        if self._process != os.getpid():
+            if self._lock.locked():
+                raise UsageError("the session was in use when this process was forked; open a new one")
+            self._process = os.getpid()
         if self._user == threading.get_ident():
             raise UsageError("a session cannot be used from its own callback")
         with self._lock:

@@ -52,4 +52,10 @@ def options_of_providers(
         return {"device": "cpu"}
     gpu = settings[CUDA].get("device_id", 0)
     kind = "auto" if CPU in known else "cuda"
-    return {"device": f"{kind}:{gpu}", "sdpa_kernel": settings[CUDA].get("sdpa_kernel")}
+    limit = settings[CUDA].get("gpu_mem_limit")
+    return {
+        "device": f"{kind}:{gpu}",
+        "sdpa_kernel": settings[CUDA].get("sdpa_kernel"),
+        "tf32": settings[CUDA].get("use_tf32"),
+        "gpu_memory": None if limit is None else min(max(int(limit) >> 20, 1), 2**31 - 1),
+    }

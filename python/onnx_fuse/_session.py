@@ -6,7 +6,7 @@ import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import c_char_p, c_void_p
+from ctypes import Array, c_char_p, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ from onnx_fuse._tensors import DeviceTensor, copy_to_host, describe_input
 
 ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
 PROFILE_TABLE, PROFILE_TRACE = 0, 1
+# In bytes. Large outputs go straight from the GPU into their arrays, and small ones come sooner with the run.
+LARGE_OUTPUT = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,24 @@ class InferenceSession:
         sdpa_kernel: str | int | Iterable[str] | None = None,
         kernel_info: bool = False,
         profile: bool = False,
+        tf32: bool | None = None,
+        gpu_memory: int | None = None,
+        replay: bool = True,
     ) -> None:
-        """The keywords are onnx-run's flags. They win over the arguments before them, which are ONNX Runtime's."""
+        """The keywords are onnx-run's flags. They win over the arguments before them, which are ONNX Runtime's.
+
+        `replay=False` captures no CUDA graphs, for a program in which another thread synchronizes the whole device.
+        """
         values = options_of_providers(providers, provider_options)
         values["threads"] = sess_options.intra_op_num_threads if sess_options else None
-        keywords = {"device": device, "threads": threads, "sdpa_kernel": sdpa_kernel}
+        keywords = {"device": device, "threads": threads, "sdpa_kernel": sdpa_kernel, "tf32": tf32, "gpu_memory": gpu_memory}
         values.update({name: value for name, value in keywords.items() if value is not None})
-        self._handle = _open(path_or_bytes, {**values, "kernel_info": kernel_info, "profile": profile})
+        self._handle = _open(path_or_bytes, {**values, "kernel_info": kernel_info, "profile": profile, "replay": replay})
         with self._handle.use() as session:
             self._inputs = list(_ports(library.onnxfuse_session_input, session))
             self._outputs = list(_ports(library.onnxfuse_session_output, session))
             self._device = _text(library.onnxfuse_session_device(session))
+        self._results_in = HOST
         self._input_types = {_text(port.name): port.type for port in self._inputs}
         self._output_indices = {_text(port.name): index for index, port in enumerate(self._outputs)}
 
@@ -118,15 +127,29 @@ class InferenceSession:
         An input is a NumPy array, a nested list, or a tensor with `__dlpack__`, which is read in place even on the
         GPU. `run_options` is there for ONNX Runtime's callers, and has no effect.
         """
-        with self._results(output_names, input_feed, HOST) as (session, results):
-            return [copy_to_host(session, result) for result in results]
+        with self._fed(input_feed) as (session, tensors):
+            results = self._run(session, tensors, output_names, self._results_in)
+            arrays = [copy_to_host(session, result) for result in results]
+            self._results_in = DEVICE if any(array.nbytes > LARGE_OUTPUT for array in arrays) else HOST
+            return arrays
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[DeviceTensor]:
         """As `run`, but the outputs stay on the GPU."""
         if self._handle.gpu < 0:
             raise UsageError(f"run_on_device needs a session on a GPU, and this one runs on {self._device}")
-        with self._results(output_names, input_feed, DEVICE) as (session, results):
+        with self._fed(input_feed) as (session, tensors):
+            results = self._run(session, tensors, output_names, DEVICE)
             return [DeviceTensor(self._handle, session, result) for result in results]
+
+    def warm_up(self, input_feed: Mapping[str, Any]) -> None:
+        """Tunes a GPU session for inputs of this shape, as its first run does. Give it the largest batch."""
+        with self._fed(input_feed) as (session, tensors):
+            call(library.onnxfuse_session_warm_up, session, tensors, len(tensors))
+
+    def trim(self) -> int:
+        """Gives back the memory that runs took, and returns the bytes that the session still holds on the GPU."""
+        with self._handle.use() as session:
+            return int(library.onnxfuse_session_trim(session))
 
     def generate(
         self,
@@ -168,16 +191,16 @@ class InferenceSession:
         return self._output_indices[name]
 
     @contextmanager
-    def _results(
-        self, output_names: Sequence[str] | None, feed: Mapping[str, Any], memory: int
-    ) -> Iterator[tuple[c_void_p, list[CTensor]]]:
-        """Runs the model, and holds the session and the inputs while the caller copies the results."""
-        indices = [*map(self._output_index, output_names)] if output_names else range(len(self._outputs))
+    def _fed(self, feed: Mapping[str, Any]) -> Iterator[tuple[c_void_p, Array[CTensor]]]:
+        """Holds the session and the inputs."""
         gpu = self._handle.gpu
         inputs = [describe_input(name, value, self._input_types.get(name, 0), gpu) for name, value in feed.items()]
         if any(given.tensor.memory == DEVICE for given in inputs):
             wait_for_producers(gpu)
-        tensors = (CTensor * len(inputs))(*(given.tensor for given in inputs))
         with self._handle.use() as session:
-            call(library.onnxfuse_session_run, session, tensors, len(tensors), memory)
-            yield session, [library.onnxfuse_session_result(session, index).contents for index in indices]
+            yield session, (CTensor * len(inputs))(*(given.tensor for given in inputs))
+
+    def _run(self, session: c_void_p, tensors: Array[CTensor], names: Sequence[str] | None, memory: int) -> list[CTensor]:
+        indices = [*map(self._output_index, names)] if names else range(len(self._outputs))
+        call(library.onnxfuse_session_run, session, tensors, len(tensors), memory)
+        return [library.onnxfuse_session_result(session, index).contents for index in indices]

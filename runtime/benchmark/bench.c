@@ -140,12 +140,18 @@ static Status make_workload(Bench *bench, Arena *arena, Workload *workload)
     return move_floats_to_device(bench, arena, &workload->feed);
 }
 
-static Status start_run(const Bench *bench, const Feed *feed, int64_t past)
+/* Rewinds the cache for it. */
+static Run next_run(const Bench *bench, const Feed *feed, int64_t past)
 {
     if (bench->cache)
         cache_truncate(bench->cache, past);
-    Run run = {feed->items, feed->count, bench->cache, .last_position_only = roles_first(bench->roles, ROLE_CACHE),
-               .leave_on_device = true};
+    return (Run){feed->items, feed->count, bench->cache, .last_position_only = roles_first(bench->roles, ROLE_CACHE),
+                 .leave_on_device = true};
+}
+
+static Status start_run(const Bench *bench, const Feed *feed, int64_t past)
+{
+    Run run = next_run(bench, feed, past);
     return session_run(bench->session, &run, &(RunResult){0}, bench->err);
 }
 
@@ -214,6 +220,8 @@ static Status measure(Bench *bench, BenchResult *result)
     TRY(prefill(bench));
     Workload fixed;
     TRY(make_workload(bench, bench->arena, &fixed));
+    Run first = next_run(bench, &fixed.feed, options->context);
+    TRY(session_warm_up(bench->session, &first, bench->err));
     double warm_up[WARM_UP_RUNS];
     TRY(run_pass(bench, &fixed, &(Pass){WARM_UP_RUNS, warm_up}));
     /* A run that finds the GPU busy comes as other lists of launches, which are captured anew. */

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 enum {
     LEAST_SHARED_WORK = 20000,
@@ -29,7 +30,7 @@ typedef struct {
 
 struct ThreadPool {
     int size, started;
-    bool tried_to_start;
+    pid_t process; /* that tried to start the workers; 0 before that */
     Worker *workers;
     pthread_mutex_t lock;
     pthread_cond_t announced;
@@ -72,7 +73,10 @@ static void *serve(void *argument)
 /* If the system refuses a thread, the others do its share. Signals stay with the host program's threads. */
 static void start_workers(ThreadPool *pool)
 {
-    pool->tried_to_start = true;
+    /* A forked child has none of its parent's workers, and one of them may have held the lock. */
+    *pool = (ThreadPool){.size = pool->size, .process = getpid(), .workers = pool->workers};
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->announced, NULL);
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return;
@@ -104,6 +108,8 @@ static void announce(ThreadPool *pool, Job *job)
 static void close_pool(void *resource)
 {
     ThreadPool *pool = resource;
+    if (pool->process != getpid())
+        return;
     announce(pool, NULL);
     for (int i = 0; i < pool->started; i++)
         pthread_join(pool->workers[i].thread, NULL);
@@ -122,8 +128,6 @@ ThreadPool *thread_pool_create(Arena *arena, int threads)
     ThreadPool *pool = NEW(arena, ThreadPool);
     pool->size = threads > 0 ? threads : usable_cores();
     pool->workers = NEW_ARRAY(arena, Worker, (size_t)pool->size);
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->announced, NULL);
     arena_defer(arena, close_pool, pool);
     return pool;
 }
@@ -140,7 +144,7 @@ void thread_pool_run(ThreadPool *pool, int64_t count, double work, Task *task, c
         work_on(&job, 0);
         return;
     }
-    if (!pool->tried_to_start)
+    if (pool->process != getpid())
         start_workers(pool);
     announce(pool, &job);
     work_on(&job, 0);

@@ -63,11 +63,11 @@ static cublasLtEpilogue_t epilogue_of(const ProductArgs *args)
     return args->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-/* Sums are kept in float32, and float32 products do not use TF32. */
+/* Sums are kept in float32. */
 static void describe(const ProductArgs *args, Problem *problem)
 {
     cublasLtMatmulDesc_t operation = &problem->operation;
-    cublasLtMatmulDescInit(operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasLtMatmulDescInit(operation, args->tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
     int32_t first = args->right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     int32_t second = args->left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     uint32_t epilogue = epilogue_of(args);

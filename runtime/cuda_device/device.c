@@ -1,10 +1,10 @@
-/* Opens a GPU, and moves memory. */
+/* Opens a GPU, and enters it for each call. */
 
 #include "runtime/cuda_device/context.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 enum { OLDEST_CAPABILITY = 75, HOPPER_CAPABILITY = 90, MINORS_PER_MAJOR = 10, MEBIBYTE = 1 << 20 };
 
@@ -17,18 +17,45 @@ Status check_cuda(cudaError_t result, const char *action, Error *err)
                 action, cudaGetErrorString(result));
 }
 
-/* Any thread may call, and it may have used another GPU last. */
-static Context *enter(void *state)
+typedef struct {
+    Context *context; /* NULL in a forked child */
+    CUcontext before;
+} Visit;
+
+static Visit begin_visit(Context *context)
 {
-    Context *context = state;
-    cudaSetDevice(context->index);
-    return context;
+    if (context->process != getpid())
+        return (Visit){0};
+    Visit visit = {context};
+    context->get_current(&visit.before);
+    if (visit.before != context->driver_context)
+        context->set_current(context->driver_context);
+    return visit;
+}
+
+static void end_visit(const Visit *visit)
+{
+    if (visit->context && visit->before != visit->context->driver_context)
+        visit->context->set_current(visit->before);
+}
+
+/* Declares `context`. Any thread may call, and gets its own current GPU back at the end of the block. */
+#define ENTER(state, in_forked_child)                                                                                  \
+    __attribute__((cleanup(end_visit))) const Visit visit = begin_visit(state);                                        \
+    Context *context = visit.context;                                                                                  \
+    if (!context)                                                                                                      \
+    return in_forked_child
+
+static Status refuse_child(Error *err)
+{
+    return fail(err, DEVICE_ERROR,
+                "a session on a GPU does not survive a fork; start workers by spawn or exec instead");
 }
 
 static Status allocate(void *state, size_t bytes, void **memory, Error *err)
 {
-    enter(state);
     *memory = NULL;
+    ENTER(state, refuse_child(err));
     Status status = check_cuda(cudaMalloc(memory, bytes), "allocate memory", err);
     size_t unused = 0, total = 0;
     if (status == OUT_OF_MEMORY && cudaMemGetInfo(&unused, &total) == cudaSuccess)
@@ -39,67 +66,19 @@ static Status allocate(void *state, size_t bytes, void **memory, Error *err)
 
 static void release(void *state, void *memory)
 {
-    cudaStreamSynchronize(enter(state)->kernels.stream);
+    ENTER(state, );
+    cudaStreamSynchronize(context->kernels.stream);
     cudaFree(memory);
-}
-
-/* Waits until the last copy through it has ended, and gives it at least this size. */
-static Status claim_pinned(Pinned *pinned, size_t bytes, Error *err)
-{
-    if (!pinned->copied)
-        TRY(check_cuda(cudaEventCreateWithFlags(&pinned->copied, cudaEventDisableTiming), "create an event", err));
-    TRY(check_cuda(cudaEventSynchronize(pinned->copied), "run", err));
-    if (bytes <= pinned->bytes)
-        return OK;
-    cudaFreeHost(pinned->memory);
-    pinned->memory = NULL;
-    pinned->bytes = 0;
-    TRY(check_cuda(cudaMallocHost(&pinned->memory, bytes), "allocate page-locked memory", err));
-    pinned->bytes = bytes;
-    return OK;
-}
-
-static void free_pinned(Pinned *pinned, int count)
-{
-    for (int i = 0; i < count; i++) {
-        cudaFreeHost(pinned[i].memory);
-        if (pinned[i].copied)
-            cudaEventDestroy(pinned[i].copied);
-    }
-}
-
-static Status copy_through(const Context *context, Pinned *pinned, void *target, const void *source, size_t bytes,
-                           Error *err)
-{
-    cudaStream_t stream = context->kernels.stream;
-    TRY(check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy", err));
-    return check_cuda(cudaEventRecord(pinned->copied, stream), "copy", err);
 }
 
 static Status upload(void *state, void *target, const void *source, size_t bytes, Error *err)
 {
-    Context *context = enter(state);
-    if (bytes <= sizeof context->small_upload) {
-        /* From pageable memory, the driver takes the bytes at once and sends them along with the commands. That spares
-         * a switch to the copy engine and back, about 10 microseconds in each run. */
-        memcpy(context->small_upload, source, bytes);
-        return check_cuda(
-            cudaMemcpyAsync(target, context->small_upload, bytes, cudaMemcpyHostToDevice, context->kernels.stream),
-            "copy", err);
-    }
-    for (size_t done = 0; done < bytes; done += UPLOAD_CHUNK_BYTES) {
-        size_t size = bytes - done < UPLOAD_CHUNK_BYTES ? bytes - done : UPLOAD_CHUNK_BYTES;
-        Pinned *chunk = &context->uploads[context->upload_count++ % UPLOAD_CHUNKS];
-        TRY(claim_pinned(chunk, UPLOAD_CHUNK_BYTES, err));
-        memcpy(chunk->memory, (const char *)source + done, size);
-        TRY(copy_through(context, chunk, (char *)target + done, chunk->memory, size, err));
-    }
-    return OK;
+    ENTER(state, refuse_child(err));
+    return transfer_upload(context, target, source, bytes, err);
 }
 
-static Status wait_for_all(void *state, Error *err)
+static Status finish(const Context *context, Error *err)
 {
-    const Context *context = enter(state);
     TRY(check_cuda(cudaStreamSynchronize(context->kernels.stream), "run", err));
     InputFault fault = *context->kernels.fault;
     context->kernels.fault->node = NULL;
@@ -110,67 +89,88 @@ static Status wait_for_all(void *state, Error *err)
                : fail(err, BAD_INPUT, "node '%s': " BAD_INDEX_FORMAT, fault.node, fault.index, fault.limit);
 }
 
+static Status wait_for_all(void *state, Error *err)
+{
+    ENTER(state, refuse_child(err));
+    return finish(context, err);
+}
+
 static Status copy(void *state, void *target, const void *source, size_t bytes, Error *err)
 {
-    cudaStream_t stream = enter(state)->kernels.stream;
-    TRY(check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy", err));
-    return wait_for_all(state, err);
+    ENTER(state, refuse_child(err));
+    TRY(transfer_copy(context, target, source, bytes, err));
+    return finish(context, err);
 }
 
 static Status begin_fetch(void *state, int slot, const void *source, size_t bytes, Error *err)
 {
-    Context *context = enter(state);
-    Pinned *pinned = &context->fetches[slot];
-    TRY(claim_pinned(pinned, bytes, err));
-    return copy_through(context, pinned, pinned->memory, source, bytes, err);
+    ENTER(state, refuse_child(err));
+    return transfer_begin_fetch(context, slot, source, bytes, err);
 }
 
 static Status end_fetch(void *state, int slot, void *target, size_t bytes, Error *err)
 {
-    Context *context = enter(state);
-    TRY(check_cuda(cudaEventSynchronize(context->fetches[slot].copied), "run", err));
-    memcpy(target, context->fetches[slot].memory, bytes);
-    return context->kernels.fault->node ? wait_for_all(state, err) : OK;
+    ENTER(state, refuse_child(err));
+    TRY(transfer_end_fetch(context, slot, target, bytes, err));
+    return context->kernels.fault->node ? finish(context, err) : OK;
 }
 
-static Status submit(void *state, const Launch *launches, size_t count, float *microseconds, Error *err)
+static Status submit(void *state, const Launch *launches, size_t count, Submission submission, float *microseconds,
+                     Error *err)
 {
-    return submit_launches(enter(state), launches, count, microseconds, err);
+    ENTER(state, refuse_child(err));
+    return microseconds ? time_launches(context, launches, count, microseconds, err)
+                        : submit_launches(context, launches, count, submission, err);
+}
+
+static void forget(void *state)
+{
+    ENTER(state, );
+    replays_forget(context->replays);
 }
 
 static AttentionChoice choose_attention(void *state, unsigned allowed, const AttentionArgs *args)
 {
-    AttentionContext *attention = enter(state)->kernels.attention;
-    AttentionKernel kernel = attention_choose(attention, allowed, args);
-    return (AttentionChoice){kernel, attention_workspace_size(attention, kernel, args)};
+    /* In a child the launch will fail, and say why. */
+    ENTER(state, (AttentionChoice){ATTENTION_FLASH});
+    AttentionKernel kernel = attention_choose(context->kernels.attention, allowed, args);
+    return (AttentionChoice){kernel, attention_workspace_size(context->kernels.attention, kernel, args)};
 }
 
 static const char *why_unsuited(void *state, AttentionKernel kernel, const AttentionArgs *args)
 {
-    return attention_why_unsuited(enter(state)->kernels.attention, kernel, args);
+    ENTER(state, NULL);
+    return attention_why_unsuited(context->kernels.attention, kernel, args);
+}
+
+static void release_all(void *state)
+{
+    ENTER(state, );
+    if (context->kernels.stream)
+        cudaStreamSynchronize(context->kernels.stream);
+    if (context->replays)
+        replays_forget(context->replays);
+    products_close(context->products);
+    attention_close(context->kernels.attention);
+    transfers_close(context);
+    cudaFreeHost(context->kernels.fault);
+    if (context->kernels.stream)
+        cudaStreamDestroy(context->kernels.stream);
 }
 
 static void close_context(void *state)
 {
-    Context *context = enter(state);
-    if (context->kernels.stream)
-        cudaStreamSynchronize(context->kernels.stream);
-    replays_destroy(context->replays);
-    products_close(context->products);
-    if (context->kernels.attention)
-        attention_close(context->kernels.attention);
-    free_pinned(context->uploads, UPLOAD_CHUNKS);
-    free_pinned(context->fetches, FETCH_SLOTS);
-    cudaFreeHost(context->kernels.fault);
-    if (context->kernels.stream)
-        cudaStreamDestroy(context->kernels.stream);
+    Context *context = state;
+    if (context->driver_context)
+        release_all(context);
+    free(context->replays);
     free(context);
 }
 
 static Status read_properties(Context *context, Error *err)
 {
     struct cudaDeviceProp properties;
-    TRY(check_cuda(cudaGetDeviceProperties(&properties, context->index), "describe the GPU", err));
+    TRY(check_cuda(cudaGetDeviceProperties(&properties, context->options.index), "describe the GPU", err));
     snprintf(context->name, sizeof context->name, "%s", properties.name);
     int capability = properties.major * MINORS_PER_MAJOR + properties.minor;
     if (capability < OLDEST_CAPABILITY)
@@ -181,15 +181,39 @@ static Status read_properties(Context *context, Error *err)
     return OK;
 }
 
-static Status open_context(Context *context, Error *err)
+static Status find_in_driver(const char *name, void **function, Error *err)
 {
+    enum { CUDA_12 = 12000 };
+    TRY(check_cuda(cudaGetDriverEntryPointByVersion(name, function, CUDA_12, cudaEnableDefault, NULL), "open the GPU",
+                   err));
+    return *function ? OK : fail(err, DEVICE_ERROR, "the NVIDIA driver lacks %s", name);
+}
+
+/* The driver's own calls can restore a thread that had no GPU, where cudaSetDevice would open the first. */
+static Status find_driver_context(Context *context, Error *err)
+{
+    TRY(find_in_driver("cuCtxGetCurrent", (void **)&context->get_current, err));
+    TRY(find_in_driver("cuCtxSetCurrent", (void **)&context->set_current, err));
+    CUcontext before = NULL;
+    context->get_current(&before);
+    Status status = check_cuda(cudaSetDevice(context->options.index), "open the GPU", err);
+    if (status == OK)
+        context->get_current(&context->driver_context);
+    context->set_current(before);
+    return status;
+}
+
+static Status open_context(void *state, Error *err)
+{
+    TRY(read_properties(state, err));
+    TRY(find_driver_context(state, err));
+    ENTER(state, refuse_child(err));
     KernelStream *kernels = &context->kernels;
-    TRY(read_properties(context, err));
-    TRY(check_cuda(cudaSetDevice(context->index), "open the GPU", err));
     TRY(check_cuda(cudaStreamCreateWithFlags(&kernels->stream, cudaStreamNonBlocking), "create a stream", err));
     TRY(check_cuda(cudaMallocHost((void **)&kernels->fault, sizeof(InputFault)), "allocate page-locked memory", err));
     *kernels->fault = (InputFault){0};
     TRY(check_cuda(attention_open(&context->kernels.attention), "prepare the attention kernels", err));
+    TRY(transfers_open(context, err));
     TRY(products_open(&context->products, err));
     context->replays = replays_create();
     return context->replays ? OK : fail(err, OUT_OF_MEMORY, "out of memory");
@@ -197,11 +221,11 @@ static Status open_context(Context *context, Error *err)
 
 __attribute__((visibility("default"))) DeviceOpener onnx_fuse_open_device;
 
-Status onnx_fuse_open_device(int version, int index, Device *device, Error *err)
+Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *device, Error *err)
 {
     if (version != DEVICE_VERSION)
         return fail(err, DEVICE_ERROR, "the installed CUDA back end belongs to another version of onnx-fuse");
-    int count = 0;
+    int count = 0, index = options->index;
     cudaError_t result = cudaGetDeviceCount(&count);
     if (result != cudaSuccess)
         return fail(err, DEVICE_ERROR, "no CUDA GPU: %s", cudaGetErrorString(result));
@@ -211,7 +235,8 @@ Status onnx_fuse_open_device(int version, int index, Device *device, Error *err)
     Context *context = calloc(1, sizeof *context);
     if (!context)
         return fail(err, OUT_OF_MEMORY, "out of memory");
-    context->index = index;
+    context->options = *options;
+    context->process = getpid();
     Status status = open_context(context, err);
     if (status != OK) {
         close_context(context);
@@ -224,6 +249,7 @@ Status onnx_fuse_open_device(int version, int index, Device *device, Error *err)
                        .release = release,
                        .upload = upload,
                        .submit = submit,
+                       .forget = forget,
                        .wait = wait_for_all,
                        .copy = copy,
                        .begin_fetch = begin_fetch,

@@ -6,7 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEPT_SHAPES = 512, ALGORITHMS = 16, MAX_METHODS = ALGORITHMS + 1, TRIAL_LAUNCHES = 8, TRIAL_ROUNDS = 2 };
+enum {
+    KEPT_SHAPES = 4096,
+    PLACES_TRIED = 8,
+    ALGORITHMS = 16,
+    MAX_METHODS = ALGORITHMS + 1,
+    TRIAL_LAUNCHES = 8,
+    TRIAL_ROUNDS = 2
+};
+
+/* A trial takes no more than this many multiplications, or a millisecond or two, unless one product does. */
+static const double trial_work = 4e11;
+/* Counts of rows at which a method is loaded: each up to the first, then each multiple of the second, and so on. */
+enum { EXACT_ROWS = 8, ROW_STEP = 16, STEPS_PER_DOUBLING = 32 };
 
 /* A method must beat the first choice by more than the noise. */
 static const float required_speedup = 1.02F;
@@ -15,7 +27,7 @@ static const float required_speedup = 1.02F;
 typedef struct {
     int64_t batch, rows, columns, depth;
     int64_t strides[2], batch_strides[2];
-    int64_t type, activation, transposed[2], alignments[2], has_bias, has_residual, gated, suits_own;
+    int64_t type, activation, transposed[2], alignments[2], has_bias, has_residual, gated, suits_own, tf32;
 } Shape;
 
 typedef struct {
@@ -26,13 +38,13 @@ typedef struct {
 typedef struct {
     Shape shape;
     Method method;
-    bool tuned;
+    bool tuned, loaded;
 } Choice;
 
 struct Products {
     Cublas cublas;
-    Choice choices[KEPT_SHAPES];
-    size_t choice_count; /* ever made; the oldest gives way */
+    Choice choices[KEPT_SHAPES]; /* each near the place that its shape hashes to */
+    size_t choice_count;         /* ever made */
 };
 
 Status products_open(Products **products, Error *err)
@@ -63,7 +75,8 @@ static Shape shape_of(const Context *context, const ProductArgs *args)
                    args->bias != NULL,
                    args->residual != NULL,
                    args->halves != NULL,
-                   product_sm90_takes(args, &context->kernels)};
+                   product_sm90_takes(args, &context->kernels),
+                   args->tf32};
 }
 
 static bool has_shape(const Context *context, const ProductArgs *args, const Shape *shape)
@@ -102,19 +115,33 @@ static Status list_methods(const Context *context, const ProductArgs *args, int 
     return OK;
 }
 
+static size_t place_of(const Shape *shape)
+{
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    enum { HALF_WORD = 32 };
+    uint64_t hash = 0;
+    for (const int64_t *size = (const int64_t[]){shape->batch, shape->rows, shape->columns, shape->depth, 0}; *size;
+         size++)
+        hash = (hash + (uint64_t)*size) * golden_ratio;
+    return hash >> HALF_WORD;
+}
+
 static Status choose(const Context *context, const ProductArgs *args, Choice **choice, Error *err)
 {
     Products *products = context->products;
     Shape shape = shape_of(context, args);
-    for (size_t i = 0; i < products->choice_count && i < KEPT_SHAPES; i++) {
-        *choice = &products->choices[i];
+    Choice *room = NULL;
+    for (size_t i = 0, place = place_of(&shape); i < PLACES_TRIED; i++) {
+        *choice = &products->choices[(place + (i + products->choice_count) % PLACES_TRIED) % KEPT_SHAPES];
         if (memcmp(&(*choice)->shape, &shape, sizeof shape) == 0)
             return OK;
+        if (!room || (room->shape.rows && (room->tuned || !(*choice)->shape.rows)))
+            room = *choice;
     }
     Method methods[2] = {0};
     TRY(list_methods(context, args, 1, methods, &(int){0}, err));
-    *choice = &products->choices[products->choice_count++ % KEPT_SHAPES];
-    **choice = (Choice){shape, methods[0]};
+    products->choice_count++;
+    *(*choice = room) = (Choice){shape, methods[0]};
     return OK;
 }
 
@@ -140,14 +167,14 @@ typedef struct {
     const Context *context;
     ProductArgs args;
     const void *weights[TRIAL_LAUNCHES];
-    int weight_count;
+    int weight_count, launches;
     const Method *method;
 } Trial;
 
 static Status issue_trial(void *state, Error *err)
 {
     Trial *trial = state;
-    for (int i = 0; i < TRIAL_LAUNCHES; i++) {
+    for (int i = 0; i < trial->launches; i++) {
         trial->args.right.data = trial->weights[i % trial->weight_count];
         TRY(multiply(trial->context, &trial->args, trial->method, err));
     }
@@ -196,15 +223,40 @@ static int fastest_method(Trial *trial, const Method *methods, int count)
     return fastest;
 }
 
-/* float32 keeps the library's first choice, so that its results never depend on a timing. */
+/* The library loads each of its kernels at the first use, which takes milliseconds. */
+static Status load_for_fewer_rows(const Context *context, ProductArgs args, Error *err)
+{
+    const int64_t rows = args.rows;
+    for (int64_t step = args.rows = 1; args.rows < rows; args.rows += step - args.rows % step) {
+        Choice *choice;
+        TRY(choose(context, &args, &choice, err));
+        if (!choice->loaded)
+            TRY(multiply(context, &args, &choice->method, err));
+        choice->loaded = true;
+        step = args.rows < EXACT_ROWS                       ? 1
+               : step < ROW_STEP                            ? ROW_STEP
+               : args.rows >= 2 * STEPS_PER_DOUBLING * step ? 2 * step
+                                                            : step;
+    }
+    return OK;
+}
+
 Status product_tune(const Context *context, const Launch *launches, size_t count, Error *err)
 {
     Trial trial = {context, *(const ProductArgs *)launches->arguments};
+    const ProductArgs *args = &trial.args;
     Choice *choice;
-    TRY(choose(context, &trial.args, &choice, err));
-    if (choice->tuned || trial.args.type == ELEMENT_FLOAT32 || trial.args.batch > 1)
+    TRY(choose(context, args, &choice, err));
+    if (choice->tuned || args->batch > 1)
         return OK;
+    TRY(load_for_fewer_rows(context, *args, err));
+    TRY(choose(context, args, &choice, err));
     choice->tuned = true;
+    /* float32 keeps the library's first choice, so that its results never depend on a timing. */
+    if (args->type == ELEMENT_FLOAT32 || !context->options.replays)
+        return OK;
+    trial.launches =
+        (int)fmin(1 + trial_work / (double)args->rows / (double)args->columns / (double)args->depth, TRIAL_LAUNCHES);
     for (size_t i = 0; i < count && trial.weight_count < TRIAL_LAUNCHES; i++) {
         const ProductArgs *other = LAUNCH_ARGUMENTS(&launches[i], product);
         if (other && has_shape(context, other, &choice->shape))

@@ -5,25 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEPT_LISTS = 64, SHORTEST_CAPTURED = 3, MICROSECONDS_PER_MILLISECOND = 1000 };
-/* Timing the products' algorithms costs some dozen runs, so a list must first show that it is here to stay. */
-enum { TUNING_STREAK = 5, TUNING_RUNS = 1000 };
-/* A run may come as a short list and a long one. The long one tunes first, since it has more layers' weights to try. */
-enum { LONG_LIST = 40 };
+enum { KEPT_LISTS = 256, SHORTEST_CAPTURED = 3, MICROSECONDS_PER_MILLISECOND = 1000 };
+/* A capture that failed, as when another thread synchronized the device, is tried again this many runs later. */
+enum { RUNS_BEFORE_CAPTURE = 3, RUNS_AFTER_FAILURE = 1000 };
 
 typedef struct {
     Launch *launches;
     size_t count;
+    cudaGraph_t captured;
     cudaGraphExec_t graph;
     uint64_t last_use; /* in submissions */
-    unsigned runs, streak;
-    bool tuned;
+    int runs_until_capture;
 } Replay;
 
 struct Replays {
     Replay lists[KEPT_LISTS];
     uint64_t submissions;
-    const Replay *last_short, *last_long;
 };
 
 typedef struct {
@@ -65,24 +62,44 @@ static Status issue_all(void *state, Error *err)
     return OK;
 }
 
+static Status capture(const Context *context, Status (*issue)(void *work, Error *err), void *work,
+                      cudaGraph_t *captured, Error *err)
+{
+    cudaStream_t stream = context->kernels.stream;
+    *captured = NULL;
+    TRY(check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph", err));
+    Status status = issue(work, err);
+    Error later;
+    Status ended = check_cuda(cudaStreamEndCapture(stream, captured), "capture a graph", status == OK ? err : &later);
+    if (ended == OK && status != OK)
+        cudaGraphDestroy(*captured);
+    if (ended != OK || status != OK)
+        *captured = NULL;
+    return status == OK ? ended : status;
+}
+
+/* Uses up the capture. */
+static Status instantiate(cudaGraph_t *captured, cudaGraphExec_t *graph, Error *err)
+{
+    Status status = check_cuda(cudaGraphInstantiate(graph, *captured, 0), "make a graph", err);
+    cudaGraphDestroy(*captured);
+    *captured = NULL;
+    *graph = status == OK ? *graph : NULL;
+    return status;
+}
+
 Status capture_graph(const Context *context, Status (*issue)(void *work, Error *err), void *work,
                      cudaGraphExec_t *graph, Error *err)
 {
-    cudaStream_t stream = context->kernels.stream;
-    TRY(check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph", err));
-    Status status = issue(work, err);
-    cudaGraph_t captured = NULL;
-    cudaError_t result = cudaStreamEndCapture(stream, &captured);
-    if (status == OK && result == cudaSuccess)
-        result = cudaGraphInstantiate(graph, captured, 0);
-    if (captured)
-        cudaGraphDestroy(captured);
-    return status == OK ? check_cuda(result, "capture a graph", err) : status;
+    cudaGraph_t captured;
+    TRY(capture(context, issue, work, &captured, err));
+    return instantiate(&captured, graph, err);
 }
 
 typedef struct {
     Work work;
     cudaEvent_t *events; /* before each launch, and after the last */
+    unsigned event_flags;
 } TimedWork;
 
 static Status issue_between_events(void *state, Error *err)
@@ -90,7 +107,7 @@ static Status issue_between_events(void *state, Error *err)
     const TimedWork *timed = state;
     cudaStream_t stream = timed->work.context->kernels.stream;
     for (size_t i = 0; i <= timed->work.count; i++) {
-        TRY(check_cuda(cudaEventRecordWithFlags(timed->events[i], stream, cudaEventRecordExternal), "time", err));
+        TRY(check_cuda(cudaEventRecordWithFlags(timed->events[i], stream, timed->event_flags), "time", err));
         if (i < timed->work.count)
             TRY(issue_all(&(Work){timed->work.context, &timed->work.launches[i], 1}, err));
     }
@@ -104,11 +121,17 @@ static Status measure(TimedWork *timed, float *microseconds, Error *err)
     for (size_t i = 0; i <= timed->work.count; i++)
         TRY(check_cuda(cudaEventCreate(&timed->events[i]), "create an event", err));
     cudaGraphExec_t graph = NULL;
-    TRY(capture_graph(context, issue_between_events, timed, &graph, err));
-    cudaError_t result = cudaGraphLaunch(graph, context->kernels.stream);
+    cudaError_t result = cudaSuccess;
+    timed->event_flags = cudaEventRecordExternal;
+    if (context->options.replays && capture_graph(context, issue_between_events, timed, &graph, err) == OK) {
+        result = cudaGraphLaunch(graph, context->kernels.stream);
+        cudaGraphExecDestroy(graph);
+    } else {
+        timed->event_flags = cudaEventRecordDefault;
+        TRY(issue_between_events(timed, err));
+    }
     if (result == cudaSuccess)
         result = cudaStreamSynchronize(context->kernels.stream);
-    cudaGraphExecDestroy(graph);
     for (size_t i = 0; i < timed->work.count && result == cudaSuccess; i++) {
         result = cudaEventElapsedTime(&microseconds[i], timed->events[i], timed->events[i + 1]);
         microseconds[i] *= MICROSECONDS_PER_MILLISECOND;
@@ -116,28 +139,24 @@ static Status measure(TimedWork *timed, float *microseconds, Error *err)
     return check_cuda(result, "run", err);
 }
 
-static Status issue_timed(Work work, float *microseconds, Error *err)
+Status time_launches(const Context *context, const Launch *launches, size_t count, float *microseconds, Error *err)
 {
-    TimedWork timed = {work, calloc(work.count + 1, sizeof(cudaEvent_t))};
+    TimedWork timed = {{context, launches, count}, calloc(count + 1, sizeof(cudaEvent_t))};
     if (!timed.events)
         return fail(err, OUT_OF_MEMORY, "out of memory");
     Status status = measure(&timed, microseconds, err);
-    for (size_t i = 0; i <= work.count && timed.events[i]; i++)
+    for (size_t i = 0; i <= count && timed.events[i]; i++)
         cudaEventDestroy(timed.events[i]);
     free(timed.events);
     return status;
 }
 
-static void drop_graph(Replay *replay)
-{
-    if (replay->graph)
-        cudaGraphExecDestroy(replay->graph);
-    replay->graph = NULL;
-}
-
 static void forget(Replay *replay)
 {
-    drop_graph(replay);
+    if (replay->captured)
+        cudaGraphDestroy(replay->captured);
+    if (replay->graph)
+        cudaGraphExecDestroy(replay->graph);
     free(replay->launches);
     *replay = (Replay){0};
 }
@@ -147,19 +166,10 @@ Replays *replays_create(void)
     return calloc(1, sizeof(Replays));
 }
 
-void replays_destroy(Replays *replays)
+void replays_forget(Replays *replays)
 {
-    for (int i = 0; replays && i < KEPT_LISTS; i++)
+    for (int i = 0; i < KEPT_LISTS; i++)
         forget(&replays->lists[i]);
-    free(replays);
-}
-
-static bool has_products(const Launch *launches, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (LAUNCH_ARGUMENTS(&launches[i], product))
-            return true;
-    return false;
 }
 
 /* A new list takes the place of the one that was used longest ago. NULL if there is no memory to keep it. */
@@ -178,35 +188,40 @@ static Replay *find_list(Replays *replays, const Launch *launches, size_t count)
         return NULL;
     memcpy(oldest->launches, launches, bytes);
     oldest->count = count;
-    oldest->tuned = !has_products(launches, count);
+    oldest->runs_until_capture = RUNS_BEFORE_CAPTURE;
     return oldest;
 }
 
-Status submit_launches(void *state, const Launch *launches, size_t count, float *microseconds, Error *err)
+/* The list is running meanwhile, and each run takes one of the two steps. A failure only means plain launches. */
+static void advance_capture(Replay *replay, Work *work, bool at_once)
 {
-    const Context *context = state;
+    Error ignored;
+    bool was_captured = replay->captured;
+    if (!was_captured && (--replay->runs_until_capture == 0 || at_once)) {
+        replay->runs_until_capture = RUNS_AFTER_FAILURE;
+        (void)capture(work->context, issue_all, work, &replay->captured, &ignored);
+    }
+    if (replay->captured && (was_captured || at_once))
+        (void)instantiate(&replay->captured, &replay->graph, &ignored);
+}
+
+Status submit_launches(const Context *context, const Launch *launches, size_t count, Submission submission, Error *err)
+{
     Replays *replays = context->replays;
-    Work work = {context, launches, count};
-    if (microseconds)
-        return issue_timed(work, microseconds, err);
-    Replay *replay = count >= SHORTEST_CAPTURED ? find_list(replays, launches, count) : NULL;
+    Work work = {context, launches, count, submission == SUBMIT_TUNING};
+    bool is_kept = context->options.replays && !work.tunes && count >= SHORTEST_CAPTURED;
+    Replay *replay = is_kept ? find_list(replays, launches, count) : NULL;
     if (!replay)
         return issue_all(&work, err);
-
-    const Replay **last = count < LONG_LIST ? &replays->last_short : &replays->last_long;
-    replay->streak = *last == replay ? replay->streak + 1 : 1;
-    *last = replay;
     replay->last_use = ++replays->submissions;
-    replay->runs++;
-    unsigned delay = count < LONG_LIST;
-    work.tunes = !replay->tuned && (replay->streak >= TUNING_STREAK + delay || replay->runs >= TUNING_RUNS + delay);
-    if (work.tunes) {
-        replay->tuned = true;
-        drop_graph(replay);
+    /* A graph from before the tuning has the old methods. */
+    if (submission == SUBMIT_CAPTURING && (replay->graph || replay->captured)) {
+        forget(replay);
+        return submit_launches(context, launches, count, submission, err);
     }
-    if (replay->runs == 1 || work.tunes)
-        return issue_all(&work, err);
-    if (!replay->graph)
-        TRY(capture_graph(context, issue_all, &work, &replay->graph, err));
-    return check_cuda(cudaGraphLaunch(replay->graph, context->kernels.stream), "launch a graph", err);
+    if (replay->graph)
+        return check_cuda(cudaGraphLaunch(replay->graph, context->kernels.stream), "launch a graph", err);
+    TRY(issue_all(&work, err));
+    advance_capture(replay, &work, submission == SUBMIT_CAPTURING);
+    return OK;
 }

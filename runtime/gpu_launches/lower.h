@@ -123,6 +123,9 @@ typedef struct {
     const View *halves; /* makes it a gated product, as in ProductArgs; the bias must then be a whole buffer */
 } Epilogue;
 
+/* Says once what would be faster, if a product is large enough for that to matter. */
+void advise_on_float32(Gpu *gpu, DType dtype, double multiplications);
+
 /* As MatMul, for operands of two or more axes and a dense output that has the product's elements. */
 Status gpu_product(const Call *call, const View *left, const View *right, Epilogue epilogue, const View *output);
 

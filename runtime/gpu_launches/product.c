@@ -66,6 +66,14 @@ static MapOperation fused_activation(MapOperation activation, DType dtype)
     return activation == MAP_RELU || activation == MAP_GELU_TANH ? activation : MAP_IDENTITY;
 }
 
+void advise_on_float32(Gpu *gpu, DType dtype, double multiplications)
+{
+    const double noticeable = 1 << 28;
+    if (dtype == DTYPE_FLOAT32 && multiplications >= noticeable && !gpu->notes->options.tf32)
+        note_warning(gpu->notes, "float32 leaves the GPU's tensor cores idle: fusing with --dtype fp16 or bf16 is many "
+                                 "times faster, and --tf32 gains a part of that");
+}
+
 static Status launch_product(const Call *call, View left, View right, Epilogue epilogue, const View *output)
 {
     Gpu *gpu = call->backend;
@@ -76,6 +84,7 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
                         .depth = left.dims[left.rank - 1],
                         .scale = epilogue.scale,
                         .activation = epilogue.activation,
+                        .tf32 = output->dtype == DTYPE_FLOAT32 && gpu->notes->options.tf32,
                         .output = device_data(output),
                         .halves = epilogue.halves ? device_data(epilogue.halves) : NULL};
     if (shape_count(right.rank - 2, right.dims) > 1) {
@@ -83,6 +92,7 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
         args.batch = shape_count(left.rank - 2, left.dims);
     }
     args.rows = view_count(output) / args.columns / args.batch;
+    advise_on_float32(gpu, output->dtype, (double)view_count(output) * (double)args.depth);
     TRY(as_matrices(call, &left, (int64_t[]){args.batch, args.rows, args.depth}, &args.left));
     TRY(as_matrices(call, &right, (int64_t[]){args.batch, args.depth, parts * args.columns}, &args.right));
     if (args.batch == 1 && view_is_dense(&left) && !args.left.transposed)

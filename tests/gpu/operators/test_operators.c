@@ -8,8 +8,8 @@
 
 const char suite_name[] = "GPU operators";
 
-/* The first is issued launch by launch, the second captured, the sixth tuned, and the others replayed. */
-enum { RUNS = 8 };
+/* The first five are issued launch by launch and the sixth is replayed. A warm-up tunes for the last. */
+enum { RUNS = 7 };
 
 static const DType types[] = {DTYPE_FLOAT32, DTYPE_FLOAT16, DTYPE_BFLOAT16};
 
@@ -43,6 +43,8 @@ static void check_runs(const Judge *judge, const char *text, DType floats, Atten
     const void **checked = NEW_ARRAY(arena, const void *, judge->exact.output_count);
     for (int repeat = 0; repeat < RUNS; repeat++) {
         RunResult actual;
+        if (repeat == RUNS - 1)
+            ASSERT_RUNS(session_warm_up(session, &run, &err), &err);
         ASSERT_RUNS(session_run(session, &run, &actual, &err), &err);
         for (size_t i = 0; i < actual.output_count; i++) {
             const Tensor *output = &actual.outputs[i].tensor;

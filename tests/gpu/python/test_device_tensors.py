@@ -1,7 +1,10 @@
 """The Python package on a GPU, with PyTorch on the other side of DLPack."""
 
+import ctypes
 import gc
 import mmap
+import multiprocessing
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -124,3 +127,74 @@ def test_memory_stays_flat_over_a_thousand_tokens(halves):
     session.generate([[5, 6, 7]], max_new_tokens=1000, on_token=measure)
     assert len(used) == 1000
     assert np.ptp(used[20:], axis=0).max() <= 4 << 20
+
+
+def test_large_tensors_cross_the_link_unchanged(tmp_path):
+    session = onnx_fuse.InferenceSession(without_attention(tmp_path, TensorProto.INT64), device="cuda")
+    for count in (5_000_001, 5_000_001, 200_000, 7):
+        values = np.random.default_rng(count).integers(1 << 62, size=count)
+        np.testing.assert_array_equal(session.run(None, {"x": torch.from_numpy(values).cuda()})[0], values)
+        np.testing.assert_array_equal(session.run_on_device(None, {"x": values})[0].numpy(), values)
+
+
+def test_memory_is_capped_and_given_back(halves):
+    feed = make_feed(DEMO_ENCODER, Step("right"))
+    large = {name: np.tile(value, (20_000, 1)) for name, value in feed.items()}
+    session = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda")
+    expected, small = session.run(None, feed)[0], session.trim()
+    session.run(None, large)
+    assert session.trim() == small
+    np.testing.assert_array_equal(session.run(None, feed)[0], expected)
+    capped = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda", gpu_memory=24)
+    with pytest.raises(onnx_fuse.OutOfMemoryError, match="gpu_memory"):
+        capped.run(None, large)
+    np.testing.assert_allclose(capped.run(None, feed)[0], expected, atol=1e-2)
+
+
+def test_without_replay_another_thread_may_synchronize(halves):
+    done = threading.Event()
+
+    def synchronize():
+        while not done.is_set():
+            torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(synchronize)
+        try:
+            session = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda", replay=False)
+            feed = make_feed(DEMO_ENCODER, Step("right"))
+            results = [session.run(None, feed)[0] for _ in range(20)]
+        finally:
+            done.set()
+        other.result()
+    np.testing.assert_array_equal(results[0], results[-1])
+
+
+def test_a_thread_without_a_current_gpu_is_left_without(halves):
+    def context_after_a_run():
+        onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda").run(None, make_feed(DEMO_ENCODER, Step()))
+        context = ctypes.c_void_p(1)
+        ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+        return context.value
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(context_after_a_run).result() is None
+
+
+@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
+def test_a_forked_child_is_refused_and_drops_the_session(halves):
+    feed = make_feed(DEMO_ENCODER, Step("right"))
+    sessions = [onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda")]
+    expected = sessions[0].run(None, feed)[0]
+
+    def work():
+        with pytest.raises(onnx_fuse.DeviceError, match="fork"):
+            sessions[0].run(None, feed)
+        sessions.clear()
+        gc.collect()
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+    np.testing.assert_array_equal(sessions[0].run(None, feed)[0], expected)

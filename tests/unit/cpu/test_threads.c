@@ -3,6 +3,9 @@
 
 #include <math.h>
 #include <sched.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #include <stdatomic.h>
 
 const char suite_name[] = "cpu threads";
@@ -53,8 +56,31 @@ START_TEST(all_threads_work_at_once)
     arena_destroy(arena);
 }
 
+START_TEST(a_forked_child_closes_or_uses_the_pool)
+{
+    Arena *arena = arena_create();
+    ThreadPool *pool = thread_pool_create(arena, THREADS);
+    thread_pool_run(pool, THREADS, INFINITY, meet, &(atomic_int){0});
+    pid_t child = fork();
+    if (child == 0) {
+        enum { PATIENCE_SECONDS = 60 };
+        signal(SIGALRM, SIG_DFL);
+        alarm(PATIENCE_SECONDS);
+        if (_i)
+            thread_pool_run(pool, THREADS, INFINITY, meet, &(atomic_int){0});
+        arena_destroy(arena);
+        _exit(0);
+    }
+    int status = -1;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+    arena_destroy(arena);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, each_task_runs_once_and_no_two_share_a_worker);
     tcase_add_test(tests, all_threads_work_at_once);
+    tcase_add_loop_test(tests, a_forked_child_closes_or_uses_the_pool, 0, 2);
 }

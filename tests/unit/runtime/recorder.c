@@ -38,10 +38,12 @@ static Status upload(void *state, void *target, const void *source, size_t bytes
     return OK;
 }
 
-static Status submit(void *state, const Launch *launches, size_t count, float *microseconds, Error *err)
+static Status submit(void *state, const Launch *launches, size_t count, Submission submission, float *microseconds,
+                     Error *err)
 {
     (void)err;
     Recorder *recorder = state;
+    recorder->slow_submissions += submission != SUBMIT_PROMPTLY;
     recorder->submissions++;
     for (size_t i = 0; i < count; i++) {
         VECTOR_PUSH(recorder->arena, recorder->launches, launches[i]);
@@ -49,6 +51,11 @@ static Status submit(void *state, const Launch *launches, size_t count, float *m
             microseconds[i] = 1;
     }
     return OK;
+}
+
+static void forget(void *state)
+{
+    (void)state;
 }
 
 static Status wait_for_all(void *state, Error *err)
@@ -100,8 +107,9 @@ static void keep_note(void *context, NoteKind kind, const char *line)
 
 Session *recorder_open(Recorder *recorder, Model *model, SessionOptions options)
 {
-    const Device device = {recorder,     "recorder", close_device, allocate,  release,          upload,      submit,
-                           wait_for_all, copy,       begin_fetch,  end_fetch, choose_attention, why_unsuited};
+    const Device device = {recorder,    "recorder", close_device,     allocate,     release,
+                           upload,      submit,     forget,           wait_for_all, copy,
+                           begin_fetch, end_fetch,  choose_attention, why_unsuited};
     recorder->arena = model->arena;
     recorder->notes = "";
     options.note = keep_note;

@@ -11,7 +11,7 @@ typedef struct {
     size_t memory_limit; /* of one allocation; 0 for none */
     unsigned unsuited;   /* bits of the attention kernels that take nothing */
     const char *notes;   /* the session's, each followed by a newline */
-    int live_allocations;
+    int live_allocations, slow_submissions;
     /* Since recorder_run began. */
     int allocations, uploads, submissions, waits;
     VECTOR(Launch) launches;

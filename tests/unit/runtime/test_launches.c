@@ -230,6 +230,44 @@ START_TEST(a_lack_of_memory_leaves_the_session_usable)
 }
 END_TEST
 
+START_TEST(memory_is_capped_and_given_back)
+{
+    Session *session = open_demo("encoder", (SessionOptions){.gpu_mebibytes = 24});
+    record(session, run_of((Batch){1, 8}, NULL));
+    size_t busy = session_device_bytes(session);
+    session_trim(session);
+    ck_assert_uint_lt(session_device_bytes(session), busy / 4);
+    ck_assert_int_eq(recorder_run(&recorder, session, run_of((Batch){4096, 64}, NULL), &err), OUT_OF_MEMORY);
+    ck_assert_ptr_nonnull(strstr(err.message, "of the 24 MiB that gpu_memory allows"));
+    record(session, run_of((Batch){1, 8}, NULL));
+    ck_assert_uint_le(session_device_bytes(session), 24 << 20);
+}
+END_TEST
+
+START_TEST(only_a_warm_up_tunes_and_it_leaves_the_cache_as_it_was)
+{
+    Session *session = open_demo("decoder", (SessionOptions){0});
+    Cache *cache = open_cache(session, 1);
+    Run run = run_of((Batch){1, CAPACITY}, cache);
+    ASSERT_RUNS(session_warm_up(session, &run, &err), &err);
+    int slow = recorder.slow_submissions;
+    ck_assert_int_ge(slow, 2);
+    record(session, run);
+    ck_assert_int_eq(recorder.slow_submissions, slow);
+    ck_assert_int_eq(recorder.allocations, 0);
+}
+END_TEST
+
+START_TEST(a_large_float32_product_gets_advice_or_tf32)
+{
+    Script script =
+        script_build(arena, "x input float 1024x512 1; w constant float 512x512 1; y MatMul x w", DTYPE_FLOAT32);
+    record(recorder_open(&recorder, script.model, (SessionOptions){.tf32 = _i}), script_run(&script));
+    ck_assert_int_eq(RECORDED(&recorder, product)->tf32, _i);
+    ck_assert_int_eq(strstr(recorder.notes, "--dtype fp16") == NULL, _i);
+}
+END_TEST
+
 START_TEST(an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once)
 {
     Script script =
@@ -378,6 +416,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, an_idle_device_starts_before_a_long_run_is_planned, 0, 2);
     tcase_add_loop_test(tests, a_token_outside_the_vocabulary_is_refused_before_any_launch, 0, 2);
     tcase_add_test(tests, a_lack_of_memory_leaves_the_session_usable);
+    tcase_add_test(tests, memory_is_capped_and_given_back);
+    tcase_add_test(tests, only_a_warm_up_tunes_and_it_leaves_the_cache_as_it_was);
+    tcase_add_loop_test(tests, a_large_float32_product_gets_advice_or_tf32, 0, 2);
     tcase_add_test(tests, an_operator_without_a_kernel_runs_on_the_cpu_and_says_so_once);
     tcase_add_test(tests, large_work_on_the_host_is_warned_of);
     tcase_add_test(tests, every_elementwise_operator_and_reduction_has_a_kernel);
