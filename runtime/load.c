@@ -1,5 +1,6 @@
 #include "runtime/load.h"
 
+#include "ops/attention/attention.h"
 #include "runtime/last_position.h"
 #include "simplify/simplify.h"
 
@@ -46,6 +47,17 @@ static Status defer_refusals(Graph *graph, const Backend *backend, Error *err)
         node->refusal = NULL;
         node->op = node_entry(node);
     }
+    return OK;
+}
+
+/* The bias is there for other engines. What computes it is then swept. */
+static Status drop_window_biases(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend, (void)err;
+    int64_t before, after;
+    FOR_EACH_NODE (node, graph)
+        if (attention_noted_window(node, &before, &after) && node_input_for(node, FOR_BIAS))
+            node_set_input(node, node_place_for(node, FOR_BIAS), NULL);
     return OK;
 }
 
@@ -98,6 +110,7 @@ Status prepare_model(Model *model, const Backend *backend, Error *err)
     Graph *graph = model->graph;
     TRY(inline_functions(model, err));
     TRY(for_each_graph(graph, drop_foreign_guards, backend, err));
+    TRY(for_each_graph(graph, drop_window_biases, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(for_each_graph(graph, require_operators, backend, err));
     TRY(for_each_graph(graph, fold_for, backend, err));

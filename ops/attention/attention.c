@@ -3,7 +3,9 @@
 #include "ops/attention/form.h"
 #include "ops/families.h"
 
+#include <ctype.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool node_is_attention(const Node *node)
@@ -14,6 +16,32 @@ bool node_is_attention(const Node *node)
 int attention_past_input(const Node *node)
 {
     return node_place_for(node, FOR_PAST_KEYS);
+}
+
+/* Reads the count before `end`, and moves past both. */
+static bool read_count(const char **text, char end, int64_t *count)
+{
+    enum { DECIMAL = 10 };
+    char *rest;
+    *count = strtoll(*text, &rest, DECIMAL);
+    bool is_valid = isdigit((unsigned char)**text) && *rest == end;
+    *text = rest + 1;
+    return is_valid;
+}
+
+bool attention_noted_window(const Node *node, int64_t *before, int64_t *after)
+{
+    const char *text = node_is_attention(node) ? property_get(&node->metadata, BIAS_IS_WINDOW_KEY) : NULL;
+    return text && read_count(&text, ',', before) && read_count(&text, '\0', after);
+}
+
+static void apply_noted_window(const Node *node, AttentionDescription *d)
+{
+    int64_t before, after;
+    if (node_input_for(node, FOR_BIAS) || !attention_noted_window(node, &before, &after))
+        return;
+    d->keys_before = d->keys_before == UNBOUNDED || before < d->keys_before ? before : d->keys_before;
+    d->keys_after = d->keys_after == UNBOUNDED || after < d->keys_after ? after : d->keys_after;
 }
 
 static AttentionDescription blank_description(const Node *node, DType dtype)
@@ -158,6 +186,7 @@ Status attention_describe(const Node *node, const Type *const *in, Arena *scratc
     /* Only the standard operator can say that the scale is 0. */
     if (d->scale == 0 && !(node_is(node, "Attention") && node_attribute(node, "scale")))
         d->scale = (float)(1 / sqrt((double)d->head_size));
+    apply_noted_window(node, d);
     lay_out_heads(&form, d);
     lay_out_cache(d, d->past_slots, &d->past_key, &d->past_value);
     lay_out_cache(d, d->slots, &d->present_key, &d->present_value);

@@ -33,6 +33,14 @@ enum { UNBOUNDED = -1 };
 #define PADDED_QUERIES_KEY "onnx_fuse.padded_queries"
 #define PADDED_QUERIES_UNSPECIFIED "unspecified"
 
+/*
+ * In a node's metadata, as "BEFORE,AFTER": its bias does nothing but hide the keys beyond that many slots from the
+ * query's own. Without the bias, the node has that window.
+ */
+#define BIAS_IS_WINDOW_KEY "onnx_fuse.bias_is_window"
+/* False if the node does not say so in that form. */
+bool attention_noted_window(const Node *node, int64_t *before, int64_t *after);
+
 typedef struct {
     DType dtype;
     int64_t batch, heads, kv_heads; /* query head n reads key head n / (heads / kv_heads) */

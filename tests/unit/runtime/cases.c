@@ -323,6 +323,8 @@ const OperatorCase operator_cases[] = {
     {"product attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
                           "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
     {"attention", "x input float 13x2x3x32; " PACKED "y ms.PackedMultiHeadAttention x - - - o c num_heads=2"},
+    {"attention", "x input float 300x2x3x32; o input int32 3x200 0; c input int32 4 0,200,200,300; b input float 1x1x200x200; "
+                  "y ms.PackedMultiHeadAttention x - - - o c b num_heads=2 @onnx_fuse.bias_is_window=64,64"},
     {"rotary", QKV "p input int64 2x5 3,1,4; c constant float 9x4; s constant float 9x4; "
                    "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
     {"rotary", "x input float 2x3x5x16; c input float 2x5x8; s input float 2x5x8; y RotaryEmbedding x c s"},
