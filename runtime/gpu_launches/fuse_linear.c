@@ -101,39 +101,82 @@ static void absorb_bias(Node *linear)
     }
 }
 
-/* x * Sigmoid(x) */
-static void absorb_spelled_silu(Node *linear)
+/* The nodes that activate a value and are its only readers. */
+typedef struct {
+    MapOperation operation;
+    Node *sigmoid, *last; /* the first only in x * Sigmoid(x) */
+} Activation;
+
+static Activation find_activation(const Gpu *gpu, const Value *x)
 {
-    const Value *x = linear->outputs[0];
-    if (!x->uses || !x->uses->next || x->uses->next->next)
-        return;
-    Node *first = x->uses->node, *second = x->uses->next->node;
+    Node *first = x->uses ? x->uses->node : NULL;
+    MapSteps map;
+    if (!first || first->graph != x->graph)
+        return (Activation){0};
+    if (!x->uses->next && map_steps_of_node(gpu, first, &map)) {
+        MapOperation last = map.steps[map.step_count - 1].operation;
+        bool fits = last == MAP_RELU || last == MAP_GELU || last == MAP_GELU_TANH || last == MAP_SILU;
+        return (Activation){last, NULL, fits ? first : NULL};
+    }
+    if (!x->uses->next || x->uses->next->next)
+        return (Activation){0};
+    Node *second = x->uses->next->node;
     Node *sigmoid = node_is(first, "Sigmoid") ? first : second, *product = sigmoid == first ? second : first;
-    if (!product || !node_is(sigmoid, "Sigmoid") || !node_is(product, "Mul") || reader_of(sigmoid) != product)
-        return;
-    node_set_int(linear, "activation", MAP_SILU);
-    swallow(linear, product);
-    node_remove(sigmoid);
+    bool fits = product && node_is(sigmoid, "Sigmoid") && node_is(product, "Mul") && reader_of(sigmoid) == product;
+    return (Activation){MAP_SILU, sigmoid, fits ? product : NULL};
+}
+
+static Value *bias_of(Activation activation)
+{
+    return activation.sigmoid ? NULL : node_input(activation.last, 1);
 }
 
 static void absorb_activation(const Gpu *gpu, Node *linear)
 {
-    Node *reader = reader_of(linear);
-    MapSteps map;
-    if (!reader || !map_steps_of_node(gpu, reader, &map)) {
-        absorb_spelled_silu(linear);
-        return;
-    }
-    MapOperation activation = map.steps[map.step_count - 1].operation;
-    if (activation != MAP_RELU && activation != MAP_GELU && activation != MAP_GELU_TANH && activation != MAP_SILU)
-        return;
-    Value *bias = node_input(reader, 1);
-    if (bias && (node_input(linear, LINEAR_BIAS) || !is_vector_for(linear, bias, columns_of(linear))))
+    Activation activation = find_activation(gpu, linear->outputs[0]);
+    Value *bias = activation.last ? bias_of(activation) : NULL;
+    if (!activation.last ||
+        (bias && (node_input(linear, LINEAR_BIAS) || !is_vector_for(linear, bias, columns_of(linear)))))
         return;
     if (bias)
         node_set_input(linear, LINEAR_BIAS, bias);
-    node_set_int(linear, "activation", activation);
-    swallow(linear, reader);
+    node_set_int(linear, "activation", activation.operation);
+    swallow(linear, activation.last);
+    if (activation.sigmoid)
+        node_remove(activation.sigmoid);
+}
+
+static bool splits_columns_in_half(const Node *split, int64_t columns)
+{
+    if (!node_is(split, "Split") || split->output_count != 2 || !split->outputs[0] || !split->outputs[1])
+        return false;
+    int64_t axis = node_int(split, "axis", 0);
+    for (int i = 0; i < split->output_count; i++) {
+        const Type *half = &split->outputs[i]->type;
+        if (half->rank < 1 || (axis != -1 && axis != half->rank - 1) || columns % 2 ||
+            !dim_is(half->dims[half->rank - 1], columns / 2))
+            return false;
+    }
+    return !node_input(split, 1) || value_constant(split->inputs[1]);
+}
+
+/* activation(first half) * second half */
+static void absorb_joined_gate(const Gpu *gpu, Node *linear)
+{
+    Node *split = reader_of(linear);
+    if (!split || node_int(linear, "activation", MAP_IDENTITY) || !splits_columns_in_half(split, columns_of(linear)))
+        return;
+    Activation activation = find_activation(gpu, split->outputs[0]);
+    Node *product = activation.last && !bias_of(activation) ? reader_of(activation.last) : NULL;
+    if (!node_is(product, "Mul") || value_only_reader(split->outputs[1]) != product)
+        return;
+    node_set_int(linear, "activation", activation.operation);
+    node_set_int(linear, "joined", true);
+    swallow(linear, product);
+    node_remove(activation.last);
+    if (activation.sigmoid)
+        node_remove(activation.sigmoid);
+    node_remove(split);
 }
 
 static bool is_bare(const Node *linear)
@@ -229,9 +272,10 @@ Status fuse_linears(Gpu *gpu, Graph *graph, Error *err)
     {
         absorb_bias(node);
         absorb_activation(gpu, node);
+        absorb_joined_gate(gpu, node);
     }
     FOR_EACH_LINEAR(node, graph)
-    if (!node_input(node, LINEAR_UP_WEIGHT))
+    if (!node_input(node, LINEAR_UP_WEIGHT) && !node_int(node, "joined", 0))
         absorb_up_projection(node);
     FOR_EACH_LINEAR(node, graph)
     TRY(absorb_residual(node, err));

@@ -9,7 +9,8 @@
 /*
  * A product by a constant weight, with all that its kernels can absorb:
  *     x = rms_norm(input, norm_scale);  y = activation(x weight + bias) * (x up_weight + up_bias) + residual
- * Attributes: "activation" (a MapOperation), "epsilon", and "by_columns" where the weights are [columns, depth].
+ * Attributes: "activation" (a MapOperation), "epsilon", "by_columns" where the weights are [columns, depth], and
+ * "joined" where the up projection is the second half of the weight's and the bias's columns.
  */
 extern const OpDef op_linear;
 enum {

@@ -10,7 +10,8 @@ static Status linear_infer(Infer *infer)
     TRY(require_rank(infer, LINEAR_INPUT, 1, MAX_RANK));
     TRY(require_equal(infer, input->dims[input->rank - 1], weight->dims[by_columns], "the inner sizes"));
     copy_shape(infer->out, input);
-    infer->out->dims[input->rank - 1] = weight->dims[!by_columns];
+    infer->out->dims[input->rank - 1] =
+        dim_div(weight->dims[!by_columns], dim_of(node_int(infer->node, "joined", 0) ? 2 : 1));
     const Type *residual = infer_input(infer, LINEAR_RESIDUAL);
     return residual ? broadcast_into(infer, infer->out, residual->rank, residual->dims) : OK;
 }
@@ -36,7 +37,7 @@ typedef struct {
 
 static Status prepare_linear(const Call *call)
 {
-    Linear linear = {.gated = call_input(call, LINEAR_UP_WEIGHT),
+    Linear linear = {.gated = call_input(call, LINEAR_UP_WEIGHT) || node_int(call->node, "joined", 0),
                      .activation = (MapOperation)node_int(call->node, "activation", MAP_IDENTITY),
                      .epsilon = node_float(call->node, "epsilon", 0)};
     TRY(gpu_pack(call, call->in[LINEAR_WEIGHT], call_input(call, LINEAR_UP_WEIGHT),

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <stdatomic.h>
 
 const char suite_name[] = "cpu threads";
 

@@ -261,6 +261,9 @@ const OperatorCase operator_cases[] = {
     {"product map", LINEAR("37", "40", "56") "r input float 1x56; y Add q r"},
     {"product", GATED("37", "40", "56", "Relu")},
     {"product map", GATED("37", "40", "55", "Gelu")},
+    {"product", LINEAR("37", "40", "112") "g,u Split q axis=-1 num_outputs=2; a Gelu g; y Mul a u"},
+    {"matvec", LINEAR("2", "40", "110") "g,u Split q axis=1 num_outputs=2; s Sigmoid g; a Mul g s; y Mul u a"},
+    {"product map", LINEAR("37", "40", "112") "g,u Split q axis=-1 num_outputs=2; a Gelu u; y Mul a g"},
     /* Enough tiles for our own kernel on an H100, with a last round of whole, halved or quartered ones. */
     {"map product", LINEAR("2500", "72", "2312") "r input float 2500x2312; n Neg r; y Add q n"},
     {"product", LINEAR("2500", "136", "2056") "y Relu q"},
@@ -323,8 +326,9 @@ const OperatorCase operator_cases[] = {
     {"product attention", "x input float 13x16; w constant float 16x192; b constant float 192; " PACKED
                           "y ms.PackedAttention x w b o c num_heads=2 scale=0.03125"},
     {"attention", "x input float 13x2x3x32; " PACKED "y ms.PackedMultiHeadAttention x - - - o c num_heads=2"},
-    {"attention", "x input float 300x2x3x32; o input int32 3x200 0; c input int32 4 0,200,200,300; b input float 1x1x200x200; "
-                  "y ms.PackedMultiHeadAttention x - - - o c b num_heads=2 @onnx_fuse.bias_is_window=64,64"},
+    {"attention",
+     "x input float 300x2x3x32; o input int32 3x200 0; c input int32 4 0,200,200,300; b input float 1x1x200x200; "
+     "y ms.PackedMultiHeadAttention x - - - o c b num_heads=2 @onnx_fuse.bias_is_window=64,64"},
     {"rotary", QKV "p input int64 2x5 3,1,4; c constant float 9x4; s constant float 9x4; "
                    "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
     {"rotary", "x input float 2x3x5x16; c input float 2x5x8; s input float 2x5x8; y RotaryEmbedding x c s"},

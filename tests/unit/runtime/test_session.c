@@ -124,15 +124,20 @@ START_TEST(a_guard_gives_its_rule_unless_it_is_for_another_engine)
 }
 END_TEST
 
-/* The scores are equal, so each query gives the mean of what it sees. The bias is no band, which shows if it is read. */
+/* The scores are equal, so each query gives the mean of what it sees. The bias is no band, which shows if it is read.
+ */
 START_TEST(a_bias_that_is_said_to_be_a_window_becomes_one)
 {
     static const struct {
         const char *note, *outcome;
-    } cases[] = {{"1,2", "[1, 5, 1] 3 4.5 7.5 9 10.5"}, {"0,0", "[1, 5, 1] 0 3 6 9 12"}, {"1,x", "[1, 5, 1] 6 6 6 6 6"}};
+    } cases[] = {
+        {"1,2", "[1, 5, 1] 3 4.5 7.5 9 10.5"}, {"0,0", "[1, 5, 1] 0 3 6 9 12"}, {"1,x", "[1, 5, 1] 6 6 6 6 6"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *text = arena_printf(arena, "q input float 1x5x1 0; v input float 1x5x1 0,3,6,9,12; b input float 1x1x5x5 0; "
-                                        "y ms.MultiHeadAttention q q v - - b num_heads=1 @" BIAS_IS_WINDOW_KEY "=%s", cases[i].note);
+        const char *text =
+            arena_printf(arena,
+                         "q input float 1x5x1 0; v input float 1x5x1 0,3,6,9,12; b input float 1x1x5x5 0; "
+                         "y ms.MultiHeadAttention q q v - - b num_heads=1 @" BIAS_IS_WINDOW_KEY "=%s",
+                         cases[i].note);
         Script script = script_build(arena, text, DTYPE_FLOAT32);
         ck_assert_str_eq(outcome(open_on_cpu(script.model), script_run(&script)), cases[i].outcome);
     }
