@@ -253,8 +253,8 @@ const OperatorCase operator_cases[] = {
      "x input float 9x5; y input float 7x9; c input float 7; z Gemm x y c transA=1 transB=1 alpha=0.5 beta=2.0"},
     {"product map", "x input float 2x5x16; w constant float 16x3x8; y Einsum x w equation='btd,dhc->bhtc'"},
     {"map map product map", "q input float 2x5x3x8; k input float 2x7x3x8; y Einsum q k equation='bqhc,bkhc->bhqk'"},
-    {"map reduce product map product map",
-     "a input float 4x4x3; b input float 4x5; c input float 1x2; y Einsum a b c equation='iis,ij,jk->ki'"},
+    {"map reduce product map product map", "a input float 4x4x3 1,0.5,3,2,0.25; b input float 4x5 1,2,0.75; c input "
+                                           "float 1x2; y Einsum a b c equation='iis,ij,jk->ki'"},
     {"product", LINEAR("37", "40", "56") "y Gelu q"},
     {"product", LINEAR("37", "41", "55") "y Relu q"},
     {"product", LINEAR("3", "41", "55") "y Identity q"},
