@@ -26,7 +26,7 @@ Status planner_copy(Planner *planner, const View *source, const View *target)
         TRY(planner->host.copy(planner->host.state, source, target, planner->err));
     else
         view_copy(source, target);
-    profile_host(planner->profile, planner->node, "copy");
+    profile_host(planner->profile, NULL, "copy");
     return OK;
 }
 

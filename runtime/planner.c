@@ -242,7 +242,6 @@ static Status run_step(Planner *planner, Step *step)
 {
     const Node *node = step->node;
     Queue *queue = planner->memory.queue;
-    planner->node = node;
     if (queue) {
         TRY(queue_make_room(queue, planner->err));
         queue->node = node;

@@ -17,7 +17,6 @@ struct Planner {
     Profile *profile; /* NULL unless runs are profiled */
     Arena *scratch;   /* reset after each step */
     View *values;     /* by value id; each that has a buffer holds a reference to it */
-    const Node *node; /* of the current step, or NULL */
     bool last_position_only;
     Error *err; /* of the current run */
 };

@@ -10,7 +10,6 @@ static void begin_run(Session *session, const Run *run, Error *err)
 {
     Planner *planner = &session->planner;
     planner->err = err;
-    planner->node = NULL;
     planner->last_position_only = run->last_position_only;
     arena_reset(planner->scratch);
     for (size_t i = 0; i < session->variables.count; i++)
@@ -125,7 +124,7 @@ static Status run_guarded(void *context, Error *err)
     TRY(feed_defaults(session, err));
     TRY(planner_run(&session->planner, session->program));
 
-    session->planner.node = session->queue.node = NULL;
+    session->queue.node = NULL;
     if (run->sampling)
         TRY(sample_tokens(session, run->sampling, &running->result->tokens));
     TRY(collect_outputs(session, run, running->result));

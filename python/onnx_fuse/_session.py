@@ -90,9 +90,17 @@ class InferenceSession:
         """
         values = options_of_providers(providers, provider_options)
         values["threads"] = sess_options.intra_op_num_threads if sess_options else None
-        keywords = {"device": device, "threads": threads, "sdpa_kernel": sdpa_kernel, "tf32": tf32, "gpu_memory": gpu_memory}
+        keywords = {
+            "device": device,
+            "threads": threads,
+            "sdpa_kernel": sdpa_kernel,
+            "tf32": tf32,
+            "gpu_memory": gpu_memory,
+        }
         values.update({name: value for name, value in keywords.items() if value is not None})
-        self._handle = _open(path_or_bytes, {**values, "kernel_info": kernel_info, "profile": profile, "replay": replay})
+        self._handle = _open(
+            path_or_bytes, {**values, "kernel_info": kernel_info, "profile": profile, "replay": replay}
+        )
         with self._handle.use() as session:
             self._inputs = list(_ports(library.onnxfuse_session_input, session))
             self._outputs = list(_ports(library.onnxfuse_session_output, session))
@@ -200,7 +208,9 @@ class InferenceSession:
         with self._handle.use() as session:
             yield session, (CTensor * len(inputs))(*(given.tensor for given in inputs))
 
-    def _run(self, session: c_void_p, tensors: Array[CTensor], names: Sequence[str] | None, memory: int) -> list[CTensor]:
+    def _run(
+        self, session: c_void_p, tensors: Array[CTensor], names: Sequence[str] | None, memory: int
+    ) -> list[CTensor]:
         indices = [*map(self._output_index, names)] if names else range(len(self._outputs))
         call(library.onnxfuse_session_run, session, tensors, len(tensors), memory)
         return [library.onnxfuse_session_result(session, index).contents for index in indices]
