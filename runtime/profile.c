@@ -27,7 +27,9 @@ static void add_event(Profile *profile, ProfileEvent event)
 
 void profile_host(Profile *profile, const Node *node, const char *kernel)
 {
-    double duration = profile ? profile_now(profile) - profile->covered : 0;
+    if (!profile)
+        return;
+    double duration = profile_now(profile) - profile->covered;
     if (duration > 0)
         add_event(profile, (ProfileEvent){node ? node_label(node) : "", node ? node->op_type : "Session", kernel,
                                           .duration = duration});

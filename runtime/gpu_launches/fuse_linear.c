@@ -168,7 +168,7 @@ static void absorb_joined_gate(const Gpu *gpu, Node *linear)
         return;
     Activation activation = find_activation(gpu, split->outputs[0]);
     Node *product = activation.last && !bias_of(activation) ? reader_of(activation.last) : NULL;
-    if (!node_is(product, "Mul") || value_only_reader(split->outputs[1]) != product)
+    if (!product || !node_is(product, "Mul") || value_only_reader(split->outputs[1]) != product)
         return;
     node_set_int(linear, "activation", activation.operation);
     node_set_int(linear, "joined", true);

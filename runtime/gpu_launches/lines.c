@@ -1,5 +1,6 @@
 /* Operators that work along one axis: softmax, running sums, and the best elements. */
 
+#include "ops/infer.h"
 #include "runtime/gpu_launches/lower.h"
 
 enum { FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13 };
@@ -58,13 +59,16 @@ static Status launch_top(const Call *call, TopArgs *args, int axis, const View *
 static Status run_top_k(const Call *call)
 {
     int axis = call_axis(call, -1);
-    const View *values = call->out[0], *shape = values ? values : call->out[1];
-    View indices = call->out[1] ? *call->out[1] : (View){0};
+    Infer infer = call_infer(call);
+    List count = infer_list(&infer, 1, NULL);
+    const View *values = call->out[0];
+    View indices = call->out[1] ? *call->out[1] : *call->in[0];
+    indices.dims[axis] = count.given ? list_at(&count, 0).constant : node_int(call->node, "k", 0);
     if (!call->out[1])
-        TRY(gpu_temporary(call->backend, DTYPE_INT64, shape->rank, shape->dims, &indices, call->err));
+        TRY(gpu_temporary(call->backend, DTYPE_INT64, indices.rank, indices.dims, &indices, call->err));
     TopArgs args = {.largest = node_int(call->node, "largest", 1),
                     .values = values ? device_data(values) : NULL,
-                    .count = shape->dims[axis]};
+                    .count = indices.dims[axis]};
     return launch_top(call, &args, axis, &indices);
 }
 

@@ -90,7 +90,7 @@ static bool accepts_taps(const Call *call)
         return false;
     if (is_gpu_float(input->dtype) || view_count(output) == 0)
         return true;
-    Taps taps[MAX_RANK];
+    Taps *taps = NEW_ARRAY(call->scratch, Taps, input->rank);
     bool only_copies = read_taps(call, taps) == OK;
     for (int axis = 0; only_copies && axis < input->rank; axis++)
         only_copies = taps[axis].kind == TAPS_COPY;
@@ -101,9 +101,9 @@ static Status run_taps(const Call *call)
 {
     const View *output = call->out[0];
     View current = *call->in[0];
-    Taps taps[MAX_RANK] = {0};
-    Shift shifts[MAX_RANK];
-    bool changes[MAX_RANK], all_shift = true;
+    Taps *taps = NEW_ARRAY(call->scratch, Taps, current.rank);
+    Shift shifts[MAX_RANK] = {0};
+    bool changes[MAX_RANK] = {0}, all_shift = true;
     int last = 0;
     TRY(read_taps(call, taps));
     for (int axis = 0; axis < current.rank; axis++) {

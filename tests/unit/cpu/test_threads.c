@@ -60,14 +60,16 @@ START_TEST(a_forked_child_closes_or_uses_the_pool)
 {
     Arena *arena = arena_create();
     ThreadPool *pool = thread_pool_create(arena, THREADS);
-    thread_pool_run(pool, THREADS, INFINITY, meet, &(atomic_int){0});
+    atomic_int arrived = 0;
+    thread_pool_run(pool, THREADS, INFINITY, meet, &arrived);
+    arrived = 0;
     pid_t child = fork();
     if (child == 0) {
         enum { PATIENCE_SECONDS = 60 };
         signal(SIGALRM, SIG_DFL);
         alarm(PATIENCE_SECONDS);
         if (_i)
-            thread_pool_run(pool, THREADS, INFINITY, meet, &(atomic_int){0});
+            thread_pool_run(pool, THREADS, INFINITY, meet, &arrived);
         arena_destroy(arena);
         _exit(0);
     }
