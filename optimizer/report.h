@@ -62,8 +62,15 @@ typedef enum {
     SCOPE_UNTRACED, /* no padded token was followed to it */
     SCOPE_BY_TOKEN, /* each element belongs to one token, and those of padding are unspecified */
     SCOPE_PICKED,   /* each row comes from one position, and is unspecified if that is padding */
-    SCOPE_WHOLE,    /* hidden tokens are selected or mixed into it, so all of it counts */
+    SCOPE_FIRST,    /* the same, and that is the mask's first slot */
+    SCOPE_LAST,
+    SCOPE_WHOLE, /* hidden tokens are selected or mixed into it, so all of it counts */
 } OutputScope;
+
+static inline bool scope_is_picked(OutputScope scope)
+{
+    return scope == SCOPE_PICKED || scope == SCOPE_FIRST || scope == SCOPE_LAST;
+}
 
 typedef struct {
     FuseOptions options;

@@ -191,10 +191,15 @@ static void mark_rows_from_padding(Inquiry *inquiry, size_t output, bool *flags)
     }
     double least = fmax(inquiry->witness->is_quantized ? movement_by_ranges(padding, rows) : 0, least_movement);
     bool *is_open = NEW_ARRAY(inquiry->scratch, bool, (size_t)padding->rows);
-    for (int64_t row = 0; row < padding->rows; row++)
-        is_open[row] =
-            count_padding_in_row(padding, row) > 0 &&
-            mean_of(rows[row]) > (count_padding_in_row(padding, row) == padding->slots ? least_movement : least);
+    OutputScope scope = inquiry->witness->outputs[output].scope;
+    for (int64_t row = 0; row < padding->rows; row++) {
+        int64_t padded = count_padding_in_row(padding, row), slot = scope == SCOPE_FIRST ? 0 : padding->slots - 1;
+        /* A known slot is surer: a model that multiplies its embeddings by the mask ignores what padding holds. */
+        if (scope != SCOPE_PICKED && inquiry->witness->subject->masks.count == 1)
+            is_open[row] = padding->is_padding[row * padding->slots + slot];
+        else
+            is_open[row] = padded > 0 && mean_of(rows[row]) > (padded == padding->slots ? least_movement : least);
+    }
     for (int64_t i = 0; i < count; i++)
         flags[i] |= is_open[i / stride % padding->rows];
 }
@@ -214,7 +219,7 @@ bool **find_unspecified(const Witness *witness, const Trial *trial, Arena *arena
                 continue;
             if (!flags[i])
                 flags[i] = NEW_ARRAY(arena, bool, (size_t)tensor_count(&trial->outputs[i]));
-            (scope == SCOPE_PICKED ? mark_rows_from_padding : mark_padded_tokens)(&inquiry, i, flags[i]);
+            (scope_is_picked(scope) ? mark_rows_from_padding : mark_padded_tokens)(&inquiry, i, flags[i]);
         }
     }
     arena_destroy(scratch);

@@ -184,7 +184,7 @@ static bool choose_packed(Region *region, const Needs *needs)
 static void report_picks(Rewrite *rw)
 {
     for (size_t i = 0; i < rw->model->graph->outputs.count; i++)
-        if (rw->report->output_scopes[i] == SCOPE_PICKED)
+        if (scope_is_picked(rw->report->output_scopes[i]))
             report_assumption(rw, "What is picked from a padded position, as by a pooler under left padding, is "
                                   "unspecified. --skip padding keeps it.");
 }

@@ -38,6 +38,16 @@ static bool has_place_for_each_query(const Scores *scores, const Value *output)
     return false;
 }
 
+static OutputScope scope_of_picks(const Needs *needs, const Owners *owners)
+{
+    Dim slot = owners->items[0].slot;
+    if (owners->count > 1 || !needs->padding.source->is_input)
+        return SCOPE_PICKED;
+    return dim_is(slot, 0)                                     ? SCOPE_FIRST
+           : dim_is(dim_sub(needs->scores.key_count, slot), 1) ? SCOPE_LAST
+                                                               : SCOPE_PICKED;
+}
+
 OutputScope scope_of_output(const Needs *needs, const Value *output, const Owners *owners)
 {
     const Scores *scores = &needs->scores;
@@ -49,6 +59,6 @@ OutputScope scope_of_output(const Needs *needs, const Value *output, const Owner
         all_picked &= !owner_varies_along((Owner){.slot = owner.slot}, OWN_LABELS, ALL_AXES);
     }
     if (all_picked && !has_place_for_each_query(scores, output))
-        return SCOPE_PICKED;
+        return scope_of_picks(needs, owners);
     return owners->count == 1 && is_at_own_slot(scores, owners->items[0].slot) ? SCOPE_BY_TOKEN : SCOPE_WHOLE;
 }

@@ -25,7 +25,7 @@ typedef struct {
     Origin origin;
     ScoreRole score_role;
     bool may_overflow; /* it stems from a number beyond the new type, as a mask does */
-    bool feeds_angle;
+    bool is_delicate;
     bool is_cache;
     bool has_wide_reader;
     Value *narrowed, *restored; /* the value in the new type and in its original one, once they are made */

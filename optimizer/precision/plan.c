@@ -167,17 +167,40 @@ static void trace_scores(Conversion *conversion, const Node *node)
         raise_score_role(conversion, node->inputs[i], role);
 }
 
-/* True if the node computes an angle. The search ends at the layer that an angle may come from. */
-static bool trace_angles(Conversion *conversion, const Node *node)
+/* As when a bias is asked whether it hides all of a query's keys. Clamping would change the answer. */
+static bool compares_with_mask_value(const Node *node)
 {
-    bool feeds_angle = node_is(node, "Sin") || node_is(node, "Cos");
+    const double least_mask_value = 5000;
+    Primitive primitive = node_primitive(node);
+    double number;
+    for (int i = 0; i < node->input_count && (primitive == PRIMITIVE_LESS || primitive == PRIMITIVE_EQUAL); i++)
+        if (is_float(node->inputs[i]) && value_scalar(node->inputs[i], &number) && number <= -least_mask_value)
+            return true;
+    return false;
+}
+
+/* Taking a number off each row of a bias is in vain once that is rounded. */
+static bool lifts_bias(const Conversion *conversion, const Node *node)
+{
+    if (!is_understood(node) || node_primitive(node) != PRIMITIVE_SUB || node->inputs[1]->type.rank < 1)
+        return false;
+    return plan_of(conversion, node->outputs[0])->score_role != SCORE_NONE &&
+           dim_is(value_dim(node->inputs[1], -1), 1) && !node->inputs[1]->type.constant;
+}
+
+/* True if the node computes an angle, or goes into one of those two. The search ends at the layer that it may come
+ * from. */
+static bool trace_delicate(Conversion *conversion, const Node *node)
+{
+    bool is_delicate =
+        node_is(node, "Sin") || node_is(node, "Cos") || compares_with_mask_value(node) || lifts_bias(conversion, node);
     for (int i = 0; i < node->output_count; i++)
-        feeds_angle |= node->outputs[i] && plan_of(conversion, node->outputs[i])->feeds_angle;
-    if (!feeds_angle || (is_layer_operator(node) && !is_outer_product(node) && !node_is(node, "Einsum")))
+        is_delicate |= node->outputs[i] && plan_of(conversion, node->outputs[i])->is_delicate;
+    if (!is_delicate || (is_layer_operator(node) && !is_outer_product(node) && !node_is(node, "Einsum")))
         return false;
     for (int i = 0; i < node->input_count; i++)
         if (is_float(node->inputs[i]))
-            plan_of(conversion, node->inputs[i])->feeds_angle = true;
+            plan_of(conversion, node->inputs[i])->is_delicate = true;
     return true;
 }
 
@@ -209,7 +232,7 @@ static void plan_backwards(Conversion *conversion, const Graph *graph)
             plan_backwards(conversion, subgraph);
         Precision *precision = &conversion->nodes[node->id];
         trace_scores(conversion, node);
-        if (trace_angles(conversion, node) || squares_for_statistic(node))
+        if (trace_delicate(conversion, node) || squares_for_statistic(node))
             *precision = PRECISION_KEPT;
         if (*precision == PRECISION_AS_READERS)
             *precision = has_wide_reader(conversion, node) ? PRECISION_KEPT : PRECISION_NARROW;

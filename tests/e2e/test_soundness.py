@@ -28,6 +28,9 @@ HIDINGS = {
     "weak sum": "low = Mul(padded, weak) masked{0} = Sub(scaled{0}, low)",
     "absorbing sum": "masked{0} = Add(scaled{0}, bias)",
     "weak fill": "hide = Cast<to=9>(padded) low = Neg(weak) masked{0} = Where(hide, low, scaled{0})",
+    "looked-up bias": """by_key = Gather(weight_bias, input_ids) one_column = Slice(by_key, axis0, axis1, axis2)
+        row = Transpose<perm=[0, 2, 1]>(one_column) relative = Unsqueeze(row, axis1) both = Add(relative, bias)
+        masked{0} = Add(scaled{0}, both)""",
     "floor": "sum = Add(scaled{0}, bias) masked{0} = Max(sum, lowest)",
 }
 
@@ -160,3 +163,12 @@ def test_dump_lists_each_pass_and_replaces_no_file(tmp_path):
     assert "= Softmax(" not in after
     assert "cannot make the dump" in call_fuse(DEMO_ENCODER, "--dry-run", "--dump", dump, status=1).stderr
     assert dump.read_text() == listing
+
+
+def test_verify_knows_a_poolers_slot_where_the_contents_of_padding_do_not_count(tmp_path):
+    body = PADDING_BIAS + " gate = Unsqueeze(flags, axis2) x1 = Mul(x0, gate)" + project(1) + attend(1, "k1", "v1")
+    model = save_model(
+        tmp_path, TOKENS, f"float[batch_size, {WIDTH}] first", body + " first = Gather<axis=1>(x2, zero)"
+    )
+    _, report = fuse(model, "--verify")
+    assert report["blocks"][0]["became"] == "PackedAttention"
