@@ -1,22 +1,22 @@
 """Times our attention kernels beside the peers, in one run on one GPU.
 
-The peers' script defines the workloads and times cuDNN and FlashAttention-2 through PyTorch.
+bench/peers/torch_peers.py defines the workloads and times cuDNN and FlashAttention-2 through PyTorch.
 This reads each workload from its name, has our program time it, and prints a Markdown table.
 """
 
 import argparse
-import importlib.util
 import math
 import re
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from bench.peers import torch_peers as peers
 
 GROUPS = ("prefill", "decode", "packed")
-# The peers' entries that each group is compared with: cuDNN's, then FlashAttention-2's.
+# The peers' entries that each group is compared with: cuDNN's, then FlashAttention-2's. They do attention alone.
 PEER_NAMES = {
-    "prefill": ("cudnn+rotary+cache", "flash2+rotary+cache"),
+    "prefill": ("cudnn", "flash2"),
     "decode": ("cudnn", "flash2"),
     "packed": ("cudnn-varlen", "flash2-varlen"),
 }
@@ -40,16 +40,7 @@ class Workload:
         return (self.flop or self.moved) / microseconds
 
 
-def load_peers(path: Path) -> Any:
-    spec = importlib.util.spec_from_file_location("gpu_peers", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise SystemExit(f"no peers' script at {path}: name it with PEERS=FILE")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def time_peers(peers: Any) -> dict[str, Workload]:
+def time_peers() -> dict[str, Workload]:
     torch = peers.torch
     print(torch.cuda.get_device_name(), "torch", torch.__version__, "cuDNN", torch.backends.cudnn.version())
     with torch.no_grad():
@@ -63,7 +54,7 @@ def time_peers(peers: Any) -> dict[str, Workload]:
     return workloads
 
 
-def request(workload: Workload, peers: Any) -> str:
+def request(workload: Workload) -> str:
     """The workload in the form that our program reads."""
     sizes = [int(number) for number in re.findall(r"\d+", workload.name)]
     batch, head_size = sizes[0], sizes[-1]
@@ -75,9 +66,9 @@ def request(workload: Workload, peers: Any) -> str:
     return " ".join([workload.group, *map(str, numbers)])
 
 
-def time_ours(program: Path, workloads: list[Workload], kernels: list[str], peers: Any) -> None:
+def time_ours(program: Path, workloads: list[Workload], kernels: list[str]) -> None:
     runs = [(workload, kernel) for workload in workloads for kernel in kernels]
-    requests = "".join(f"{kernel} {request(workload, peers)}\n" for workload, kernel in runs)
+    requests = "".join(f"{kernel} {request(workload)}\n" for workload, kernel in runs)
     answers = subprocess.run([program.resolve()], input=requests, stdout=subprocess.PIPE, text=True, check=True)
     for (workload, kernel), answer in zip(runs, answers.stdout.split(), strict=True):
         workload.ours[kernel] = float(answer)
@@ -86,7 +77,7 @@ def time_ours(program: Path, workloads: list[Workload], kernels: list[str], peer
 def table_row(workload: Workload, kernels: list[str], ceiling: float) -> list[str]:
     times = workload.ours
     cudnn, flash2 = (workload.peers[name] for name in PEER_NAMES[workload.group])
-    shown = [cudnn, flash2, *(times[kernel] for kernel in kernels)]
+    shown = [cudnn, flash2, workload.peers.get("cudnn+rotary+cache", math.nan), *(times[kernel] for kernel in kernels)]
     rate = workload.rate(times["flash"])
     return [
         workload.name,
@@ -101,18 +92,16 @@ def table_row(workload: Workload, kernels: list[str], ceiling: float) -> list[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, required=True, help="built from attention.c")
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' script")
     parser.add_argument("--also", nargs="*", default=[], choices=("cudnn", "efficient", "math"), help="more kernels")
     options = parser.parse_args()
-    peers = load_peers(options.peers)
-    timed = time_peers(peers)
+    timed = time_peers()
     workloads = [workload for workload in timed.values() if workload.group in GROUPS]
     kernels = [*KERNELS, *options.also]
-    time_ours(options.program, workloads, kernels, peers)
+    time_ours(options.program, workloads, kernels)
 
     product, copy = timed["gemm-8192"], timed["copy"]
     product_rate, copy_rate = product.rate(product.peers["cublas"]), copy.rate(copy.peers["torch"])
-    header = ["Workload (µs)", "cuDNN", "FlashAttention-2", *kernels]
+    header = ["Workload (µs)", "cuDNN", "FlashAttention-2", "cuDNN after a rotary pass", *kernels]
     header += ["Best peer / flash", "FlashAttention-2 / flash-sm80", "Rate", "Of the ceiling"]
     rows = [table_row(workload, kernels, product_rate if workload.flop else copy_rate) for workload in workloads]
     print()

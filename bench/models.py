@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bench.attention import load_peers
+from bench.peers import torch_peers as peers
 from models.fill import fill
 
 MODELS = ("bert-base", "llama-1b", "llama-8b")
@@ -59,7 +59,7 @@ def onnx_graph(model: Path) -> onnx.GraphProto:
     return onnx.load(model, load_external_data=False).graph
 
 
-def workloads(model: str, peers: Any) -> dict[str, list[object]]:
+def workloads(model: str) -> dict[str, list[object]]:
     """The flags of `onnx-run bench` under the peers' name for each workload."""
     if model.startswith("llama"):
         return {
@@ -104,21 +104,21 @@ def print_table(*rows: list[str]) -> None:
         print("|", " | ".join(row), "|", flush=True)
 
 
-def compare_with_originals(programs: Programs, fused: dict[str, Path], peers: Any, ours: dict[str, Any]) -> None:
+def compare_with_originals(programs: Programs, fused: dict[str, Path], ours: dict[str, Any]) -> None:
     rows = [["Workload (median, ms)", "Original", "Fused", "Original / fused", "Relative difference"]]
     for model in sorted(fused.keys() & BEFORE_AND_AFTER.keys()):
         name, original = BEFORE_AND_AFTER[model], fused[model].with_name("model.onnx")
-        before = programs.time(original, workloads(model, peers)[name])["median_ms"]
+        before = programs.time(original, workloads(model)[name])["median_ms"]
         after, difference = ours[name]["median_ms"], relative_difference(programs, original, fused[model])
         rows.append([name, f"{before:.2f}", f"{after:.2f}", f"{before / after:.2f}", f"{difference:.1e}"])
     print_table(*rows)
 
 
-def compare_with_streams(programs: Programs, fused: Path, peers: Any) -> None:
+def compare_with_streams(programs: Programs, fused: Path) -> None:
     rows = [["Workload (ns a token, back to back)", "One batch repeated", f"{STREAM_RUNS} different batches", "Ratio"]]
     for batch, low, high in RAGGED_BATCHES:
         name = f"bert-base-b{batch}-len{low}..{high}"
-        repeated = programs.time(fused, [*workloads("bert-base", peers)[name], "--runs", STREAM_RUNS])
+        repeated = programs.time(fused, [*workloads("bert-base")[name], "--runs", STREAM_RUNS])
         stream = programs.time(
             fused, ["--batch", batch, "--length", f"{low}:{high}", "--stream", "--runs", STREAM_RUNS]
         )
@@ -127,7 +127,7 @@ def compare_with_streams(programs: Programs, fused: Path, peers: Any) -> None:
     print_table(*rows)
 
 
-def compare_with_peers(peers: Any, ours: dict[str, Any]) -> None:
+def compare_with_peers(ours: dict[str, Any]) -> None:
     with peers.torch.no_grad():
         peers.torch._dynamo.config.recompile_limit = 64
         if any(name.startswith("bert") for name in ours):
@@ -148,20 +148,19 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS, metavar="NAME", help=", ".join(MODELS))
     parser.add_argument("--bin", type=Path, required=True, help="the folder with both programs")
     parser.add_argument("--folder", type=Path, required=True, help="the folder with the models")
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' script")
     options = parser.parse_args()
-    programs, peers = Programs(options.bin), load_peers(options.peers)
+    programs = Programs(options.bin)
     fused = {model: programs.fuse(options.folder / model / "model.onnx") for model in options.models}
     ours = {}
     for model, path in fused.items():
-        for name, flags in workloads(model, peers).items():
+        for name, flags in workloads(model).items():
             ours[name] = programs.time(path, [*flags, "--runs", PEER_RUNS])
             print(name, ours[name], flush=True)
-    compare_with_originals(programs, fused, peers, ours)
+    compare_with_originals(programs, fused, ours)
     if "bert-base" in fused:
-        compare_with_streams(programs, fused["bert-base"], peers)
+        compare_with_streams(programs, fused["bert-base"])
     print(peers.torch.cuda.get_device_name(), "torch", peers.torch.__version__)
-    compare_with_peers(peers, ours)
+    compare_with_peers(ours)
 
 
 if __name__ == "__main__":

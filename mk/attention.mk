@@ -1,6 +1,5 @@
 # The attention kernels' architectures, their tests and their benchmark. Both of the last need a GPU to run.
 
-PEERS ?= ../shared/peers/gpu_peers.py
 COMPUTE_SANITIZER ?= compute-sanitizer
 # Only our own kernels are checked, not cuDNN's.
 SANITIZE_ATTENTION = $(COMPUTE_SANITIZER) --error-exitcode 1 --kernel-name kns=attention
@@ -45,4 +44,4 @@ $(ATTENTION_GROUPS): test-gpu-attention-%: $(ATTENTION_TEST)
 
 bench-gpu: bench-gpu-attention
 bench-gpu-attention: $(ATTENTION_BENCH)
-	python3 bench/attention.py --program $< --peers $(PEERS)
+	python3 -m bench.attention --program $<

@@ -51,7 +51,7 @@ $(OPERATOR_TEST): $(OPERATOR_TEST_SOURCES:%.c=$(BUILD)/obj/%.o) $(CORE_ARCHIVE)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZER_FLAGS) $(LDFLAGS) $^ $(CHECK_LIBS) $(PROJECT_LIBS) -o $@
 
-.PHONY: test-gpu-operators bench-gpu-models
+.PHONY: test-gpu-operators bench-gpu-models bench-gpu-families
 test-gpu: test-gpu-operators
 test-gpu-operators: $(OPERATOR_TEST) $(CUDA_LIBRARY)
 	$(WITH_CUDA_LIBRARY) $<
@@ -64,6 +64,10 @@ BENCH_FOLDER ?= $(BUILD)/models/fp16
 $(BENCH_FOLDER)/%/model.onnx:
 	python3 -m models.benchmark $* --dtype fp16 --folder $(BENCH_FOLDER) --no-weights
 
-bench-gpu: bench-gpu-models
+bench-gpu: bench-gpu-models bench-gpu-families
+bench-gpu-families: all
+	PYTHONPATH=python LD_LIBRARY_PATH=$(BUILD)/lib:$$LD_LIBRARY_PATH \
+	    python3 -m bench.families $(BENCH_FOLDER)/families --bin $(BUILD)/bin
+
 bench-gpu-models: all $(BENCH_MODELS:%=$(BENCH_FOLDER)/%/model.onnx)
-	python3 -m bench.models $(BENCH_MODELS) --bin $(BUILD)/bin --folder $(BENCH_FOLDER) --peers $(PEERS)
+	python3 -m bench.models $(BENCH_MODELS) --bin $(BUILD)/bin --folder $(BENCH_FOLDER)
