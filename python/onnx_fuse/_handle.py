@@ -13,6 +13,7 @@ from ctypes import c_void_p
 
 from onnx_fuse._errors import PerformanceWarning, UsageError
 from onnx_fuse._library import MessageHandler, PathLike, call, encode, library, native_options
+from onnx_fuse._recycler import Recycler
 
 KERNEL_INFO = 1
 
@@ -28,6 +29,7 @@ class SessionHandle:
         self._process = os.getpid()
         self._user: int | None = None
         self._unused_memory: list[int] = []
+        self.recycler = Recycler()
         with native_options(values) as options:
             library.onnxfuse_options_on_message(options, self._on_message, None)
             call(library.onnxfuse_session_open, encode(model), options, self._pointer)

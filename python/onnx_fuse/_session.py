@@ -18,12 +18,11 @@ from onnx_fuse._generate import TokenCallback, generate_tokens
 from onnx_fuse._handle import SessionHandle
 from onnx_fuse._library import DEVICE, HOST, CPort, CTensor, PathLike, call, library
 from onnx_fuse._providers import CPU, CUDA, Providers, SessionOptions, options_of_providers
+from onnx_fuse._recycler import LARGE_OUTPUT
 from onnx_fuse._tensors import DeviceTensor, copy_to_host, describe_input
 
 ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
 PROFILE_TABLE, PROFILE_TRACE = 0, 1
-# In bytes. Large outputs go straight from the GPU into their arrays, and small ones come sooner with the run.
-LARGE_OUTPUT = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,8 @@ class InferenceSession:
         """
         with self._fed(input_feed) as (session, tensors):
             results = self._run(session, tensors, output_names, self._results_in)
-            arrays = [copy_to_host(session, result) for result in results]
+            arrays = [copy_to_host(self._handle, session, result) for result in results]
+            # Large outputs go straight from the GPU into their arrays, and small ones come sooner with the run.
             self._results_in = DEVICE if any(array.nbytes > LARGE_OUTPUT for array in arrays) else HOST
             return arrays
 
@@ -157,6 +157,7 @@ class InferenceSession:
     def trim(self) -> int:
         """Gives back the memory that runs took, and returns the bytes that the session still holds on the GPU."""
         with self._handle.use() as session:
+            self._handle.recycler.clear()
             return int(library.onnxfuse_session_trim(session))
 
     def generate(

@@ -107,9 +107,9 @@ def _layout(result: CTensor) -> tuple[ElementType, tuple[int, ...]]:
     return BY_NUMBER[result.type], tuple(result.shape[: result.rank])
 
 
-def copy_to_host(session: c_void_p, result: CTensor) -> NDArray[Any]:
+def copy_to_host(handle: SessionHandle, session: c_void_p, result: CTensor) -> NDArray[Any]:
     kind, shape = _layout(result)
-    array = np.empty(shape, kind.dtype)
+    array = handle.recycler.empty(shape, kind.dtype)
     call(library.onnxfuse_session_copy, session, array.ctypes.data, result.data, array.nbytes)
     return array
 
@@ -143,4 +143,4 @@ class DeviceTensor:
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
         with self._handle.use() as session:
-            return copy_to_host(session, _describe("", self._kind, self.shape, self._address, DEVICE))
+            return copy_to_host(self._handle, session, _describe("", self._kind, self.shape, self._address, DEVICE))

@@ -6,8 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from feeds import Step, make_feed
+from oddities import without_attention
 from programs import BUILD, DEMO_ENCODER
 
 ctypes.CDLL(BUILD / "lib" / "libonnxfuse.so.0")  # the package then finds it by its name
@@ -49,6 +51,21 @@ def test_a_warm_up_and_a_trim_change_no_answer():
     np.testing.assert_array_equal(session.run(None, FEED)[0], expected[0])
     with pytest.raises(onnx_fuse.InputError, match="missing"):
         session.warm_up({})
+
+
+def test_a_large_output_is_reused_only_once_no_view_of_it_is_left(tmp_path):
+    session = open_on_cpu(without_attention(tmp_path, TensorProto.FLOAT))
+
+    def run(value):
+        return session.run(None, {"x": np.full(1 << 20, value, np.float32)})[0]
+
+    view = run(1).reshape(2, -1)[0, ::2]
+    address = view.ctypes.data
+    others = [run(2), run(3)]
+    assert (view == 1).all() and (others[0] == 2).all()
+    del view
+    again = run(4)
+    assert again.ctypes.data == address and (again == 4).all() and again.flags.writeable
 
 
 @pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
