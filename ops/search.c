@@ -128,9 +128,13 @@ static Status non_zero_infer(Infer *infer)
 static int64_t list_flags(const uint8_t *flags, int64_t count, int64_t *positions)
 {
     int64_t listed = 0;
-    for (int64_t i = 0; i < count; i++)
-        if (flags[i])
-            positions[listed++] = i;
+    while (count > 0 && !flags[count - 1])
+        count--;
+    /* Without a branch: a position that is not flagged gives way to the next. */
+    for (int64_t i = 0; i < count; i++) {
+        positions[listed] = i;
+        listed += flags[i] != 0;
+    }
     return listed;
 }
 

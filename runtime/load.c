@@ -21,6 +21,11 @@ static Status for_each_graph(Graph *graph, GraphPass *pass, const Backend *backe
     return OK;
 }
 
+bool node_has_guard_rule(const Node *node)
+{
+    return property_get(&node->metadata, GUARD_RULE);
+}
+
 Status explain_guard(const Node *node, Error *err)
 {
     const char *rule = property_get(&node->metadata, GUARD_RULE);

@@ -11,6 +11,7 @@ Status prepare_model(Model *model, const Backend *backend, Error *err);
 /* Evaluates the nodes whose inputs are all constant, whatever their size. One that fails is left for the run. */
 void fold_all_constants(Graph *graph, bool keep_transposed_weights);
 
+bool node_has_guard_rule(const Node *node);
 /* Turns the failure of a guard into the rule that the inputs broke. Returns the status. */
 Status explain_guard(const Node *node, Error *err);
 

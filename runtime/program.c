@@ -2,12 +2,14 @@
 
 #include "ops/op.h"
 #include "runtime/layout.h"
+#include "runtime/load.h"
 
 typedef struct {
     Arena *arena;
     const Backend *host, *device;
     ValueFacts facts;
-    bool *seen; /* by value id: a later step reads it */
+    bool *seen;      /* by value id: a later step reads it */
+    bool *scheduled; /* by node id */
 } Compiler;
 
 const Tensor *value_constant(const Value *value)
@@ -118,12 +120,56 @@ static void compile_step(Compiler *compiler, Step *step)
             note_use(node->outputs[i], &reader);
 }
 
+/* Work on host inputs waits until something needs it, so that the device starts sooner. A guard speaks in its turn. */
+static bool can_wait(const Compiler *compiler, const Node *node)
+{
+    WeightSearch search = {compiler->facts.needs_weights, false};
+    node_visit_reads(node, note_weighted_read, &search);
+    return !search.found && !node_has_guard_rule(node) && !(node->op->traits & OP_CONTROL_FLOW);
+}
+
+typedef struct {
+    Compiler *compiler;
+    Program *program;
+    int depth;
+} Scheduler;
+
+static void schedule(Scheduler *scheduler, const Node *node);
+
+static void schedule_producer(Value *value, void *context)
+{
+    Scheduler *scheduler = context;
+    if (value->producer && value->graph == scheduler->program->graph)
+        schedule(scheduler, value->producer);
+}
+
+/* Gives the node a step, after all that it reads. */
+static void schedule(Scheduler *scheduler, const Node *node)
+{
+    enum { DEEPEST = 256 };
+    Compiler *compiler = scheduler->compiler;
+    if (compiler->scheduled[node->id])
+        return;
+    /* Rather than follow a long chain, take all that precedes it in the graph's order. */
+    if (++scheduler->depth == DEEPEST)
+        for (const Node *earlier = node->graph->first; earlier != node; earlier = earlier->next)
+            schedule(scheduler, earlier);
+    node_visit_reads(node, schedule_producer, scheduler);
+    scheduler->depth--;
+    compiler->scheduled[node->id] = true;
+    VECTOR_PUSH(compiler->arena, scheduler->program->steps, (Step){.node = node});
+}
+
 static Program *compile_graph(Compiler *compiler, const Graph *graph)
 {
     Program *program = NEW(compiler->arena, Program);
     program->graph = graph;
+    Scheduler scheduler = {compiler, program};
     FOR_EACH_NODE (node, graph)
-        VECTOR_PUSH(compiler->arena, program->steps, (Step){.node = node});
+        if (compiler->device && !can_wait(compiler, node))
+            schedule(&scheduler, node);
+    FOR_EACH_NODE (node, graph)
+        schedule(&scheduler, node);
     for (size_t i = program->steps.count; i-- > 0;)
         compile_step(compiler, &program->steps.items[i]);
     return program;
@@ -133,6 +179,11 @@ Program *program_compile(Arena *arena, const Model *model, const Backend *host, 
                          ValueFacts *facts)
 {
     *facts = (ValueFacts){find_weighted_values(arena, model), NEW_ARRAY(arena, bool, model->value_count)};
-    Compiler compiler = {arena, host, device, *facts, NEW_ARRAY(arena, bool, model->value_count)};
+    Compiler compiler = {arena,
+                         host,
+                         device,
+                         *facts,
+                         NEW_ARRAY(arena, bool, model->value_count),
+                         NEW_ARRAY(arena, bool, model->node_count)};
     return compile_graph(&compiler, model->graph);
 }

@@ -204,6 +204,16 @@ START_TEST(an_idle_device_starts_before_a_long_run_is_planned)
 }
 END_TEST
 
+START_TEST(host_work_waits_until_it_is_needed)
+{
+    Script script = script_build(
+        arena, "x input float 4; w constant float 4; i input int64 4 1; n Neg i; a Mul x w; b Hardmax a; y Gather b n",
+        DTYPE_FLOAT32);
+    Session *session = recorder_open(&recorder, script.model, (SessionOptions){0});
+    ck_assert_str_eq(session->program->steps.items[2].node->op_type, "Neg");
+}
+END_TEST
+
 START_TEST(a_token_outside_the_vocabulary_is_refused_before_any_launch)
 {
     Session *session = open_demo(_i ? "decoder" : "encoder", (SessionOptions){0});
@@ -414,6 +424,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_prefill_for_its_last_position_projects_one_row);
     tcase_add_test(tests, an_encoder_replays_while_its_token_count_changes);
     tcase_add_loop_test(tests, an_idle_device_starts_before_a_long_run_is_planned, 0, 2);
+    tcase_add_test(tests, host_work_waits_until_it_is_needed);
     tcase_add_loop_test(tests, a_token_outside_the_vocabulary_is_refused_before_any_launch, 0, 2);
     tcase_add_test(tests, a_lack_of_memory_leaves_the_session_usable);
     tcase_add_test(tests, memory_is_capped_and_given_back);
