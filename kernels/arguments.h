@@ -99,6 +99,7 @@ typedef enum {
     MAP_GELU,
     MAP_GELU_TANH,
     MAP_SCALE,  /* a * parameter */
+    MAP_CLAMP,  /* between the parameters */
     MAP_OFFSET, /* a + parameter */
     MAP_ROUND_TO_FLOAT16,
     MAP_ROUND_TO_BFLOAT16,
@@ -117,15 +118,16 @@ typedef struct {
 typedef struct {
     void *data;
     ElementType type;
-    bool is_scattered; /* in a vectorised map, its elements must be read one by one */
-    int64_t strides[MAP_MAX_RANK];
+    bool is_scattered; /* a thread's elements are no aligned vector */
+    int64_t lane_stride, strides[MAP_MAX_RANK];
 } MapOperand;
 
 /* A chain of elementwise steps over strided tensors. The last step's result is converted to the output's type. */
 typedef struct {
-    uint32_t count; /* of elements, or of vectors */
-    int32_t rank, step_count;
-    uint32_t dims[MAP_MAX_RANK]; /* innermost first; the first counts vectors if the map is vectorised */
+    uint32_t count; /* of threads' shares: each is MapArgs.lanes elements along one axis, as far as its extent goes */
+    int32_t rank, step_count, lane_axis;
+    uint32_t lane_extent;
+    uint32_t dims[MAP_MAX_RANK]; /* innermost first, in shares */
     MapOperand inputs[MAP_MAX_INPUTS], output;
     MapStep steps[MAP_MAX_STEPS];
     const char *node; /* a label to report a division by zero with */
@@ -136,7 +138,7 @@ typedef struct {
     const MapProgram *program;
     uint32_t most; /* an upper bound of its `count` */
     bool integers; /* compute in int64 rather than in float32 */
-    bool vectorised;
+    int32_t lanes; /* 1, VECTOR_LENGTH or, in float32, twice that */
 } MapArgs;
 DECLARE_KERNEL(map, MapArgs);
 

@@ -111,10 +111,10 @@ template <class Program> __device__ void share_program(Program &shared, const Pr
 
 /* An item's indices along axes that are listed innermost first. */
 struct Position {
-    uint32_t indices[MAP_MAX_RANK];
+    uint32_t indices[MAP_MAX_RANK] = {};
     int rank;
 
-    __device__ Position(const uint32_t *dims, int rank, uint32_t item, int vector_length = 1) : rank(rank)
+    __device__ Position(const uint32_t *dims, int rank, uint32_t item) : rank(rank)
     {
 #pragma unroll
         for (int axis = 0; axis < MAP_MAX_RANK; axis++) {
@@ -124,7 +124,16 @@ struct Position {
             item /= dims[axis];
             indices[axis] -= item * dims[axis];
         }
-        indices[0] *= vector_length;
+    }
+
+    /* Indexing by a variable would move them all to memory. */
+    __device__ uint32_t along(int wanted) const
+    {
+        uint32_t index = 0;
+#pragma unroll
+        for (int axis = 0; axis < MAP_MAX_RANK; axis++)
+            index += indices[axis] * (axis == wanted);
+        return index;
     }
 
     __device__ int64_t offset(const int64_t *strides) const

@@ -134,6 +134,8 @@ template <int N> __device__ void apply_to_floats(const MapStep &step, Lanes<floa
         EACH_LANE(isinf(x) && (x > 0 ? step.parameter : step.second_parameter) != 0);
     case MAP_SCALE:
         EACH_LANE(x * step.parameter);
+    case MAP_CLAMP:
+        EACH_LANE(Minimum()(Maximum()(x, step.parameter), step.second_parameter));
     case MAP_OFFSET:
         EACH_LANE(x + step.parameter);
     case MAP_GELU:
@@ -181,8 +183,7 @@ __device__ bool apply_to_integers(const MapStep &step, Lanes<int64_t, N> &a, con
     return valid;
 }
 
-template <class Value, int N>
-__device__ bool apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value, N> &b, const Lanes<Value, N> &c)
+template <class Value, int N> __device__ bool apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value, N> &b)
 {
     switch (step.operation) {
     case MAP_IDENTITY:
@@ -221,8 +222,6 @@ __device__ bool apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value
         EACH_LANE((x != 0) != (y != 0));
     case MAP_NOT:
         EACH_LANE(x == 0);
-    case MAP_WHERE:
-        EACH_LANE(x != 0 ? y : c.items[lane]);
     case MAP_SIGN:
         EACH_LANE(x > 0 ? 1 : x < 0 ? -1 : x);
     case MAP_PRELU:
@@ -236,25 +235,32 @@ __device__ bool apply(const MapStep &step, Lanes<Value, N> &a, const Lanes<Value
     return true;
 }
 
+/* One thread's elements. */
+struct Share {
+    Position position;
+    int count; /* less than all lanes only where operands are scattered */
+};
+
+/* `lanes` stay as they are for a source that is no input. Those past the count repeat the first. */
 template <class Value, int N>
-__device__ Lanes<Value, N> load(const MapProgram &program, int source, const Position &position, Lanes<Value, N> lanes)
+__device__ void load(const MapProgram &program, int source, const Share &share, Lanes<Value, N> &lanes)
 {
     if (source < 0)
-        return lanes;
+        return;
     const MapOperand &operand = program.inputs[source];
-    const int64_t offset = position.offset(operand.strides);
+    const int64_t offset = share.position.offset(operand.strides), stride = operand.lane_stride;
     with_element<Value>(operand.type, [&](auto element) {
         using T = decltype(element);
         const T *first = static_cast<const T *>(operand.data) + offset;
-        if (operand.strides[0] == 0) {
+        if (N == 1 || stride == 0) {
             const Value value = Value(*first);
 #pragma unroll
             for (int i = 0; i < N; i++)
                 lanes.items[i] = value;
-        } else if (N > 1 && operand.is_scattered) {
+        } else if (operand.is_scattered) {
 #pragma unroll
             for (int i = 0; i < N; i++)
-                lanes.items[i] = Value(first[i * operand.strides[0]]);
+                lanes.items[i] = Value(first[(i < share.count ? i : 0) * stride]);
         } else {
             const Pack<T, N> pack = load_pack<T, N>(first, 0);
 #pragma unroll
@@ -262,25 +268,59 @@ __device__ Lanes<Value, N> load(const MapProgram &program, int source, const Pos
                 lanes.items[i] = Value(pack.items[i]);
         }
     });
-    return lanes;
 }
 
 template <class Value, int N>
-__device__ void store(const MapOperand &operand, const Position &position, const Lanes<Value, N> &lanes)
+__device__ void store(const MapOperand &operand, const Share &share, const Lanes<Value, N> &lanes)
 {
-    const int64_t offset = position.offset(operand.strides);
+    const int64_t offset = share.position.offset(operand.strides);
     with_element<Value>(operand.type, [&](auto element) {
         using T = decltype(element);
         const bool is_truth = std::is_same_v<T, uint8_t> && operand.type == ELEMENT_BOOL;
+        T *first = static_cast<T *>(operand.data) + offset;
         Pack<T, N> pack;
 #pragma unroll
         for (int i = 0; i < N; i++)
             pack.items[i] = T(is_truth ? Value(lanes.items[i] != 0) : lanes.items[i]);
-        *reinterpret_cast<Pack<T, N> *>(static_cast<T *>(operand.data) + offset) = pack;
+        if (N == VECTOR_LENGTH && operand.is_scattered) {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                if (i < share.count)
+                    first[i * operand.lane_stride] = pack.items[i];
+        } else {
+            *reinterpret_cast<Pack<T, N> *>(first) = pack;
+        }
     });
 }
 
-template <class Value, int N> __global__ void __launch_bounds__(BLOCK) map_kernel(MapParams params)
+/* False after a division by zero. */
+template <class Value, int N>
+__device__ bool take_step(const MapProgram &program, const MapStep &step, const Share &share, Lanes<Value, N> &result)
+{
+    Lanes<Value, N> b = result;
+    if (step.operation != MAP_WHERE) {
+        load(program, step.sources[0], share, result);
+        load(program, step.sources[1], share, b);
+        return apply(step, result, b);
+    }
+    load(program, step.sources[0], share, b);
+    unsigned truths = 0;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        truths |= unsigned(b.items[i] != 0) << i;
+    b = result;
+    load(program, step.sources[1], share, result);
+    load(program, step.sources[2], share, b);
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        result.items[i] = truths >> i & 1 ? result.items[i] : b.items[i];
+    return true;
+}
+
+template <int N> constexpr int BLOCKS_PER_MULTIPROCESSOR = N > VECTOR_LENGTH ? 2 : 3;
+
+template <class Value, int N>
+__global__ void __launch_bounds__(BLOCK, BLOCKS_PER_MULTIPROCESSOR<N>) map_kernel(MapParams params)
 {
     __shared__ MapProgram program;
     let_successor_start();
@@ -288,24 +328,15 @@ template <class Value, int N> __global__ void __launch_bounds__(BLOCK) map_kerne
     wait_for_predecessor();
 
     for (uint32_t item = blockIdx.x * BLOCK + threadIdx.x; item < program.count; item += gridDim.x * BLOCK) {
-        const Position position(program.dims, program.rank, item, N);
+        Share share = {Position(program.dims, program.rank, item), N};
+        if constexpr (N == VECTOR_LENGTH)
+            share.count = int(program.lane_extent - share.position.along(program.lane_axis) * N);
         Lanes<Value, N> result = {};
-        for (int index = 0; index < program.step_count; index++) {
-            const MapStep &step = program.steps[index];
-            const Lanes<Value, N> b = load(program, step.sources[1], position, result);
-            const Lanes<Value, N> c = load(program, step.sources[2], position, result);
-            result = load(program, step.sources[0], position, result);
-            if (!apply(step, result, b, c))
+        for (int index = 0; index < program.step_count; index++)
+            if (!take_step(program, program.steps[index], share, result))
                 *params.fault = {program.node, 0, 0, true};
-        }
-        store(program.output, position, result);
+        store(program.output, share, result);
     }
-}
-
-template <class Value> cudaError_t launch_map(const MapArgs &args, const KernelStream &stream)
-{
-    auto kernel = args.vectorised ? map_kernel<Value, VECTOR_LENGTH> : map_kernel<Value, 1>;
-    return launch(kernel, striding_grid(args.most, stream), stream, MapParams{args.program, stream.fault});
 }
 
 } // namespace
@@ -313,5 +344,11 @@ template <class Value> cudaError_t launch_map(const MapArgs &args, const KernelS
 
 DEFINE_KERNEL(map)
 {
-    return args->integers ? kernels::launch_map<int64_t>(*args, *stream) : kernels::launch_map<float>(*args, *stream);
+    using namespace kernels;
+    auto kernel = args->integers ? map_kernel<int64_t, 1> : map_kernel<float, 1>;
+    if (args->lanes == VECTOR_LENGTH)
+        kernel = args->integers ? map_kernel<int64_t, VECTOR_LENGTH> : map_kernel<float, VECTOR_LENGTH>;
+    else if (args->lanes > VECTOR_LENGTH)
+        kernel = map_kernel<float, 2 * VECTOR_LENGTH>;
+    return launch(kernel, striding_grid(args->most, *stream), *stream, MapParams{args->program, stream->fault});
 }

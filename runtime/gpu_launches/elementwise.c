@@ -3,6 +3,7 @@
 #include "ops/microsoft/defaults.h"
 #include "runtime/gpu_launches/lower.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -159,6 +160,22 @@ static bool spell_by_table(const Node *node, MapSteps *map)
     return false;
 }
 
+/* Before opset 11 the bounds were attributes. One that is absent is the type's last finite number. */
+static bool spell_clip(const Node *node, MapSteps *map)
+{
+    enum { LOW = 1, HIGH };
+    DType dtype = node_output(node, 0) ? node->outputs[0]->type.dtype : DTYPE_UNKNOWN;
+    if (dtype_is_float(dtype) && !(node_input(node, LOW) && node_input(node, HIGH))) {
+        float most = (float)dtype_max(dtype);
+        *map = single_map_step(MAP_CLAMP, 1, node_input(node, LOW) ? -INFINITY : node_float(node, "min", -most));
+        map->steps[0].second_parameter = node_input(node, HIGH) ? INFINITY : node_float(node, "max", most);
+    }
+    for (int bound = LOW; bound <= HIGH; bound++)
+        if (node_input(node, bound))
+            then(map, bound == LOW ? MAP_MAXIMUM : MAP_MINIMUM, bound);
+    return dtype_is_float(dtype) || node->attributes.count == 0;
+}
+
 /* Those whose attributes choose the operation. */
 static bool spell_by_attributes(const Node *node, MapSteps *map)
 {
@@ -169,10 +186,8 @@ static bool spell_by_attributes(const Node *node, MapSteps *map)
     } else if (node_is(node, "IsInf")) {
         *map = single_map_step(MAP_IS_INFINITE, 1, (float)node_int(node, "detect_positive", 1));
         map->steps[0].second_parameter = (float)node_int(node, "detect_negative", 1);
-    } else if (node_is(node, "Clip") && node->attributes.count == 0) {
-        for (int bound = 1; bound <= 2; bound++)
-            if (node_input(node, bound))
-                then(map, bound == 1 ? MAP_MAXIMUM : MAP_MINIMUM, bound);
+    } else if (node_is(node, "Clip")) {
+        return spell_clip(node, map);
     } else {
         return node_is(node, "CastLike");
     }

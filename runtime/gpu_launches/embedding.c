@@ -122,32 +122,51 @@ void fuse_embeddings(Graph *graph)
     graph_sweep(graph);
 }
 
-static int64_t position_at(const View *indices, const void *data, int64_t place, int64_t limit)
+/* Without a branch for each index, since the GPU waits for this. They must be dense. */
+static Status read_indices(const Call *call, const View *indices, int64_t limit, const int32_t **positions)
 {
-    int64_t index = indices->dtype == DTYPE_INT64 ? ((const int64_t *)data)[place] : ((const int32_t *)data)[place];
-    return index < 0 ? index + limit : index;
+    int64_t count = view_count(indices);
+    int32_t *numbers = NEW_ARRAY(call->scratch, int32_t, count);
+    const int64_t *wide = indices->dtype == DTYPE_INT64 ? view_data(indices) : NULL;
+    const int32_t *narrow = view_data(indices);
+    bool all_fit = true;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = wide ? wide[i] : narrow[i], position = index + (index < 0 ? limit : 0);
+        all_fit &= (uint64_t)position < (uint64_t)limit;
+        numbers[i] = (int32_t)position;
+    }
+    *positions = numbers;
+    return all_fit ? OK : check_indices(indices, limit, call->err);
 }
 
-/* The table's row for each row of the output, then zeros up to their bucket. */
-static Status list_rows(const Call *call, int term, const Tensor *tokens, View *list)
+/* The table's row for each row of the output, then zeros up to their bucket. `picked` may be NULL. */
+static Status list_rows(const Call *call, int term, const Tensor *tokens, const int32_t *picked, View *list)
 {
-    const View *picked = call->in[PICKED], *given = call->in[table_input(term) + 1];
-    int64_t limit = call->in[table_input(term)]->dims[0], token_count = tensor_count(tokens);
-    TRY(check_indices(given, limit, call->err));
-    View indices = *given;
-    if (view_count(given) != token_count) {
-        View spread = view_expanded(given, tokens->rank, tokens->dims);
-        void *room = arena_alloc(call->scratch, (size_t)token_count, dtype_size(given->dtype));
-        indices = gpu_host_view(call, given->dtype, tokens->rank, tokens->dims, room);
-        view_copy(&spread, &indices);
+    View given = *call->in[table_input(term) + 1];
+    /* Positions and types are mostly the same for all rows, and are then read once. */
+    for (int axis = 0; axis < given.rank; axis++)
+        given.dims[axis] = given.strides[axis] == 0 && given.dims[axis] > 1 ? 1 : given.dims[axis];
+    if (!view_is_dense(&given)) {
+        View source = given;
+        given = gpu_host_view(call, given.dtype, given.rank, given.dims,
+                              NEW_ARRAY(call->scratch, int64_t, view_count(&given)));
+        view_copy(&source, &given);
     }
-    int64_t rows = picked ? view_count(picked) : token_count, bucket = round_to_bucket(rows);
+    const int32_t *positions;
+    TRY(read_indices(call, &given, call->in[table_input(term)]->dims[0], &positions));
+    int64_t token_count = tensor_count(tokens);
+    if (view_count(&given) != token_count) {
+        View own = gpu_host_view(call, DTYPE_INT32, given.rank, given.dims, (void *)positions);
+        View spread = view_expanded(&own, tokens->rank, tokens->dims);
+        View all = gpu_host_view(call, DTYPE_INT32, tokens->rank, tokens->dims,
+                                 NEW_ARRAY(call->scratch, int32_t, token_count));
+        view_copy(&spread, &all);
+        positions = view_data(&all);
+    }
+    int64_t rows = picked ? view_count(call->in[PICKED]) : token_count, bucket = round_to_bucket(rows);
     int32_t *numbers = NEW_ARRAY(call->scratch, int32_t, bucket);
-    const void *index_data = view_data(&indices), *picked_data = picked ? view_data(picked) : NULL;
-    for (int64_t row = 0; row < rows; row++) {
-        int64_t token = picked ? position_at(picked, picked_data, row, token_count) : row;
-        numbers[row] = (int32_t)position_at(&indices, index_data, token, limit);
-    }
+    for (int64_t row = 0; row < rows; row++)
+        numbers[row] = positions[picked ? picked[row] : row];
     *list = gpu_host_view(call, DTYPE_INT32, 1, &bucket, numbers);
     return OK;
 }
@@ -158,8 +177,11 @@ static Status run_embedding(const Call *call)
     Infer infer = call_infer(call);
     TRY(infer_tokens(&infer, &shape));
     Tensor tokens = tensor_of_type(&shape);
+    const int32_t *picked = NULL;
+    if (tensor_count(&tokens) > INT32_MAX)
+        return fail(call->err, UNSUPPORTED, "has more than 2^31 tokens");
     if (call->in[PICKED])
-        TRY(check_indices(call->in[PICKED], tensor_count(&tokens), call->err));
+        TRY(read_indices(call, call->in[PICKED], tensor_count(&tokens), &picked));
     Norm norm = {.width = call->in[SCALE]->dims[0],
                  .scale = call->in[SCALE],
                  .shift = call->in[SHIFT],
@@ -168,7 +190,7 @@ static Status run_embedding(const Call *call)
                  .centred = true};
     View lists[NORM_MAX_TERMS];
     for (int term = 0; term < term_count(call->node); term++) {
-        TRY(list_rows(call, term, &tokens, &lists[term]));
+        TRY(list_rows(call, term, &tokens, picked, &lists[term]));
         norm.terms[term] = call->in[table_input(term)];
         norm.term_rows[term] = &lists[term];
     }
@@ -176,10 +198,9 @@ static Status run_embedding(const Call *call)
 }
 
 #define INDICES_BIT(term) INPUT_BIT(FIRST_TERM + 2 * (term) + 1)
+#define ALL_INDICES (INDICES_BIT(0) | INDICES_BIT(1) | INDICES_BIT(2))
 
 const KernelEntry embedding_kernels[] = {
-    {DOMAIN_RUNTIME,
-     "Embedding",
-     {"norm", 0, INPUT_BIT(PICKED) | INDICES_BIT(0) | INDICES_BIT(1) | INDICES_BIT(2), .run = run_embedding}},
+    {DOMAIN_RUNTIME, "Embedding", {"norm", ALL_INDICES, INPUT_BIT(PICKED) | ALL_INDICES, .run = run_embedding}},
     {0},
 };

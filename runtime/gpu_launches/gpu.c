@@ -216,6 +216,7 @@ static Status prepare(void *state, Graph *graph, Error *err)
 {
     TRY(skip_token_offsets(graph, err));
     fuse_embeddings(graph);
+    fuse_widening_reductions(graph);
     TRY(fuse_linears(state, graph, err));
     fuse_chains(state, graph);
     return OK;

@@ -4,6 +4,9 @@
 
 _Static_assert((int)MAX_RANK <= (int)MAP_MAX_RANK, "a map takes any view");
 
+/* In elements: a thread takes more of a map this large, to spread the cost of following the program. */
+enum { FEWEST_FOR_SCATTERED_LANES = 1 << 15, FEWEST_FOR_TWO_VECTORS = 1 << 20 };
+
 /* The inputs that are given, then the output. */
 typedef struct {
     int count;
@@ -19,13 +22,13 @@ MapSteps single_map_step(MapOperation operation, int arity, float parameter)
     return map;
 }
 
-static bool moves_in_vectors(const View *view, const void *data)
+static bool moves_in_vectors(const View *view, const void *data, int length)
 {
     int inner = view->rank - 1;
-    if (view->strides[inner] != 1 || view->dims[inner] % VECTOR_LENGTH || !is_vector_aligned(data))
+    if (view->strides[inner] != 1 || view->dims[inner] % length || !is_vector_aligned(data))
         return false;
     for (int axis = 0; axis < inner; axis++)
-        if (view->strides[axis] % VECTOR_LENGTH)
+        if (view->strides[axis] % length)
             return false;
     return true;
 }
@@ -70,29 +73,61 @@ static Status add_operand(Gpu *gpu, Operands *operands, const View *view, const 
     return OK;
 }
 
-/* Gives the program its shape and strides. True if it can move whole vectors. */
-static bool lay_out(Operands *operands, MapProgram *program)
+/* Where the output is no vectors: a thread's elements lie along another axis, so that its neighbours' are adjacent. */
+static int find_lane_axis(const Operands *operands)
+{
+    const View *shape = operands->views;
+    int transposed = find_transposed_axis(operands);
+    if (transposed >= 0 && shape->dims[transposed] >= VECTOR_LENGTH)
+        return transposed;
+    for (int axis = 0; axis < shape->rank - 1; axis++)
+        if (shape->dims[axis] >= VECTOR_LENGTH)
+            return axis;
+    return -1;
+}
+
+/* Returns the number of lanes. */
+static int choose_lanes(Operands *operands, const void *output_data, bool integers, int *lane_axis)
+{
+    const View *output = &operands->views[operands->count - 1];
+    if (!moves_in_vectors(output, output_data, VECTOR_LENGTH)) {
+        int axis = view_count(output) >= FEWEST_FOR_SCATTERED_LANES ? find_lane_axis(operands) : -1;
+        *lane_axis = axis < 0 ? output->rank - 1 : axis;
+        return axis < 0 ? 1 : VECTOR_LENGTH;
+    }
+    int transposed = output->rank < MAX_RANK ? find_transposed_axis(operands) : -1;
+    if (transposed >= 0)
+        walk_in_tiles(operands, transposed);
+    *lane_axis = output->rank - 1;
+    bool takes_two = !integers && view_count(output) >= FEWEST_FOR_TWO_VECTORS &&
+                     moves_in_vectors(output, output_data, 2 * VECTOR_LENGTH);
+    return takes_two ? 2 * VECTOR_LENGTH : VECTOR_LENGTH;
+}
+
+/* Gives the program its shape and strides, and returns the number of lanes. */
+static int lay_out(Operands *operands, bool integers, MapProgram *program)
 {
     views_merge_axes(operands->views, operands->count);
     const View *shape = operands->views;
-    bool vectorised = moves_in_vectors(&operands->views[operands->count - 1], program->output.data);
-    int transposed = vectorised && shape->rank < MAX_RANK ? find_transposed_axis(operands) : -1;
-    if (transposed >= 0)
-        walk_in_tiles(operands, transposed);
+    int lane_axis, lanes = choose_lanes(operands, program->output.data, integers, &lane_axis), inner = shape->rank - 1;
     for (int i = 0; i < operands->count; i++) {
-        operands->operands[i]->is_scattered = !moves_in_vectors(&operands->views[i], operands->operands[i]->data);
-        for (int axis = 0; axis < shape->rank; axis++)
-            operands->operands[i]->strides[axis] = operands->views[i].strides[shape->rank - 1 - axis];
+        const View *view = &operands->views[i];
+        MapOperand *operand = operands->operands[i];
+        operand->is_scattered = lane_axis != inner || !moves_in_vectors(view, operand->data, lanes);
+        operand->lane_stride = view->strides[lane_axis];
+        for (int axis = 0; axis <= inner; axis++)
+            operand->strides[inner - axis] = view->strides[axis] * (axis == lane_axis ? lanes : 1);
     }
     program->rank = shape->rank;
-    program->count = (uint32_t)view_count(shape);
-    for (int axis = 0; axis < shape->rank; axis++)
-        program->dims[axis] = (uint32_t)shape->dims[shape->rank - 1 - axis];
-    if (vectorised) {
-        program->dims[0] /= VECTOR_LENGTH;
-        program->count /= VECTOR_LENGTH;
+    program->lane_axis = inner - lane_axis;
+    program->lane_extent = (uint32_t)shape->dims[lane_axis];
+    program->count = 1;
+    for (int axis = 0; axis <= inner; axis++) {
+        int64_t size = shape->dims[axis];
+        program->count *= program->dims[inner - axis] =
+            (uint32_t)(axis == lane_axis ? (size + lanes - 1) / lanes : size);
     }
-    return vectorised;
+    return lanes;
 }
 
 /* Between truth values alone, a chain may pass through floats. */
@@ -148,7 +183,7 @@ Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inpu
             TRY(add_operand(gpu, &operands, inputs[i], output, &program.inputs[i], err));
     TRY(add_operand(gpu, &operands, output, output, &program.output, err));
     MapArgs args = {.integers = computes_in_integers(&operands)};
-    args.vectorised = lay_out(&operands, &program);
+    args.lanes = lay_out(&operands, args.integers, &program);
     args.most = (uint32_t)round_to_power_of_two(program.count);
     TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));
     *QUEUE_LAUNCH(gpu->queue, map) = args;

@@ -2,7 +2,8 @@
 
 #include "ops/infer.h"
 #include "ops/window.h"
-#include "runtime/gpu_launches/lower.h"
+#include "runtime/gpu_launches/fusions.h"
+#include "runtime/program.h"
 
 enum { WARP = 32, SHORTEST_LINE_FOR_WARPS = 16 };
 /* Lines are cut into parts until there are threads to fill a chip. A second launch then combines each line's. */
@@ -114,12 +115,37 @@ static const struct {
     {"GlobalMaxPool", {COMBINE_MAXIMUM}},
 };
 
+static bool is_exact(const Reduction *reduction)
+{
+    return !reduction->averages && reduction->finish == MAP_IDENTITY;
+}
+
 const Reduction *find_reduction(const Node *node)
 {
     for (size_t i = 0; i < COUNT_OF(reductions); i++)
         if (node_is(node, reductions[i].op_type))
             return &reductions[i].reduction;
     return NULL;
+}
+
+void fuse_widening_reductions(Graph *graph)
+{
+    Arena *arena = arena_create_child(graph->model->arena);
+    const bool *weighted = find_weighted_values(arena, graph->model);
+    FOR_EACH_NODE (node, graph) {
+        const Reduction *reduction = node_has_trait(node, OP_REDUCES) ? find_reduction(node) : NULL;
+        const Node *cast = reduction && is_exact(reduction) ? value_made_by(node->inputs[0], "Cast") : NULL;
+        if (!cast || cast->inputs[0]->type.dtype != DTYPE_BOOL || cast->outputs[0]->type.dtype != DTYPE_INT64 ||
+            !weighted[cast->outputs[0]->id])
+            continue;
+        OpDef *widening = arena_copy(graph->model->arena, node->op, sizeof *node->op);
+        widening->gives[0] = T_INT64;
+        widening->eval = NULL;
+        node->op = widening;
+        node_set_input(node, 0, cast->inputs[0]);
+    }
+    arena_destroy(arena);
+    graph_sweep(graph);
 }
 
 static unsigned reduced_axes(const Call *call)
@@ -139,10 +165,12 @@ static unsigned reduced_axes(const Call *call)
 static bool accepts_reduce(const Call *call)
 {
     const Reduction *reduction = find_reduction(call->node);
-    bool is_exact = !reduction->averages && reduction->finish == MAP_IDENTITY;
     bool orders = reduction->combination == COMBINE_MAXIMUM || reduction->combination == COMBINE_MINIMUM;
-    return is_gpu_float(call->in[0]->dtype) || (has_element_type(call) && is_exact && view_count(call->in[0]) > 0 &&
-                                                (orders || call->in[0]->dtype != DTYPE_BOOL));
+    DType result = call->out[0] ? call->out[0]->dtype : DTYPE_UNKNOWN;
+    if (is_gpu_float(result))
+        return true;
+    return has_element_type(call) && is_exact(reduction) && (result == DTYPE_INT64 || view_count(call->in[0]) > 0) &&
+           (orders || result != DTYPE_BOOL);
 }
 
 /* Measured from each line's largest element, which must be finite to be subtracted. */

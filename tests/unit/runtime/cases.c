@@ -179,6 +179,13 @@ const OperatorCase operator_cases[] = {
     {"map", "x input float 2x8x3x4; y DepthToSpace x blocksize=2 mode='CRD'"},
     {"map", "x input float 2x3x4x6; y SpaceToDepth x blocksize=2"},
     {"map", "x input float 3x48x19; t Transpose x perm=0,2,1; y input float 19x48; z Sub t y"},
+    {"map", "x input float 19x31x67; y input float 31x1; z Mul x y"},
+    {"map", "x input float 3x201x77; t Transpose x perm=0,2,1; z Neg t"},
+    {"map", "x input float 1030x1024; y input float 1030x1; c input bool 1024 1,0,0; z Where c x y"},
+    {"map", "x input float 1024x1030; t Transpose x; y input float 1024; z Add t y"},
+    {"map map", "x input float 6 inf,-inf,0.5,2; b constant float scalar 1; c Clip x - b; y IsInf c"},
+    {"map reduce", "x input float 9x16; w constant float 16; l Less x w; n Not l; c Cast n to=7; a constant int64 1 1; "
+                   "y ReduceSum c a"},
     {"map", "x input float 24x3x19; t Transpose x perm=2,1,0; z Neg t"},
 
     {"map map", IMAGE "p constant int64 8 0,0,2,-1,0,1,-3,4; v constant float scalar 0.5; y Pad x p v"},
