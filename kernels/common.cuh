@@ -29,10 +29,9 @@ template <class Integer> __host__ __device__ constexpr Integer divide_up(Integer
 }
 
 /* For a kernel whose threads stride over `items`. */
-inline Grid striding_grid(int64_t items, const KernelStream &stream)
+inline Grid striding_grid(int64_t items, const KernelStream &stream, int64_t blocks_per_multiprocessor = 32)
 {
-    constexpr int64_t BLOCKS_PER_MULTIPROCESSOR = 32;
-    return {std::min(divide_up<int64_t>(items, BLOCK), BLOCKS_PER_MULTIPROCESSOR * stream.multiprocessors), BLOCK};
+    return {std::min(divide_up<int64_t>(items, BLOCK), blocks_per_multiprocessor * stream.multiprocessors), BLOCK};
 }
 
 template <class Run> cudaError_t with_float_type(ElementType type, Run run)

@@ -317,10 +317,13 @@ __device__ bool take_step(const MapProgram &program, const MapStep &step, const 
     return true;
 }
 
-template <int N> constexpr int BLOCKS_PER_MULTIPROCESSOR = N > VECTOR_LENGTH ? 2 : 3;
+constexpr int resident_blocks(int lanes)
+{
+    return lanes > VECTOR_LENGTH ? 2 : 3;
+}
 
 template <class Value, int N>
-__global__ void __launch_bounds__(BLOCK, BLOCKS_PER_MULTIPROCESSOR<N>) map_kernel(MapParams params)
+__global__ void __launch_bounds__(BLOCK, resident_blocks(N)) map_kernel(MapParams params)
 {
     __shared__ MapProgram program;
     let_successor_start();
@@ -350,5 +353,7 @@ DEFINE_KERNEL(map)
         kernel = args->integers ? map_kernel<int64_t, VECTOR_LENGTH> : map_kernel<float, VECTOR_LENGTH>;
     else if (args->lanes > VECTOR_LENGTH)
         kernel = map_kernel<float, 2 * VECTOR_LENGTH>;
-    return launch(kernel, striding_grid(args->most, *stream), *stream, MapParams{args->program, stream->fault});
+    /* Each block starts by waiting for the program, so there is only one wave of them. */
+    const Grid grid = striding_grid(args->most, *stream, resident_blocks(args->lanes));
+    return launch(kernel, grid, *stream, MapParams{args->program, stream->fault});
 }

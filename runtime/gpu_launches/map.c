@@ -130,9 +130,13 @@ static int lay_out(Operands *operands, bool integers, MapProgram *program)
     return lanes;
 }
 
-/* Between truth values alone, a chain may pass through floats. */
-static bool computes_in_integers(const Operands *operands)
+/* Between truth values alone, a chain may pass through floats. So may a copy of short integers, and it is faster. */
+static bool computes_in_integers(const MapSteps *map, const Operands *operands)
 {
+    const View *views = operands->views;
+    if (map->step_count == 1 && map->steps[0].operation == MAP_IDENTITY && views[0].dtype == views[1].dtype &&
+        dtype_size(views->dtype) <= sizeof(int16_t))
+        return false;
     bool has_integers = false;
     for (int i = 0; i < operands->count; i++) {
         if (dtype_is_float(operands->views[i].dtype))
@@ -182,7 +186,7 @@ Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inpu
         if (inputs[i])
             TRY(add_operand(gpu, &operands, inputs[i], output, &program.inputs[i], err));
     TRY(add_operand(gpu, &operands, output, output, &program.output, err));
-    MapArgs args = {.integers = computes_in_integers(&operands)};
+    MapArgs args = {.integers = computes_in_integers(map, &operands)};
     args.lanes = lay_out(&operands, args.integers, &program);
     args.most = (uint32_t)round_to_power_of_two(program.count);
     TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));
