@@ -322,8 +322,7 @@ constexpr int resident_blocks(int lanes)
     return lanes > VECTOR_LENGTH ? 2 : 3;
 }
 
-template <class Value, int N>
-__global__ void __launch_bounds__(BLOCK, resident_blocks(N)) map_kernel(MapParams params)
+template <class Value, int N> __global__ void __launch_bounds__(BLOCK, resident_blocks(N)) map_kernel(MapParams params)
 {
     __shared__ MapProgram program;
     let_successor_start();
