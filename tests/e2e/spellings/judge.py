@@ -11,7 +11,7 @@ from programs import call_fuse, run_bundled, run_session, stock_session
 from spellings.masks import real_tokens
 from spellings.meaning import HEADS_FIRST
 from spellings.rounding import SIGNIFICANT_BITS, with_rounding
-from spellings.surroundings import SPARING_HEADS, adapt_feed
+from spellings.surroundings import MULTIPLYING_HEADS, SPARING_HEADS, adapt_feed
 
 TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
 TOLERANCE = 2e-3
@@ -142,9 +142,21 @@ def can_fuse(meaning, target):
     return target == "onnx" or not meaning.softcap or suits_groups(meaning)
 
 
+def fills_weakly_beside_a_given_bias(case):
+    """The bias may hide every key. Then some keep their scores and others do not, which no one bias can say."""
+    fills = zip(case.choices.get("fill", ()), case.choices.get("masking", ()), strict=True)
+    return case.meaning.bias == "input" and any(fill == -1e4 and way.startswith("select") for fill, way in fills)
+
+
+def reads_mask_in_two_ways(case):
+    """Two tests of a mask, or a test and a product, agree only on 0 and 1."""
+    tests = {way.replace("Cast", "not zero") for way in case.choices.get("padding", ())}
+    return len(tests) > 1 or (case.surroundings.head in MULTIPLYING_HEADS and bool(tests & {"positive", "equals one"}))
+
+
 def fusion_faults(case, operators, target):
     meaning = case.meaning
-    if not can_fuse(meaning, target):
+    if not can_fuse(meaning, target) or fills_weakly_beside_a_given_bias(case):
         return
     if left := sorted(SPELLED_OUT & set(operators)):
         yield f"not fused: {', '.join(left)}"
@@ -160,7 +172,7 @@ def surrounding_faults(case, operators, target):
     """In front of a head that spares it, padding costs nothing."""
     meaning, surroundings = case.meaning, case.surroundings
     is_simple = surroundings.marks_padding and not (meaning.bias == "input" or meaning.cross or surroundings.subgraph)
-    if not is_simple or surroundings.head not in SPARING_HEADS or target != "bundled":
+    if not is_simple or surroundings.head not in SPARING_HEADS or reads_mask_in_two_ways(case) or target != "bundled":
         return
     if not meaning.causal and not PACKED & set(operators):
         yield "padding is not removed"
