@@ -6,14 +6,19 @@
 
 enum { SEARCH_BUDGET = 256 };
 
-bool number_at_owner(Needs *needs, Element element, Owner owner, double *number)
+static bool number_if_padded(Needs *needs, const Padding *padding, Element element, Owner owner, double *number)
 {
     if (owner.list || element.value->type.constant || is_activation(needs->rw->flow, element.value))
         return false;
     Scores scores = needs->scores;
     scores.queries.row = owner.row;
     scores.key = owner.slot;
-    return value_at_padding(needs->rw, needs->arena, &scores, &needs->padding, element, number);
+    return value_at_padding(needs->rw, needs->arena, &scores, padding, element, number);
+}
+
+bool number_at_owner(Needs *needs, Element element, Owner owner, double *number)
+{
+    return number_if_padded(needs, &needs->padding, element, owner, number);
 }
 
 /* The input that may shut another out: a factor, a condition, or the other side of an And or an Or. -1 if none may. */
@@ -83,6 +88,10 @@ Fate fate_at_gate(Needs *needs, const Node *node, int input, Owner owner)
         return FATE_SILENCED;
     if (!needs->padding.is_declared)
         return FATE_PASSES;
+    /* Another test of the same mask. What it puts at padded places must stay, though it is not sure to put it there. */
+    Padding binary = as_binary(&needs->padding);
+    if (number_if_padded(needs, &binary, gate, owner, &number) && shuts(node, input, number))
+        return FATE_READ;
     if (!value_if_all_are(needs->rw, &needs->tracer, gate, true, &number))
         return FATE_READ;
     return shuts(node, input, number) ? FATE_SELECTED : FATE_PASSES;

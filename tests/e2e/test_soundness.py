@@ -172,3 +172,18 @@ def test_verify_knows_a_poolers_slot_where_the_contents_of_padding_do_not_count(
     )
     _, report = fuse(model, "--verify")
     assert report["blocks"][0]["became"] == "PackedAttention"
+
+
+def test_what_another_test_of_the_mask_puts_at_padded_places_stays(tmp_path):
+    body = (
+        """ shown = Greater(attention_mask, zero) keys = Unsqueeze(shown, axes12) bias = Where(keys, nothing, lowest)"""
+    )
+    head = """ is_one = Equal(attention_mask, one) gate = Unsqueeze(is_one, axis2) filled = Where(gate, x1, unit)
+        total = ReduceSum(filled, axis1)"""
+    model = save_model(
+        tmp_path, TOKENS, f"float[batch_size, 1, {WIDTH}] total", body + project(0) + attend(0, "k0", "v0") + head
+    )
+    feed = make_feed(model, Step("right"))
+    np.testing.assert_allclose(
+        run_bundled(fuse(model)[0], feed)["total"], run_stock(model, feed)["total"], atol=TOLERANCE
+    )
