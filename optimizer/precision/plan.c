@@ -152,6 +152,13 @@ static void raise_score_role(Conversion *conversion, const Value *value, ScoreRo
         plan_of(conversion, value)->score_role = role;
 }
 
+static bool only_bounds_elements(const Node *node)
+{
+    Primitive primitive = node_has_trait(node, OP_ELEMENTWISE) ? node_primitive(node) : PRIMITIVE_NONE;
+    return is_float(node_input(node, 0)) && (primitive == PRIMITIVE_MIN || primitive == PRIMITIVE_MAX ||
+                                             primitive == PRIMITIVE_CLIP || primitive == PRIMITIVE_CAST);
+}
+
 static void trace_scores(Conversion *conversion, const Node *node)
 {
     if (node_kind(node) == KIND_ATTENTION)
@@ -161,7 +168,7 @@ static void trace_scores(Conversion *conversion, const Node *node)
     const bool adds = node_is(node, "Add") || node_is(node, "Sub") || node_is(node, "Sum");
     if (node_is(node, "Softmax") || node_is(node, "LogSoftmax") || (adds && role != SCORE_NONE))
         role = SCORE_TERM;
-    else if (!only_moves_elements(node) && !node_is(node, "Min") && !node_is(node, "Max"))
+    else if (!only_moves_elements(node) && !only_bounds_elements(node))
         return;
     for (int i = 0; i < node->input_count; i++)
         raise_score_role(conversion, node->inputs[i], role);
