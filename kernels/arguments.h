@@ -197,6 +197,25 @@ typedef struct {
 } IndexArgs;
 DECLARE_KERNEL(index, IndexArgs);
 
+/* A stack of matrices whose element [line, i] is factor * data[line, indices[line, i]]. */
+typedef struct {
+    const void *data, *indices;
+    int64_t batch_stride, line_stride, index_batch_stride, index_line_stride; /* a line's elements are adjacent */
+    int32_t limit;                                                            /* a line's length in `data` */
+    bool wide_indices;
+    float factor;
+} PickedLines;
+
+/* The sum of one such stack and the transpose of another, as relative positions give for a bias. */
+typedef struct {
+    ElementType type; /* a float */
+    int32_t batch, rows, columns;
+    PickedLines by_rows, by_columns;
+    void *output;     /* dense */
+    const char *node; /* a label to report a bad index with */
+} CrossedArgs;
+DECLARE_KERNEL(crossed, CrossedArgs);
+
 /* A dense tensor as [outer, length, inner]. Each line runs along the middle axis. */
 typedef struct {
     int64_t outer, length, inner;

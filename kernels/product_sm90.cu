@@ -104,12 +104,12 @@ __device__ void multiply_tile(const Params &params, Shared &shared, Ring<STAGES>
     const auto right = [&](const Ring<STAGES> &slot) { return RightTile{shared_address(shared.right[slot.slot])}; };
     Accumulator<WIDTH> sums;
     Ring<STAGES> slot = ring.next_full();
-    start_dots<T>(sums, left(slot), first_row, right(slot));
+    start_dots<T, PANEL>(sums, left(slot), first_row, right(slot));
 #pragma unroll 1
     for (int step = 1; step < params.steps; step++) {
         const Ring<STAGES> previous = slot;
         slot = ring.next_full();
-        start_dots<T, true>(sums, left(slot), first_row, right(slot));
+        start_dots<T, PANEL, true>(sums, left(slot), first_row, right(slot));
         wait_for_products<1>();
         release_in_pair(previous);
     }

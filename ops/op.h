@@ -76,7 +76,8 @@ typedef enum {
     FOR_PAST_VALUES,
     FOR_LENGTHS, /* small int32 data that says which keys each row has */
     FOR_POSITIONS,
-    FOR_FLOAT32, /* a parameter that keeps this type whatever the others have */
+    FOR_HEAD_NORM, /* the scale of an RMS norm on each query head. That of the keys follows */
+    FOR_FLOAT32,   /* a parameter that keeps this type whatever the others have */
 } Purpose;
 
 /* The operations that formulas are made of. */

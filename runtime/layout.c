@@ -188,6 +188,9 @@ static Status concatenate(Planner *planner, const Step *step, const View *const 
     View result = *shapes;
     int axis = axis_of(node, result.rank);
     bool in_place = extend_in_place(planner, in[0], node->outputs[0], &result);
+    for (int i = 0; i < node->input_count && !in_place; i++)
+        if (view_same_shape(in[i], shapes) && !in[i]->buffer->cache)
+            return give(planner, step, *in[i], done);
     if (!in_place)
         TRY(memory_allocate(&planner->memory, &result, on_device, planner->err));
     planner_set(planner, node->outputs[0], result);

@@ -1,6 +1,6 @@
 #include "runtime/load.h"
 
-#include "ops/attention/attention.h"
+#include "runtime/attention_features.h"
 #include "runtime/last_position.h"
 #include "simplify/simplify.h"
 
@@ -55,17 +55,6 @@ static Status defer_refusals(Graph *graph, const Backend *backend, Error *err)
     return OK;
 }
 
-/* The bias is there for other engines. What computes it is then swept. */
-static Status drop_window_biases(Graph *graph, const Backend *backend, Error *err)
-{
-    (void)backend, (void)err;
-    int64_t before, after;
-    FOR_EACH_NODE (node, graph)
-        if (attention_noted_window(node, &before, &after) && node_input_for(node, FOR_BIAS))
-            node_set_input(node, node_place_for(node, FOR_BIAS), NULL);
-    return OK;
-}
-
 static Status require_operators(Graph *graph, const Backend *backend, Error *err)
 {
     (void)backend;
@@ -98,6 +87,12 @@ static Status infer_ranks(Graph *graph, Error *err)
     return for_each_graph(graph, require_operators, NULL, err);
 }
 
+static Status free_attention(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend;
+    return free_attention_from_schemas(graph, err);
+}
+
 static Status fold_for(Graph *graph, const Backend *backend, Error *err)
 {
     (void)err;
@@ -115,13 +110,15 @@ Status prepare_model(Model *model, const Backend *backend, Error *err)
     Graph *graph = model->graph;
     TRY(inline_functions(model, err));
     TRY(for_each_graph(graph, drop_foreign_guards, backend, err));
-    TRY(for_each_graph(graph, drop_window_biases, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(for_each_graph(graph, require_operators, backend, err));
+    TRY(for_each_graph(graph, free_attention, backend, err));
+    graph_sweep(graph);
     TRY(for_each_graph(graph, fold_for, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(infer_ranks(graph, err));
 
+    absorb_head_norms(graph);
     cut_to_last_position(graph);
     TRY(for_each_graph(graph, fuse_for, backend, err));
     TRY(graph_sort(graph, err));

@@ -45,6 +45,12 @@ typedef struct {
     bool positions_are_starts; /* token s is at positions[b * position_batch_stride] + s instead */
 } RotaryTables;
 
+/* An RMS norm on each head. */
+typedef struct {
+    const void *scale; /* [head_size]; NULL for no norm */
+    float epsilon;
+} HeadScaling;
+
 /* The new keys (rotated) and values are written in place after each row's past, and attention reads the cache.
  * Slots outside a row's key range may hold anything, NaN included. cuDNN clears some of those after the new ones. */
 typedef struct {
@@ -71,7 +77,9 @@ typedef struct {
     const int32_t *past_lengths;
     const int32_t *key_ranges; /* [batch, 2] of first slot and end slot, clipped to the keys; NULL for all */
     AttentionCache cache;
-    RotaryTables rotary; /* of queries and new keys, which must be equally many */
+    /* Both norms or neither, and then the rotation. With either, queries and new keys must be equally many. */
+    HeadScaling query_norm, key_norm;
+    RotaryTables rotary;
 
     float scale;   /* taken as it is: 0 is not a default */
     float softcap; /* score = softcap * tanh(score / softcap); 0 for none */

@@ -33,6 +33,7 @@ struct Call {
     AttentionContext *context;
     AttentionArgs args;
     cudaStream_t stream;
+    bool follows_pass_over_keys; /* all but the keys and values is then ready when a kernel starts */
 };
 
 template <class Integer> __host__ __device__ constexpr Integer divide_up(Integer count, Integer step)
@@ -80,7 +81,8 @@ __host__ __device__ inline int group_size(const AttentionArgs &args)
 bool is_vectorized(AttentionType type, const HeadTensor &tensor, int channels);
 bool is_vectorized(AttentionType type, const RotaryTables &rotary);
 
-/* The pass before attention rotates the new keys and fills the cache. Kernels that can rotate queries do it faster. */
+/* The pass before attention normalises and rotates the new keys, and fills the cache. Kernels that can rotate queries
+ * do it faster. */
 enum class Preparation { none, keys, keys_and_queries };
 size_t preparation_workspace(const AttentionArgs &args, Preparation preparation);
 /* The arguments that a kernel gets after the pass. */

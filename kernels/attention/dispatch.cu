@@ -44,8 +44,10 @@ const char *why_invalid(const AttentionArgs &args)
         return "the cache has keys but no values";
     if (rotary.cos && (!rotary.sin || rotary.rows < 1 || rotary.pairs < 0 || rotary.pairs > args.head_size / 2))
         return "the rotary tables are empty or wider than half a head";
-    if (rotary.cos && args.queries != args.keys)
-        return "rotary needs as many new keys as queries";
+    if (!args.query_norm.scale != !args.key_norm.scale)
+        return "only one of the queries and the keys has a norm";
+    if ((rotary.cos || args.key_norm.scale) && args.queries != args.keys)
+        return "rotary and norms need as many new keys as queries";
     return nullptr;
 }
 
@@ -98,7 +100,7 @@ bool decodes(AttentionKernel kernel, const AttentionArgs &args)
 
 Preparation preparation_for(AttentionKernel kernel, const AttentionArgs &args)
 {
-    if (kernel != ATTENTION_FLASH || !is_vectorized(args.type, args.rotary))
+    if (kernel != ATTENTION_FLASH || args.query_norm.scale || !is_vectorized(args.type, args.rotary))
         return Preparation::keys_and_queries;
     return decodes(kernel, args) && has_cache(args) ? Preparation::none : Preparation::keys;
 }
@@ -196,7 +198,7 @@ size_t attention_workspace_size(AttentionContext *context, AttentionKernel kerne
 cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, const AttentionArgs *args,
                           cudaStream_t stream)
 {
-    Call call = {context, normalized(*args), stream};
+    Call call = {context, normalized(*args), stream, false};
     if (why_unsuited(*context, kernel, call.args) ||
         (!args->workspace && attention_workspace_size(context, kernel, args) > 0))
         return cudaErrorInvalidValue;

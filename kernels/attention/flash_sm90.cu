@@ -9,14 +9,26 @@ namespace
 using sm90::Shape;
 
 /* Plain scores leave registers free, for a third consumer where softmax is the limit, or else for the queries. */
-template <class T, int WIDTH, bool PLAIN> cudaError_t run_tuned(const Call &call)
+template <class T, int CHANNELS, bool PLAIN> cudaError_t run_tuned(const Call &call)
 {
-    using Narrow = Shape<64, 2, 128, 3, 8, true>;
-    if constexpr (WIDTH == 64 && PLAIN)
+    using Narrow = Shape<CHANNELS, 2, 128, 3, 8, true>;
+    if constexpr (CHANNELS <= 64 && PLAIN)
         if (call.args.queries > Narrow::ROWS)
-            return sm90::run<T, Shape<64, 3, 128, 3, 8, false>, PLAIN>(call);
-    using Wide = std::conditional_t<WIDTH == 128, Shape<128, 2, 128, 2, 5, PLAIN>, Shape<256, 2, 64, 1, 5, false>>;
-    return sm90::run<T, std::conditional_t<WIDTH == 64, Narrow, Wide>, PLAIN>(call);
+            return sm90::run<T, Shape<CHANNELS, 3, 128, 3, 8, false>, PLAIN>(call);
+    using Wide =
+        std::conditional_t<CHANNELS <= 128, Shape<CHANNELS, 2, 128, 2, 5, PLAIN>, Shape<256, 2, 64, 1, 5, false>>;
+    return sm90::run<T, std::conditional_t<CHANNELS <= 64, Narrow, Wide>, PLAIN>(call);
+}
+
+/* Other scores are limited by their terms, and not by the products. */
+template <class T, int WIDTH> cudaError_t run_plain(const Call &call)
+{
+    const int channels = widest_head(call.args);
+    if (WIDTH == 64 && channels <= 32)
+        return run_tuned<T, 32, true>(call);
+    if (WIDTH == 128 && channels <= 96)
+        return channels <= 80 ? run_tuned<T, 80, true>(call) : run_tuned<T, 96, true>(call);
+    return run_tuned<T, WIDTH, true>(call);
 }
 
 /* Whether a RaggedMap reaches every token of the tensor, and the one after. */
@@ -44,7 +56,7 @@ cudaError_t run_flash_sm90(const Call &call)
     return with_half_type_and_width(call.args, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int WIDTH = decltype(width)::value;
-        return has_plain_scores(call.args) ? run_tuned<T, WIDTH, true>(call) : run_tuned<T, WIDTH, false>(call);
+        return has_plain_scores(call.args) ? run_plain<T, WIDTH>(call) : run_tuned<T, WIDTH, false>(call);
     });
 }
 

@@ -12,8 +12,11 @@
 namespace attention::sm90
 {
 
-template <int WIDTH_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_> struct Shape {
-    static constexpr int WIDTH = WIDTH_, CONSUMERS = CONSUMERS_, KEYS = KEYS_;
+template <int CHANNELS_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_>
+struct Shape {
+    /* Tiles have whole panels, but the products stop after the head's channels. */
+    static constexpr int CHANNELS = CHANNELS_, WIDTH = divide_up(CHANNELS, PANEL) * PANEL;
+    static constexpr int CONSUMERS = CONSUMERS_, KEYS = KEYS_;
     static constexpr int QUERY_SLOTS = QUERY_SLOTS_, KEY_SLOTS = KEY_SLOTS_;
     static constexpr bool HOLDS_QUERIES = HOLDS_QUERIES_; /* in registers */
     static constexpr int ROWS = CONSUMERS * WARPGROUP_ROWS;
@@ -48,6 +51,7 @@ struct Params {
     AttentionArgs args;
     TileOrder order;
     int *counter;
+    bool waits_only_for_keys;
 };
 
 /* Blocks of keys go from last to first, so that the one that needs a mask comes before the loop. */
@@ -73,6 +77,7 @@ template <class S> struct Loader {
         params.queries.start_copy(shared.query_tile(slot), query_end, job.tokens.size(), slot.full());
         if (job.keys.size() == 0)
             return;
+        wait_for_predecessor();
         const int kv_head = job.head / group_size(args);
         const int key_end = slot_offset(args, attended_keys(args), job.row, job.keys.end, kv_head) / CHUNK;
         const int value_end = slot_offset(args, attended_values(args), job.row, job.keys.end, kv_head) / CHUNK;
@@ -97,6 +102,7 @@ template <class S> struct Loader {
         const auto slot = query_ring.next_empty();
         shared.jobs[slot.slot].tokens = {0, 0};
         slot.full().arrive_expecting(0);
+        wait_for_predecessor(); /* no block may end before it, since the next kernel waits for this one alone */
     }
 };
 
@@ -216,7 +222,7 @@ template <class T, class S, bool PLAIN> class Consumer
     {
         const Query first = {agreed(job.tokens.begin) + warp * MMA_ROWS, job.head};
         const Span keys = {agreed(job.keys.begin), agreed(job.keys.end)};
-        Accumulator<S::WIDTH> output = {};
+        Accumulator<S::CHANNELS> output = {};
         if (keys.size() > 0) {
             if (args.rotary.cos)
                 rotate(job, tile, first.token);
@@ -228,12 +234,12 @@ template <class T, class S, bool PLAIN> class Consumer
         write_output<T>(args, row, first, tile, warp * MMA_ROWS);
     }
 
-    __device__ void accumulate(Accumulator<S::WIDTH> &output, const Row &row, QueryTile tile, Query first, Span keys)
+    __device__ void accumulate(Accumulator<S::CHANNELS> &output, const Row &row, QueryTile tile, Query first, Span keys)
     {
-        Operand<S::WIDTH> held;
+        Operand<S::CHANNELS> held;
         if constexpr (S::HOLDS_QUERIES) {
 #pragma unroll
-            for (int step = 0; step < S::WIDTH / MMA_DEPTH; step++)
+            for (int step = 0; step < S::CHANNELS / MMA_DEPTH; step++)
                 load_matrices(held[step], tile.step(tile.fragment(warp * MMA_ROWS), 0, step));
         }
         Span common = keys_seen_by_all(args, row, {first.token, first.token + MMA_ROWS});
@@ -244,9 +250,9 @@ template <class T, class S, bool PLAIN> class Consumer
 
         const auto start_scores = [&](auto &scores, const Slot &slot) {
             if constexpr (S::HOLDS_QUERIES)
-                start_dots<T>(scores, held, shared.block_tile(slot));
+                start_dots<T, S::CHANNELS>(scores, held, shared.block_tile(slot));
             else
-                start_dots<T>(scores, tile, group() * WARPGROUP_ROWS, shared.block_tile(slot));
+                start_dots<T, S::CHANNELS>(scores, tile, group() * WARPGROUP_ROWS, shared.block_tile(slot));
         };
         const auto weigh = [&](auto &scores, int first_key) {
             finish_scores<T, PLAIN>(scores, args, row, common, first_key,
@@ -326,7 +332,8 @@ __global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_co
         fence_shared_writes();
     }
     __syncthreads();
-    wait_for_predecessor();
+    if (!params.waits_only_for_keys)
+        wait_for_predecessor();
     if (warp < WARPGROUP_WARPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
         if (warp == 0)
@@ -341,7 +348,7 @@ template <class T, class S, bool PLAIN> cudaError_t run(const Call &call)
 {
     const AttentionContext &context = *call.context;
     const AttentionArgs &args = call.args;
-    Params params = {{}, {}, {}, args, TileOrder(call, S::ROWS), context.counters};
+    Params params = {{}, {}, {}, args, TileOrder(call, S::ROWS), context.counters, call.follows_pass_over_keys};
     if (!params.queries.encode(args.query, args.head_size, S::ROWS) ||
         !params.keys.encode(attended_keys(args), args.head_size, S::KEYS) ||
         !params.values.encode(attended_values(args), args.value_size, S::KEYS))

@@ -116,13 +116,14 @@ __device__ void round_to_operand(uint32_t (&operand)[STEPS][4], const float (&ac
         }
 }
 
-template <class T, int ROWS, int WIDTH>
-__device__ void store_fragment(Tile<ROWS, WIDTH> tile, int first_row, const Accumulator<WIDTH> &accumulator)
+template <class T, int ROWS, int WIDTH, int GROUPS>
+__device__ void store_fragment(Tile<ROWS, WIDTH> tile, int first_row, const float (&accumulator)[GROUPS][4])
 {
-    Operand<WIDTH> rounded;
+    constexpr int CHANNELS = GROUPS * MMA_COLUMNS;
+    Operand<CHANNELS> rounded;
     round_to_operand<T>(rounded, accumulator);
 #pragma unroll
-    for (int step = 0; step < WIDTH / MMA_DEPTH; step++) {
+    for (int step = 0; step < CHANNELS / MMA_DEPTH; step++) {
         const uint32_t(&parts)[4] = rounded[step];
 #if __CUDA_ARCH__ >= 900
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(

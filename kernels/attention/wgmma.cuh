@@ -33,13 +33,17 @@ struct Descriptor {
 // clang-format off
 #define SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 1), SUMS_4(i + 2), SUMS_4(i + 3)
-#define SUMS_N64 SUMS_16(0), SUMS_16(4)
+#define SUMS_N32 SUMS_16(0)
+#define SUMS_N64 SUMS_N32, SUMS_16(4)
+#define SUMS_N80 SUMS_N64, SUMS_4(8), SUMS_4(9)
+#define SUMS_N96 SUMS_N64, SUMS_16(8)
 #define SUMS_N128 SUMS_N64, SUMS_16(8), SUMS_16(12)
 #define SUMS_N256 SUMS_N128, SUMS_16(16), SUMS_16(20), SUMS_16(24), SUMS_16(28)
-#define NAMES_N64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-                  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_N128 NAMES_N64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-                   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_N32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_N64 NAMES_N32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_N80 NAMES_N64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_N96 NAMES_N80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_N128 NAMES_N96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define NAMES_N256 NAMES_N128 \
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
@@ -72,21 +76,34 @@ __device__ void start_product(float (*sums)[4], uint64_t left, uint64_t right)
 template <class T, int COLUMNS, bool ADDS, bool DEPTH_IN_ROWS>
 __device__ void start_product(float (*sums)[4], const uint32_t (&left)[4], uint64_t right)
 {
-    static_assert(COLUMNS == 64 || COLUMNS == 128);
-    if constexpr (COLUMNS == 64)
-        WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
-              "l"(right), "n"(int(ADDS)), "n"(int(DEPTH_IN_ROWS)));
+    static_assert(COLUMNS == 32 || COLUMNS == 64 || COLUMNS == 80 || COLUMNS == 96 || COLUMNS == 128);
+#define HELD_FACTORS                                                                                                   \
+    "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int(ADDS)), "n"(int(DEPTH_IN_ROWS))
+    if constexpr (COLUMNS == 32)
+        WGMMA(32, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22", HELD_FACTORS);
+    else if constexpr (COLUMNS == 64)
+        WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", HELD_FACTORS);
+    else if constexpr (COLUMNS == 80)
+        WGMMA(80, "{%40, %41, %42, %43}, %44, %45, 1, 1, %46", HELD_FACTORS);
+    else if constexpr (COLUMNS == 96)
+        WGMMA(96, "{%48, %49, %50, %51}, %52, %53, 1, 1, %54", HELD_FACTORS);
     else
-        WGMMA(128, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
-              "l"(right), "n"(int(ADDS)), "n"(int(DEPTH_IN_ROWS)));
+        WGMMA(128, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", HELD_FACTORS);
+#undef HELD_FACTORS
 }
 
 #undef SUMS_4
 #undef SUMS_16
+#undef SUMS_N32
 #undef SUMS_N64
+#undef SUMS_N80
+#undef SUMS_N96
 #undef SUMS_N128
 #undef SUMS_N256
+#undef NAMES_N32
 #undef NAMES_N64
+#undef NAMES_N80
+#undef NAMES_N96
 #undef NAMES_N128
 #undef NAMES_N256
 #undef WGMMA_OF
@@ -137,8 +154,8 @@ template <class TileType> __device__ constexpr int depth_offset(int step)
     return step / PANEL_STEPS * TileType::PANEL_BYTES + step % PANEL_STEPS * (PANEL_ROW_BYTES / PANEL_STEPS);
 }
 
-/* Starts the dot products of the 64 queries from `first_row` with the first keys of the tile. */
-template <class T, bool ADDS = false, int GROUPS, int ROWS, int KEYS, int WIDTH>
+/* Starts the dot products of the 64 queries from `first_row` with the first keys of the tile, over DEPTH channels. */
+template <class T, int DEPTH, bool ADDS = false, int GROUPS, int ROWS, int KEYS, int WIDTH>
 __device__ void start_dots(float (&dots)[GROUPS][4], Tile<ROWS, WIDTH> queries, int first_row, Tile<KEYS, WIDTH> keys)
 {
     constexpr int COLUMNS = GROUPS * MMA_COLUMNS;
@@ -146,30 +163,30 @@ __device__ void start_dots(float (&dots)[GROUPS][4], Tile<ROWS, WIDTH> queries, 
     begin_products();
     start_product<T, COLUMNS, ADDS>(dots, left.plus(0), right.plus(0));
 #pragma unroll
-    for (int step = 1; step < WIDTH / MMA_DEPTH; step++)
+    for (int step = 1; step < DEPTH / MMA_DEPTH; step++)
         start_product<T, COLUMNS, true>(dots, left.plus(depth_offset<Tile<ROWS, WIDTH>>(step)),
                                         right.plus(depth_offset<Tile<KEYS, WIDTH>>(step)));
     commit_products();
 }
 
-template <class T, int GROUPS, int KEYS, int WIDTH>
-__device__ void start_dots(float (&dots)[GROUPS][4], const Operand<WIDTH> &queries, Tile<KEYS, WIDTH> keys)
+template <class T, int DEPTH, int GROUPS, int KEYS, int WIDTH>
+__device__ void start_dots(float (&dots)[GROUPS][4], const Operand<DEPTH> &queries, Tile<KEYS, WIDTH> keys)
 {
     constexpr int COLUMNS = GROUPS * MMA_COLUMNS;
     const Descriptor right(keys.base, VECTOR_BYTES);
     begin_products();
     start_product<T, COLUMNS, false, false>(dots, queries[0], right.plus(0));
 #pragma unroll
-    for (int step = 1; step < WIDTH / MMA_DEPTH; step++)
+    for (int step = 1; step < DEPTH / MMA_DEPTH; step++)
         start_product<T, COLUMNS, true, false>(dots, queries[step], right.plus(depth_offset<Tile<KEYS, WIDTH>>(step)));
     commit_products();
 }
 
 /* Starts adding the first values of the tile, by their weights, to the output. */
-template <class T, int STEPS, int KEYS, int WIDTH>
-__device__ void start_weighted_sum(Accumulator<WIDTH> &output, uint32_t (&weights)[STEPS][4], Tile<KEYS, WIDTH> values)
+template <class T, int GROUPS, int STEPS, int KEYS, int WIDTH>
+__device__ void start_weighted_sum(float (&output)[GROUPS][4], uint32_t (&weights)[STEPS][4], Tile<KEYS, WIDTH> values)
 {
-    constexpr int COLUMNS = WIDTH < 2 * PANEL ? WIDTH : 2 * PANEL;
+    constexpr int CHANNELS = GROUPS * MMA_COLUMNS, COLUMNS = CHANNELS < 2 * PANEL ? CHANNELS : 2 * PANEL;
     const Descriptor right(values.base, values.PANEL_BYTES);
     pin(output);
     pin(weights);
@@ -177,7 +194,7 @@ __device__ void start_weighted_sum(Accumulator<WIDTH> &output, uint32_t (&weight
 #pragma unroll
     for (int step = 0; step < STEPS; step++)
 #pragma unroll
-        for (int channel = 0; channel < WIDTH; channel += COLUMNS) {
+        for (int channel = 0; channel < CHANNELS; channel += COLUMNS) {
             const int offset = channel / PANEL * values.PANEL_BYTES + step * MMA_DEPTH * PANEL_ROW_BYTES;
             start_product<T, COLUMNS, true, true>(output + channel / MMA_COLUMNS, weights[step], right.plus(offset));
         }

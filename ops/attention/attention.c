@@ -29,16 +29,17 @@ static bool read_count(const char **text, char end, int64_t *count)
     return is_valid;
 }
 
-bool attention_noted_window(const Node *node, int64_t *before, int64_t *after)
+bool attention_noted_window(const Node *node, const char *key, int64_t *before, int64_t *after)
 {
-    const char *text = node_is_attention(node) ? property_get(&node->metadata, BIAS_IS_WINDOW_KEY) : NULL;
+    const char *text = node_is_attention(node) ? property_get(&node->metadata, key) : NULL;
     return text && read_count(&text, ',', before) && read_count(&text, '\0', after);
 }
 
 static void apply_noted_window(const Node *node, AttentionDescription *d)
 {
     int64_t before, after;
-    if (node_input_for(node, FOR_BIAS) || !attention_noted_window(node, &before, &after))
+    if (!attention_noted_window(node, BIAS_HAS_WINDOW_KEY, &before, &after) &&
+        (node_input_for(node, FOR_BIAS) || !attention_noted_window(node, BIAS_IS_WINDOW_KEY, &before, &after)))
         return;
     d->keys_before = d->keys_before == UNBOUNDED || before < d->keys_before ? before : d->keys_before;
     d->keys_after = d->keys_after == UNBOUNDED || after < d->keys_after ? after : d->keys_after;
@@ -52,6 +53,8 @@ static AttentionDescription blank_description(const Node *node, DType dtype)
         .dtype = dtype,
         .weights = ABSENT,
         .qkv_bias = ABSENT,
+        .query_norm = {ABSENT},
+        .key_norm = {ABSENT},
         .rotation = {.cos = ABSENT, .sin = ABSENT, .positions = ABSENT},
         .past_key = no_heads,
         .past_value = no_heads,
@@ -203,7 +206,8 @@ const OpDef attention_ops[] = {
             .flags = "is_causal"),
     MICROSOFT_OP(
         "GroupQueryAttention", 1, {1, 16}, {1, 4},
-        {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0},
+        {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0,
+         T_CUSTOM, T_CUSTOM, T_AS_0, T_AS_0},
         {T_AS_0, T_CUSTOM, T_CUSTOM, T_AS_0}, .shape_inputs = 1 << GROUP_QUERY_TOTAL_LENGTH, .infer = attention_infer,
         .eval = attention_eval, .kind = KIND_ATTENTION, .read_attention = read_group_query_attention,
         .purposes = {[1] = FOR_KEYS,
@@ -214,7 +218,8 @@ const OpDef attention_ops[] = {
                      [9] = FOR_POSITIONS,
                      FOR_BIAS,
                      [12] = FOR_FLOAT32,
-                     FOR_FLOAT32},
+                     FOR_FLOAT32,
+                     FOR_HEAD_NORM},
         .halves = HALVES_BOTH,
         .attributes = "num_heads kv_num_heads scale softcap causal local_window_size sliding_window_cache do_rotary "
                       "rotary_interleaved smooth_softmax qk_output k_quant_type v_quant_type kv_cache_bit_width "
@@ -239,7 +244,7 @@ const OpDef attention_ops[] = {
                  .read_attention = read_packed_attention, .purposes = {[1] = FOR_WEIGHT, [4] = FOR_LENGTHS, FOR_BIAS},
                  .halves = HALVES_FLOAT16, .attributes = "num_heads scale qkv_hidden_sizes"),
     MICROSOFT_OP("PackedMultiHeadAttention", 1, {1, 7}, {1, 1},
-                 {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_INT32, T_AS_0}, {T_AS_0}, .infer = attention_infer,
+                 {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_INT32, T_INT32, T_FLOAT}, {T_AS_0}, .infer = attention_infer,
                  .eval = attention_eval, .kind = KIND_ATTENTION, .read_attention = read_packed_multi_head_attention,
                  .purposes = {[1] = FOR_KEYS, FOR_VALUES, [5] = FOR_LENGTHS, FOR_BIAS}, .halves = HALVES_FLOAT16,
                  .attributes = "num_heads scale mask_filter_value"),

@@ -14,6 +14,12 @@ typedef struct {
     int64_t batch_stride, head_stride, query_stride, key_stride;
 } ScoreView;
 
+/* An RMS norm on each head. */
+typedef struct {
+    int scale; /* an input, or ABSENT for no norm */
+    float epsilon;
+} HeadNorm;
+
 /* What the input `lengths` holds. attention_row interprets it. */
 typedef enum {
     LENGTHS_NONE,
@@ -38,8 +44,10 @@ enum { UNBOUNDED = -1 };
  * query's own. Without the bias, the node has that window.
  */
 #define BIAS_IS_WINDOW_KEY "onnx_fuse.bias_is_window"
-/* False if the node does not say so in that form. */
-bool attention_noted_window(const Node *node, int64_t *before, int64_t *after);
+/* The same, but the bias may hide more. If it is a Concat of two, only the second part does, which may be empty. */
+#define BIAS_HAS_WINDOW_KEY "onnx_fuse.bias_has_window"
+/* False if the node does not say so, under this key and in that form. */
+bool attention_noted_window(const Node *node, const char *key, int64_t *before, int64_t *after);
 
 typedef struct {
     DType dtype;
@@ -54,7 +62,8 @@ typedef struct {
     int weights;  /* if present, query, key and value are views of the product of input 0 by this input */
     int qkv_bias; /* added to query, key and value: all of Q's channels, then K's, then V's */
     bool bias_on_query_only;
-    Rotation rotation; /* of queries and new keys, after that bias */
+    HeadNorm query_norm, key_norm; /* after that bias; both or neither */
+    Rotation rotation;             /* of queries and new keys, after those norms */
 
     /*
      * The new keys and values follow each row's past. Any of these may be ABSENT. The present outputs have `slots`

@@ -11,6 +11,15 @@ static const Tensor *input_at(const AttentionCall *call, int index)
     return index == ABSENT ? NULL : call->in[index];
 }
 
+static Status widen(Eval *eval, const Tensor *tensor, const float **floats)
+{
+    Tensor wide = {0};
+    if (tensor)
+        TRY(eval_converted(eval, tensor, DTYPE_FLOAT32, &wide));
+    *floats = wide.data;
+    return OK;
+}
+
 Status attention_call_open(AttentionCall *call, const Node *node, const Tensor *const *in, Tensor *out, Arena *arena,
                            Error *err)
 {
@@ -24,12 +33,10 @@ Status attention_call_open(AttentionCall *call, const Node *node, const Tensor *
         TRY(rotation_check_row(&d->rotation, positions, row, rows[row].past, rows[row].queries, err));
     }
     call->rows = rows;
-    if (d->qkv_bias != ABSENT) {
-        Tensor bias;
-        TRY(eval_converted(&(Eval){.node = node, .arena = arena, .err = err}, in[d->qkv_bias], DTYPE_FLOAT32, &bias));
-        call->qkv_bias = bias.data;
-    }
-    return OK;
+    Eval eval = {.node = node, .arena = arena, .err = err};
+    TRY(widen(&eval, input_at(call, d->qkv_bias), &call->qkv_bias));
+    TRY(widen(&eval, input_at(call, d->query_norm.scale), &call->query_scale));
+    return widen(&eval, input_at(call, d->key_norm.scale), &call->key_scale);
 }
 
 static void read_floats(const Tensor *tensor, int64_t first, int64_t count, float *channels)
@@ -47,6 +54,16 @@ static int64_t size_of(const AttentionDescription *d, Part part)
     return part == PART_VALUE ? d->value_size : d->head_size;
 }
 
+static void normalize_head(const float *scale, float epsilon, int64_t size, float *channels)
+{
+    float squares = 0;
+    for (int64_t i = 0; i < size; i++)
+        squares += channels[i] * channels[i];
+    const float factor = 1 / sqrtf(squares / (float)size + epsilon);
+    for (int64_t i = 0; i < size; i++)
+        channels[i] *= factor * scale[i];
+}
+
 static void read_new(const AttentionCall *call, Part part, int64_t row, int64_t token, int64_t head, float *channels)
 {
     const AttentionDescription *d = &call->description;
@@ -60,6 +77,10 @@ static void read_new(const AttentionCall *call, Part part, int64_t row, int64_t 
         for (int64_t i = 0; i < size; i++)
             channels[i] += bias[i];
     }
+    if (call->query_scale && part == PART_QUERY)
+        normalize_head(call->query_scale, d->query_norm.epsilon, size, channels);
+    if (call->key_scale && part == PART_KEY)
+        normalize_head(call->key_scale, d->key_norm.epsilon, size, channels);
     const Rotation *rotation = &d->rotation;
     if (rotation->cos != ABSENT && part != PART_VALUE) {
         const Tensor *positions = input_at(call, rotation->positions);

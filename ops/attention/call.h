@@ -13,7 +13,7 @@ typedef struct {
     const Tensor *const *in;
     Tensor *out;
     const AttentionRow *rows;
-    const float *qkv_bias;    /* or NULL */
+    const float *qkv_bias, *query_scale, *key_scale; /* each may be NULL */
     const Tensor *projection; /* the caller sets it to the product, if the description has `weights` */
     bool past_is_in_present;  /* the caller sets it if so; the past inputs are then never read */
 } AttentionCall;
@@ -22,7 +22,7 @@ typedef struct {
 Status attention_call_open(AttentionCall *call, const Node *node, const Tensor *const *in, Tensor *out, Arena *arena,
                            Error *err);
 
-/* Each gives one head, with its bias and rotation. Keys and values are named by slot, and may be past ones. */
+/* Each gives one head, with its bias, norm and rotation. Keys and values are named by slot, and may be past ones. */
 void attention_read_query(const AttentionCall *call, int64_t row, int64_t query, int64_t head, float *channels);
 void attention_read_key(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head, float *channels);
 void attention_read_value(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head, float *channels);

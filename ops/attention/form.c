@@ -84,6 +84,9 @@ void declare_present(const Infer *infer, AttentionForm *form)
 Status read_score_bias(const Infer *infer, int index, Dim keys, AttentionForm *form)
 {
     enum { BATCH_AND_HEADS = 1 << 0 | 1 << 1 };
+    const Type *bias = infer_input(infer, index);
+    if (bias && bias->rank > 0 && dim_is(bias->dims[0], 0) && property_get(&infer->node->metadata, BIAS_HAS_WINDOW_KEY))
+        return OK;
     form->description.bias.index = given_index(infer, index);
     return require_sizes_or_one(infer, index, "attention_bias", BATCH_AND_HEADS,
                                 SIZES(form->batch, form->heads, form->queries, keys));

@@ -15,7 +15,10 @@ enum {
     POSITIONS,
     BIAS,
     SINK,
-    FIRST_UNSUPPORTED, /* a quantised cache's scales, and norms of Q and K */
+    KEY_SCALE,
+    VALUE_SCALE,
+    QUERY_NORM,
+    KEY_NORM,
 };
 enum { SCORES_OUTPUT = 3 };
 
@@ -90,6 +93,17 @@ static Status read_rotation(const Infer *infer, AttentionForm *form)
     return OK;
 }
 
+static Status read_norms(const Infer *infer, AttentionForm *form)
+{
+    const float usual_epsilon = 1e-6F, both = node_float(infer->node, "qk_norm_epsilon", usual_epsilon);
+    AttentionDescription *d = &form->description;
+    d->query_norm = (HeadNorm){given_index(infer, QUERY_NORM), node_float(infer->node, "q_norm_epsilon", both)};
+    d->key_norm = (HeadNorm){given_index(infer, KEY_NORM), node_float(infer->node, "k_norm_epsilon", both)};
+    TRY(require_together(infer, QUERY_NORM, KEY_NORM, "q_norm_weight and k_norm_weight"));
+    TRY(require_sizes(infer, QUERY_NORM, "q_norm_weight", SIZES(form->head_size)));
+    return require_sizes(infer, KEY_NORM, "k_norm_weight", SIZES(form->head_size));
+}
+
 static Status read_options(const Infer *infer, AttentionForm *form)
 {
     const Node *node = infer->node;
@@ -107,9 +121,8 @@ static Status read_options(const Infer *infer, AttentionForm *form)
         return unsupported(infer, "we do not implement sliding_window_cache");
     if (node_output(node, SCORES_OUTPUT))
         return unsupported(infer, "we do not implement the scores as an output");
-    for (int i = FIRST_UNSUPPORTED; i < node->input_count; i++)
-        if (infer_input(infer, i))
-            return unsupported(infer, "we do not implement a quantised cache or norms of Q and K");
+    if (infer_input(infer, KEY_SCALE) || infer_input(infer, VALUE_SCALE))
+        return unsupported(infer, "we do not implement a quantised cache");
     return require_sizes(infer, SINK, "head_sink", SIZES(form->heads));
 }
 
@@ -173,6 +186,7 @@ Status read_group_query_attention(Infer *infer, AttentionForm *form)
     TRY(read_qkv(infer, form));
     TRY(require_elements(infer, LAST_SLOTS, "seqlens_k", form->batch));
     TRY(require_scalar(infer, TOTAL_LENGTH));
+    TRY(read_norms(infer, form));
     TRY(read_rotation(infer, form));
     declare_sizes(infer, 0, SIZES(form->batch, form->queries, dim_mul(form->heads, form->head_size)));
     return read_cache(infer, form);

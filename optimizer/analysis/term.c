@@ -102,6 +102,34 @@ static const Term *apply_to_known_truth(TermKind kind, const Term *known, const 
     return decides ? known : other;
 }
 
+/* As an absolute or a clipped distance is. */
+static bool is_extreme_of_integers(const Term *term)
+{
+    Dim integer;
+    if (term->kind != TERM_MIN && term->kind != TERM_MAX)
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (!as_integer(term->operands[i], &integer) && !is_extreme_of_integers(term->operands[i]))
+            return false;
+    return holds_indices(term->dtype);
+}
+
+/* Takes a cast or a comparison to the operands of such a term, where it gives thresholds. NULL if it does not apply. */
+static const Term *apply_within_extreme(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b)
+{
+    Dim integer;
+    bool in_first = is_extreme_of_integers(a);
+    if (kind == TERM_CAST ? !in_first || !holds_indices(dtype)
+                          : kind != TERM_LESS || !(in_first ? as_integer(b, &integer)
+                                                            : is_extreme_of_integers(b) && as_integer(a, &integer)))
+        return NULL;
+    const Term *extreme = in_first ? a : b, *parts[2];
+    for (int i = 0; i < 2; i++)
+        parts[i] = term_apply(tracer, kind, dtype, in_first ? a->operands[i] : a, in_first ? b : b->operands[i]);
+    TermKind opposite = extreme->kind == TERM_MAX ? TERM_MIN : TERM_MAX;
+    return term_apply(tracer, kind == TERM_LESS && in_first ? opposite : extreme->kind, dtype, parts[0], parts[1]);
+}
+
 static bool same_term(const Term *a, const Term *b)
 {
     if (a == b || !a || !b)
@@ -127,6 +155,9 @@ const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a
         if (result)
             return result;
     }
+    const Term *spread = apply_within_extreme(tracer, kind, dtype, a, b);
+    if (spread)
+        return spread;
     if (dtype == DTYPE_BOOL && b && (kind == TERM_MIN || kind == TERM_MAX) &&
         (a->kind == TERM_NUMBER || b->kind == TERM_NUMBER))
         return a->kind == TERM_NUMBER ? apply_to_known_truth(kind, a, b) : apply_to_known_truth(kind, b, a);

@@ -34,7 +34,7 @@ static void hand_on(AttentionPass *pass, const Block *block, const Mask *mask, c
         property_set(rw->model->arena, &node->metadata, PADDED_QUERIES_KEY, PADDED_QUERIES_UNSPECIFIED);
     VECTOR_PUSH(rw->scratch, *pass->fused,
                 (FusedBlock){block->report, node, scores, mask->padding, finding->never_reads_padding,
-                             is_encoder && is_free, block->report->bias});
+                             is_encoder && is_free, block->report->bias, block->mask.both_sides});
     rw->changed = true;
 }
 

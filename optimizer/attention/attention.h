@@ -12,6 +12,7 @@ typedef struct {
     bool never_reads_padding; /* a real query sees some real key, or gives zeros */
     bool is_encoder;          /* each token sees all real tokens of its row, so the padding could go */
     bool has_bias;            /* beyond the padding */
+    Window window;
 } FusedBlock;
 
 typedef VECTOR(FusedBlock) FusedBlocks;

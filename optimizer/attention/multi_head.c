@@ -1,5 +1,6 @@
 /* MultiHeadAttention and the standard Attention, which take whatever they have no option for as a bias. */
 
+#include "ops/attention/attention.h"
 #include "optimizer/attention/lower.h"
 
 /* Keys and values that are stored by head, as those kept from an encoder are, need no copy by token. */
@@ -19,6 +20,12 @@ static Value *build_by_head(Builder *build, const Operand *operand)
         DIMS(layout->batch, dim_of(layout->width / layout->inner), layout->length, dim_of(layout->inner)));
 }
 
+static Value *build_window_alone(Builder *build, const Block *block)
+{
+    Value *positions = build_range(build, dim_of(0), block->core.scores.key_count);
+    return build_window_bias(build, build_unsqueeze(build, positions, INTS(0)), block->mask.both_sides, block->dtype);
+}
+
 Node *lower_to_multi_head(Rewrite *rw, const Block *block)
 {
     Builder *build = rw->build;
@@ -31,7 +38,9 @@ Node *lower_to_multi_head(Rewrite *rw, const Block *block)
         in.value = build_by_head(build, &operands->value);
     }
     bool has_band = block->mask.window || (block->mask.causal && !dim_is(frame->length, 1));
-    Value *bias = build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
+    Window window = block->mask.both_sides;
+    Value *bias = window.is_all ? build_window_alone(build, block)
+                                : build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
     float hidden_score = 0;
     Value *real = has_band || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
     Value *key_mask = real ? build_cast(build, real, DTYPE_INT32) : NULL;
@@ -41,6 +50,9 @@ Node *lower_to_multi_head(Rewrite *rw, const Block *block)
     node_set_float(node, "scale", (float)operands->scale);
     if (key_mask)
         node_set_float(node, "mask_filter_value", hidden_score);
+    if (window.is_all)
+        property_set(rw->model->arena, &node->metadata, BIAS_IS_WINDOW_KEY,
+                     arena_printf(rw->model->arena, "%lld,%lld", (long long)window.before, (long long)window.after));
     build_end(build, node, in.past_key ? 3 : 1);
     return node;
 }

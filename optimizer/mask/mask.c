@@ -31,6 +31,15 @@ bool same_padding(const Padding *a, const Padding *b)
     return a->source == b->source && a->test == b->test && a->constant == b->constant && a->real_if == b->real_if;
 }
 
+Padding as_binary(const Padding *padding)
+{
+    double constant = padding->constant;
+    bool zero_passes = padding->test == TEST_EQUAL  ? constant == 0
+                       : padding->test == TEST_LESS ? constant > 0
+                                                    : constant < 0;
+    return (Padding){padding->source, TEST_EQUAL, 0, zero_passes == padding->real_if, padding->is_declared, true};
+}
+
 static void fill_grid(Grid *grid, const Term *term, double factor, int query_passes)
 {
     for (int band = 0; band < grid->cases.band_count; band++) {
@@ -75,6 +84,10 @@ static void read_structure(const Grid *grid, Mask *mask)
     for (int band = 0; cases->starts[band + 1] <= 0 && band_is_hidden(grid, band); band++)
         if (band_occurs(cases, band))
             mask->window = 1 - cases->starts[band + 1];
+    for (int band = cases->band_count - 1; !mask->causal && cases->starts[band] >= 1 && band_is_hidden(grid, band);
+         band--)
+        if (band_occurs(cases, band))
+            mask->ahead = cases->starts[band];
 }
 
 /* True if every case that the structure leaves visible gets one and the same number. */
@@ -89,7 +102,7 @@ static bool structure_is_all(const Grid *grid, Mask *mask)
             if (!grid->occurs[passes][band])
                 continue;
             if ((mask->padding.source && passes != mask->padding.real_if) || (mask->causal && start >= 1) ||
-                (mask->window && start <= -mask->window)) {
+                (mask->window && start <= -mask->window) || (mask->ahead && start >= mask->ahead)) {
                 mask->is_weak |= value->high > strong_score;
                 continue;
             }
@@ -174,25 +187,34 @@ static bool shows_own_key(const Analysis *analysis, Tracer *tracer, Addend adden
     return has_own_key && fmin(value.low * addend.factor, value.high * addend.factor) > MASKED_SCORE;
 }
 
+/* True if the mask describes the term in full. */
+static bool describe_term(const Analysis *analysis, const Term *term, double factor, Mask *mask)
+{
+    Grid grid = {cases_of(analysis->scores, analysis->rw->flow, term)};
+    bool is_all = describe_padded(analysis, &grid, term, factor, mask);
+    /* A flag that marks no padding gets no guard, so nothing may rest on its being 0 or 1. */
+    if (mask->padding.source || !grid.cases.flag.source)
+        return is_all;
+    grid.cases.flag = (Padding){0};
+    return describe(&grid, term, factor, QUERY_UNKNOWN, mask);
+}
+
 static Mask analyse_whole(const Analysis *analysis, Addend addend)
 {
     Rewrite *rw = analysis->rw;
     Tracer tracer = key_tracer(rw, analysis->scores, rw->scratch);
-    const Term *term = trace(&tracer, addend.at);
-    Grid grid = {cases_of(analysis->scores, rw->flow, term)};
     Mask mask;
-    bool is_all = describe_padded(analysis, &grid, term, addend.factor, &mask);
-    /* A flag that marks no padding gets no guard, so nothing may rest on its being 0 or 1. */
-    if (!mask.padding.source && grid.cases.flag.source) {
-        grid.cases.flag = (Padding){0};
-        is_all = describe(&grid, term, addend.factor, QUERY_UNKNOWN, &mask);
-    }
-    if (is_all)
+    if (describe_term(analysis, trace(&tracer, addend.at), addend.factor, &mask))
         return mask;
     mask.own_key_in_doubt = !shows_own_key(analysis, &tracer, addend, &mask) &&
                             reach_of_addends(rw, &(Addends){&addend, 1}) & REACHES_HIDING;
     VECTOR_PUSH(rw->scratch, mask.residual, addend);
     return mask;
+}
+
+static int64_t narrower(int64_t a, int64_t b)
+{
+    return b && (!a || b < a) ? b : a;
 }
 
 /* False, with no change, if the two pad different keys. */
@@ -205,8 +227,8 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
         mask->padding = part->padding;
     mask->padding.assumes_binary = assumes_binary;
     mask->causal |= part->causal;
-    if (part->window && (!mask->window || part->window < mask->window))
-        mask->window = part->window;
+    mask->window = narrower(mask->window, part->window);
+    mask->ahead = narrower(mask->ahead, part->ahead);
     mask->padded_queries_differ |= part->padded_queries_differ;
     mask->is_weak |= part->is_weak;
     mask->padded_score += part->padded_score;
@@ -218,7 +240,33 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
 
 static bool hides_keys(const Mask *mask)
 {
-    return mask->padding.source || mask->window || (mask->causal && !mask->residual.count);
+    return mask->padding.source || mask->window || mask->ahead || (mask->causal && !mask->residual.count);
+}
+
+static bool is_copied_from_a_constant(const Value *value)
+{
+    while (node_kind(value->producer) == KIND_MOVER && value->producer->op->moved_inputs == INPUT(0))
+        value = value->producer->inputs[0];
+    return value->initializer && !value->is_input;
+}
+
+/* A learned bias is finite, so filling a mask into it is the same as adding the mask. */
+static bool split_filled_bias(const Analysis *analysis, Tracer *tracer, Addend choice, Mask *mask, Addend *bias)
+{
+    const Node *where = value_made_by(choice.at.value, "Where");
+    Element condition;
+    double fill;
+    const int kept = where && input_is_uniform(tracer, &choice.at, 1, &fill) ? 2 : 1;
+    *bias = (Addend){.factor = choice.factor};
+    if (!where || !is_copied_from_a_constant(where->inputs[kept]) ||
+        !input_is_uniform(tracer, &choice.at, 3 - kept, &fill) || !(fill * choice.factor <= MASKED_SCORE) ||
+        !element_of_input(&choice.at, 0, &condition) || !element_of_input(&choice.at, kept, &bias->at) ||
+        !addend_is_buildable(analysis->scores, bias))
+        return false;
+    DType dtype = choice.at.value->type.dtype;
+    const Term *zero = term_number(tracer, dtype, 0), *low = term_number(tracer, dtype, fill);
+    const Term *term = term_select(tracer, trace(tracer, condition), kept == 1 ? zero : low, kept == 1 ? low : zero);
+    return term && describe_term(analysis, term, choice.factor, mask);
 }
 
 /* A sum of a mask and a bias is taken apart, so that the mask's nodes can go. */
@@ -230,7 +278,14 @@ static Mask analyse_sum(const Analysis *analysis, Addend addend, int depth)
     while (is_layout(sum.value->producer) ? step_back(&tracer, &sum)
                                           : is_float_cast(sum.value->producer) && element_of_input(&sum, 0, &sum))
         continue;
-    if (!whole.residual.count || depth == MAX_SPLIT_DEPTH || !value_made_by(sum.value, "Add"))
+    if (!whole.residual.count || depth == MAX_SPLIT_DEPTH)
+        return whole;
+    Addend bias;
+    if (split_filled_bias(analysis, &tracer, (Addend){sum, addend.factor}, &parts, &bias)) {
+        Mask rest = analyse_sum(analysis, bias, depth + 1);
+        return merge(analysis->rw->scratch, &parts, &rest) ? parts : whole;
+    }
+    if (!value_made_by(sum.value, "Add"))
         return whole;
     bool gains = false;
     for (int i = 0; i < 2; i++) {
@@ -306,7 +361,11 @@ Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, boo
         mask.own_key_in_doubt = true;
     }
     /* Operators know a window only as part of causality. */
-    if (mask.window && !mask.causal) {
+    if ((mask.window || mask.ahead) && !mask.causal) {
+        bool is_square = dim_equal(scores->key_count, scores->queries.length);
+        if (mask.window && mask.ahead && is_square && !mask.residual.count)
+            mask.both_sides = (Window){mask.window - 1, mask.ahead - 1, true};
+        mask.own_key_in_doubt |= mask.ahead && !dim_at_least(scores->key_count, scores->queries.length);
         mask.window = 0;
         mask.residual = *addends;
     }

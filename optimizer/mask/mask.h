@@ -38,10 +38,18 @@ typedef struct {
     bool assumes_binary; /* the graph does arithmetic on it, which was followed for 0 and 1 alone */
 } Padding;
 
+/* How many keys a query sees on each side of its own. */
+typedef struct {
+    int64_t before, after;
+    bool is_all; /* there is such a window, and the residual does nothing else */
+} Window;
+
 typedef struct {
     Padding padding;
     bool causal;
-    int64_t window;             /* keys that a query sees, its own included; 0 for all */
+    int64_t window; /* keys that a query sees, its own included; 0 for all */
+    int64_t ahead;  /* the same, forwards. Only within the analysis */
+    Window both_sides;
     Addends residual;           /* still to be added */
     bool padded_queries_differ; /* the description holds for real queries only */
     bool own_key_in_doubt;      /* the residual is not proved to leave a real query its own key */
@@ -53,6 +61,8 @@ typedef struct {
 Mask mask_analyse(Rewrite *rw, const Scores *scores, const Addends *addends, bool self_attention);
 
 bool same_padding(const Padding *a, const Padding *b);
+/* The same tokens as `padding`, on the premise that its source holds only 0 and 1. */
+Padding as_binary(const Padding *padding);
 /* True if an element, indexed by the scores' row and key, is always the one number `*value` at padded keys. */
 bool value_at_padding(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
                       double *value);
@@ -82,7 +92,9 @@ typedef enum { BIAS_PADDING = 1, BIAS_CAUSAL = 2, BIAS_WINDOW = 4 } BiasParts;
 
 /* The residual and the given parts as [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype);
-/* Gives a bias that shape. */
+/* From int64 [rows, length], each token's position, to [rows, 1, length, length]. */
+Value *build_window_bias(Builder *build, Value *positions, Window window, DType dtype);
+/* Gives a bias build_bias's shape. */
 Value *build_whole_bias(Builder *build, const Scores *scores, Value *bias);
 /* True if a bias would lose digits in the type that it ends up in, unless its largest in each row is taken off. */
 bool bias_needs_centring(Rewrite *rw, const Addends *addends, DType dtype);

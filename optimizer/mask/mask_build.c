@@ -151,6 +151,16 @@ static Value *build_band(Builder *build, const Scores *scores, bool causal, int6
     return both(build, visible, BUILD(build, "Greater", keys, too_old));
 }
 
+Value *build_window_bias(Builder *build, Value *positions, Window window, DType dtype)
+{
+    Value *queries = build_unsqueeze(build, positions, INTS(1, 3)),
+          *keys = build_unsqueeze(build, positions, INTS(1, 2));
+    Value *first = BUILD(build, "Sub", queries, build_scalar(build, DTYPE_INT64, (double)window.before));
+    Value *last = BUILD(build, "Add", queries, build_scalar(build, DTYPE_INT64, (double)window.after));
+    Value *hidden = BUILD(build, "Or", BUILD(build, "Less", keys, first), BUILD(build, "Greater", keys, last));
+    return BUILD(build, "Where", hidden, build_scalar(build, dtype, -dtype_max(dtype)), build_scalar(build, dtype, 0));
+}
+
 /* NULL if those parts hide nothing. */
 static Value *build_visible(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts)
 {

@@ -3,8 +3,10 @@
  * told that the rows are right padded, while the tokens move in and out by their true places. Any mask works then.
  */
 
+#include "ops/attention/attention.h"
 #include "ops/op.h"
 #include "optimizer/attention/projection.h"
+#include "optimizer/padding/packed_bias.h"
 #include "optimizer/padding/region.h"
 #include "optimizer/rotary/rotary.h"
 
@@ -14,6 +16,7 @@ typedef struct {
     Region *region;
     Builder *build;
     Dim batch, length, count; /* the last is the number of real tokens */
+    Value *real;              /* bool [batch, length] */
     Value *real_places;       /* int64 [count]: row * length + position */
     Value *order;             /* int32 [batch, length]: those, then the places of the padding */
     Value *told_order;        /* the same if each row were right padded */
@@ -38,7 +41,7 @@ static void build_indices(Packer *packer)
 {
     Builder *build = packer->build;
     Region *region = packer->region;
-    Value *real = build_real_keys(region->rw, &region->scores, &region->padding);
+    Value *real = packer->real = build_real_keys(region->rw, &region->scores, &region->padding);
     Value *counts = build_reduce(build, "ReduceSum", build_cast(build, real, DTYPE_INT64), 1, false);
     Value *ends = BUILD(build, "CumSum", counts, build_scalar(build, DTYPE_INT64, 0));
     packer->cumulative =
@@ -82,7 +85,7 @@ static Value *build_in_places(const Packer *packer, Value *rows)
 {
     Builder *build = packer->build;
     DType dtype = rows->type.dtype;
-    if (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT16)
+    if ((dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT16) && !works_in_bfloat16(packer->region, rows))
         return build_end(build, build_begin(build, DOMAIN_MICROSOFT, "RestorePadding", VALUES(rows, packer->order)), 1);
     Dim width = value_dim(rows, 1);
     Value *zeros =
@@ -124,24 +127,6 @@ static Value *packed_input(const Packer *packer, Value *input, const Member *mem
                         member->length_first);
 }
 
-/* Packed attention indexes a bias by each token's rank among the real ones of its row. */
-static Value *build_bias_by_rank(const Packer *packer, Value *bias)
-{
-    Builder *build = packer->build;
-    Dim batch = packer->batch, length = packer->length, heads = value_dim(bias, 1), all = dim_mul(batch, length);
-    Value *order = build_reshape(build, build_cast(build, packer->order, DTYPE_INT64), DIMS(all));
-    Value *told = build_reshape(build, packer->told_order, DIMS(all));
-    Value *places = build_reshape(build, build_on_axis(build, "ScatterElements", 0, VALUES(order, told, order)),
-                                  DIMS(batch, length));
-    Value *size = build_size(build, length), *positions = BUILD(build, "Mod", places, size);
-    Value *queries = BUILD(build, "Mul", dim_is(value_dim(bias, 0), 1) ? positions : places, size);
-    queries = build_unsqueeze(build, queries, INTS(2));
-    Value *pairs = BUILD(build, "Add", queries, build_unsqueeze(build, positions, INTS(1)));
-    Dim pair_count = dim_mul(value_dim(bias, 0), dim_mul(length, length));
-    Value *by_pair = build_reshape(build, build_transpose(build, bias, INTS(0, 2, 3, 1)), DIMS(pair_count, heads));
-    return build_transpose(build, build_on_axis(build, "Gather", 0, VALUES(by_pair, pairs)), INTS(0, 3, 1, 2));
-}
-
 /* A node that was written anew still reads its input until it is swept. */
 static bool is_read_only_by(const Region *region, const Value *value, const Node *reader)
 {
@@ -169,14 +154,25 @@ static bool find_own_projection(const Region *region, const Node *attention, Pro
            !projection->quantised && result->type.rank == 2 && dim_is(value_dim(result, 1), projection->width);
 }
 
+static Value *pack_bias(const Packer *packer, const FusedBlock *block)
+{
+    if (!block->has_bias)
+        return NULL;
+    Value *bias = node_input_for(block->node, FOR_BIAS);
+    return block->window.is_all ? build_packed_window(packer->build, packer->real, bias, block->window)
+                                : build_packed_bias(packer->build, packer->real, bias);
+}
+
 static Value *pack_attention(const Packer *packer, FusedBlock *block)
 {
     Builder *build = packer->build;
     Rewrite *rw = packer->region->rw;
     const Node *old = block->node;
-    Value *bias = block->has_bias ? build_bias_by_rank(packer, node_input_for(old, FOR_BIAS)) : NULL;
+    Value *bias = pack_bias(packer, block);
     Projection projection;
-    if (find_own_projection(packer->region, old, &projection)) {
+    bool widens = works_in_bfloat16(packer->region, old->inputs[0]);
+    DType dtype = old->outputs[0]->type.dtype;
+    if (!widens && find_own_projection(packer->region, old, &projection)) {
         const Tensor *weight = projection.parts[PART_WEIGHT];
         Value *input = build_reshape(build, projection.input, DIMS(packer->count, dim_of(weight->dims[0])));
         Value *weights = build_part(rw, &projection, PART_WEIGHT), *shifts = build_part(rw, &projection, PART_BIAS);
@@ -187,15 +183,20 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
         int64_t third = projection.width / 3;
         node_set_ints(block->node, "qkv_hidden_sizes", (int64_t[]){third, third, third}, 3);
     } else {
-        block->node = build_begin(
-            build, DOMAIN_MICROSOFT, "PackedMultiHeadAttention",
-            VALUES(old->inputs[0], old->inputs[1], old->inputs[2], NULL, packer->told_order, packer->cumulative, bias));
+        Value *in[] = {old->inputs[0], old->inputs[1], old->inputs[2], bias};
+        for (size_t i = 0; i < COUNT_OF(in) && widens; i++)
+            in[i] = in[i] ? build_cast(build, in[i], DTYPE_FLOAT32) : NULL;
+        block->node = build_begin(build, DOMAIN_MICROSOFT, "PackedMultiHeadAttention",
+                                  VALUES(in[0], in[1], in[2], NULL, packer->told_order, packer->cumulative, in[3]));
     }
     node_set_attribute(block->node, *node_attribute(old, "num_heads"));
     node_set_attribute(block->node, *node_attribute(old, "scale"));
+    if (block->window.is_all)
+        property_set(rw->model->arena, &block->node->metadata, BIAS_HAS_WINDOW_KEY,
+                     property_get(&old->metadata, BIAS_IS_WINDOW_KEY));
     block->report->became = block->node->op_type;
     block->is_encoder = false;
-    return build_end(build, block->node, 1);
+    return build_cast(build, build_end(build, block->node, 1), dtype);
 }
 
 /* Each token is a sequence of its own here, since ONNX Runtime refuses a sequence longer than the table. */

@@ -155,12 +155,8 @@ static void report_outcome(Rewrite *rw, const Member *member, const Reader *read
     else if (reader)
         decline(rw, block->report, PASS_PADDING, reader->node, reader_advice(reader), "%s", reader_reason(reader));
     else
-        decline(rw, block->report, PASS_PADDING, block->node, "Use float16.", "the packed operators have no bfloat16");
-}
-
-static bool works_in_bfloat16(const Rewrite *rw, const Node *node)
-{
-    return rw->options->dtype == DTYPE_BFLOAT16 || node->outputs[0]->type.dtype == DTYPE_BFLOAT16;
+        decline(rw, block->report, PASS_PADDING, block->node, "Use float16, or --target bundled.",
+                "ONNX Runtime's packed operators have no bfloat16");
 }
 
 /* Packing pays only around attention, so nothing is packed unless some block is. */
@@ -172,8 +168,8 @@ static bool choose_packed(Region *region, const Needs *needs)
         if (!member)
             continue;
         const Reader *reader = results_needed_by(needs, node);
-        member->is_packed =
-            !reader && !works_in_bfloat16(region->rw, node) && (member->feeds_attention || reads_packed(region, node));
+        bool has_type = region->rw->options->target == TARGET_BUNDLED || !works_in_bfloat16(region, node->outputs[0]);
+        member->is_packed = !reader && has_type && (member->feeds_attention || reads_packed(region, node));
         if (member->block)
             report_outcome(region->rw, member, reader);
         any_block |= member->block && member->is_packed;

@@ -36,6 +36,12 @@ static inline Tokens *tokens_of(const Region *region, const Value *value)
     return table_get_pointer(&region->tokens, value);
 }
 
+/* The packed operators lack this type, so they get Casts around them, which our executor drops. */
+static inline bool works_in_bfloat16(const Region *region, const Value *value)
+{
+    return region->rw->options->dtype == DTYPE_BFLOAT16 || value->type.dtype == DTYPE_BFLOAT16;
+}
+
 /* tokenwise.c */
 
 /* How many leading axes run over the tokens in this order; 0 if the value is not of that kind. */

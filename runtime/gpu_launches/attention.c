@@ -256,6 +256,16 @@ static Status lower_sinks(const Call *call, const AttentionDescription *d, const
     return gpu_address(call->backend, &sinks, address, call->err);
 }
 
+static Status lower_norm(const Call *call, HeadNorm norm, HeadScaling *scaling)
+{
+    if (norm.scale == ABSENT)
+        return OK;
+    View scale;
+    scaling->epsilon = norm.epsilon;
+    TRY(gpu_dense(call->backend, call->in[norm.scale], &scale, call->err));
+    return gpu_address(call->backend, &scale, &scaling->scale, call->err);
+}
+
 static Status run_attention(const Call *call)
 {
     AttentionDescription d;
@@ -280,6 +290,8 @@ static Status run_attention(const Call *call)
         TRY(check_positions(call, &d.rotation, d.batch, rows, d.queries));
         TRY(lower_rotation(call, &d.rotation, &args.rotary));
     }
+    TRY(lower_norm(call, d.query_norm, &args.query_norm));
+    TRY(lower_norm(call, d.key_norm, &args.key_norm));
     TRY(lower_heads(call, &d, &args));
     TRY(lower_cache(call, &d, rows, &args.cache));
     TRY(lower_keys(call, &d, rows, &args));

@@ -4,7 +4,7 @@
 #include "runtime/gpu_launches/fusions.h"
 #include "runtime/program.h"
 
-enum { SKIP_SCALE = 2, SKIP_BIAS, SKIP_SUM_OUTPUT = 3 };
+enum { SKIP_SCALE = 2, SKIP_SHIFT, SKIP_SUM_OUTPUT = 3 };
 
 Node *replace_by_private(Node *replaced, int index, const OpDef *op)
 {
@@ -208,14 +208,41 @@ static bool has_readers(const Value *value)
     return value && value->uses;
 }
 
-/* Leaves a plain RMS norm, which the next Linear can absorb in turn. */
+static bool is_centred(const Node *skip)
+{
+    return node_is_microsoft(skip, "SkipLayerNormalization");
+}
+
+static Value *bias_of_skip(const Node *skip)
+{
+    return node_input(skip, SKIP_SHIFT + is_centred(skip));
+}
+
+static bool can_split_skip_norm(const Node *linear, const Node *skip)
+{
+    if (!is_centred(skip) && !node_is_microsoft(skip, "SkipSimplifiedLayerNormalization"))
+        return false;
+    for (int i = SKIP_SCALE; i < skip->input_count; i++)
+        if (skip->inputs[i] && !is_vector_for(linear, skip->inputs[i], columns_of(linear)))
+            return false;
+    return skip->outputs[0] && !has_readers(node_output(skip, 1)) && !has_readers(node_output(skip, 2)) &&
+           !(bias_of_skip(skip) && node_input(linear, LINEAR_BIAS));
+}
+
+/* Leaves a plain norm, which has half as much to read. The next Linear can absorb an RMS norm in turn. */
 static Status split_skip_norm(Node *linear, Node *skip, Error *err)
 {
     Value *sum = linear->outputs[0];
-    Node *norm = node_create(skip->graph, skip, DOMAIN_ONNX, "SimplifiedLayerNormalization", node_label(skip));
+    Node *norm =
+        node_create(skip->graph, skip, DOMAIN_ONNX,
+                    is_centred(skip) ? "LayerNormalization" : "SimplifiedLayerNormalization", node_label(skip));
     node_set_float(norm, "epsilon", node_float(skip, "epsilon", SKIP_NORM_EPSILON));
     node_set_input(norm, 0, sum);
     node_set_input(norm, 1, skip->inputs[SKIP_SCALE]);
+    if (is_centred(skip))
+        node_set_input(norm, 2, node_input(skip, SKIP_SHIFT));
+    if (bias_of_skip(skip))
+        node_set_input(linear, LINEAR_BIAS, bias_of_skip(skip));
     value_replace(skip->outputs[0], node_add_output(norm, 0, skip->outputs[0]->name));
     if (node_output(skip, SKIP_SUM_OUTPUT))
         value_replace(skip->outputs[SKIP_SUM_OUTPUT], sum);
@@ -229,9 +256,7 @@ static Status absorb_residual(Node *linear, Error *err)
     Node *reader = reader_of(linear);
     if (!reader)
         return OK;
-    bool is_skip = node_is_microsoft(reader, "SkipSimplifiedLayerNormalization") && !node_input(reader, SKIP_BIAS) &&
-                   !has_readers(node_output(reader, 1)) && !has_readers(node_output(reader, 2)) &&
-                   reader->inputs[SKIP_SCALE] != linear->outputs[0];
+    bool is_skip = can_split_skip_norm(linear, reader);
     Value *residual = is_skip || node_is(reader, "Add") ? other_input(reader, linear->outputs[0]) : NULL;
     if (!residual || !is_bare(linear))
         return OK;

@@ -28,6 +28,8 @@ Status fuse_linears(Gpu *gpu, Graph *graph, Error *err);
 void fuse_embeddings(Graph *graph);
 /* Reduces truth values where they lie, rather than their Cast to int64. */
 void fuse_widening_reductions(Graph *graph);
+/* Joins the sum of a GatherElements along rows and the transpose of another, each times a number. */
+void fuse_crossed_gathers(Graph *graph);
 /* Joins elementwise nodes into Chain nodes, whose chains the back end keeps. */
 void fuse_chains(Gpu *gpu, Graph *graph);
 

@@ -27,7 +27,7 @@ typedef struct {
 
 extern const KernelEntry attention_kernels[], gather_kernels[], norm_kernels[], product_kernels[], linear_kernels[],
     convolution_kernels[], embedding_kernels[], index_kernels[], line_kernels[], move_kernels[], einsum_kernels[],
-    grid_kernels[], statistic_kernels[];
+    grid_kernels[], statistic_kernels[], crossed_kernels[];
 /* For every operator whose entry has `taps`. */
 extern const Kernel taps_kernel;
 

@@ -39,7 +39,7 @@ compares random forms of each operator. These are the exceptions:
 | Training mode; BatchNormalization that is not `spatial` | Refuses |
 | A flag such as `keepdims` that is neither 0 nor 1; negative `pads` of a convolution; `p` below 1 | Refuses |
 | In `com.microsoft` attention: the scores as an output, `past_sequence_length` or beam search | Refuses |
-| GroupQueryAttention with a quantised cache, norms of Q and K, or `sliding_window_cache` | Refuses |
+| GroupQueryAttention with a quantised cache or `sliding_window_cache` | Refuses |
 | QLinearMatMul of a vector | Refuses |
 | A `com.microsoft` attribute or input that the entry does not list | Refuses, and names it |
 | Sizes that ONNX Runtime does not check, so that it reads other elements or leaves some unwritten | Refuses |

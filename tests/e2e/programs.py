@@ -44,6 +44,14 @@ def call_run(*arguments, **options):
     return call("onnx-run", *arguments, **options)
 
 
+def peak_memory(program, *arguments, **options):
+    """In bytes. GNU time starts the program, since a fork of Python would count as large already."""
+    with tempfile.NamedTemporaryFile("r") as usage:
+        command = ["time", "-f", "%M", "-o", usage.name, BIN / program, *arguments]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
+        return int(usage.read()) * 1024
+
+
 def write_inputs(folder, feed):
     """Stores a dict of arrays as input_N.pb files, and returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)

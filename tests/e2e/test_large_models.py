@@ -2,26 +2,17 @@
 
 import os
 import pty
-import subprocess
 
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from models.deepen import DEMOS, deepen
-from programs import BIN, DEMO_ENCODER, count_operators
+from programs import DEMO_ENCODER, count_operators, peak_memory
 from small_models import declare, field_header, make_model, point_outside, save
 
 MEMORY_BOUND = 100_000_000
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9
-
-
-def peak_memory(*arguments, **options):
-    """Of a run of onnx-fuse. GNU time starts it, since a fork of Python would count as large already."""
-    usage = arguments[1].with_suffix(".usage")
-    command = ["time", "-f", "%M", "-o", usage, BIN / "onnx-fuse", *arguments]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
-    return int(usage.read_text()) * 1024
 
 
 def test_a_model_past_two_gigabytes_needs_no_flag(tmp_path):
@@ -38,7 +29,7 @@ def test_a_model_past_two_gigabytes_needs_no_flag(tmp_path):
         file.write(b"end")
 
     controller, terminal = pty.openpty()
-    peak = peak_memory(source, tmp_path / "out.onnx", stderr=terminal, env={**os.environ, "TERM": "xterm"})
+    peak = peak_memory("onnx-fuse", source, tmp_path / "out.onnx", stderr=terminal, env={**os.environ, "TERM": "xterm"})
     onnx.checker.check_model(tmp_path / "out.onnx")
     with (tmp_path / "out.onnx.data").open("rb") as data:
         os.unlink(data.name)
@@ -64,7 +55,9 @@ def test_weights_stream_through_fusing(tmp_path, flags):
     for name in ("zeros", "more"):
         os.truncate(save(b"", tmp_path / name), rows * width * 4)
 
-    peak = peak_memory(save(model, tmp_path / "in.onnx"), tmp_path / "out.onnx", "--require", "attention", *flags)
+    peak = peak_memory(
+        "onnx-fuse", save(model, tmp_path / "in.onnx"), tmp_path / "out.onnx", "--require", "attention", *flags
+    )
     (tmp_path / "out.onnx.data").unlink()
     assert peak < MEMORY_BOUND
 
@@ -72,6 +65,8 @@ def test_weights_stream_through_fusing(tmp_path, flags):
 @pytest.mark.parametrize("demo", DEMOS)
 def test_every_layer_of_a_deep_model_fuses(tmp_path, demo):
     layers = 200
-    assert peak_memory(save(deepen(demo, layers), tmp_path / "in.onnx"), tmp_path / "out.onnx") < MEMORY_BOUND
+    assert (
+        peak_memory("onnx-fuse", save(deepen(demo, layers), tmp_path / "in.onnx"), tmp_path / "out.onnx") < MEMORY_BOUND
+    )
     operators = count_operators(tmp_path / "out.onnx")
     assert operators["PackedAttention"] + operators["GroupQueryAttention"] == layers

@@ -183,7 +183,7 @@ class Attention:
         if w.twisted("probabilities doubled"):
             return w.mul(weights, 2.0)
         if self.meaning.causal and w.twisted("probabilities masked again"):
-            return w.op("Where", w.op("Equal", self.masks.keys, 1), 0.0, weights)
+            return w.op("Where", w.op("Equal", w.range(0, w.size(weights, 3)), 1), 0.0, weights)
         return w.square(weights) if w.twisted("probabilities squared") else w.noise(weights)
 
     def weigh(self, q, k):

@@ -11,7 +11,7 @@ from programs import call_fuse, run_bundled, run_session, stock_session
 from spellings.masks import real_tokens
 from spellings.meaning import HEADS_FIRST
 from spellings.rounding import SIGNIFICANT_BITS, with_rounding
-from spellings.surroundings import MULTIPLYING_HEADS, SPARING_HEADS, adapt_feed
+from spellings.surroundings import MASKING_HEADS, SPARING_HEADS, adapt_feed
 
 TARGETS = ("bundled", "ort-cuda", "ort-cpu", "onnx")
 TOLERANCE = 2e-3
@@ -55,9 +55,20 @@ def showing_last_state(case, folder):
     return folder / "shown.onnx"
 
 
+def with_stronger_mask(path):
+    """Beside -1e9 a score of 32 is not rounded away, but moves the sum by its last bit. Beside -1e12 it is."""
+    content = path.read_bytes()
+    for sign in (1, -1):
+        content = content.replace(np.float32(sign * 1e9).tobytes(), np.float32(sign * 1e12).tobytes())
+    path.with_stem("stronger").write_bytes(content)
+    return path.with_stem("stronger")
+
+
 def make_trials(case, source):
-    """One for each step in which the original's outputs are numbers."""
-    session, trials = stock_session(showing_last_state(case, source.parent)), []
+    """One for each step in which the original's outputs are numbers, and do not hang on a mask's last bit."""
+    shown, trials = showing_last_state(case, source.parent), []
+    session = stock_session(shown)
+    stronger = stock_session(with_stronger_mask(shown)) if -1e9 in case.choices.get("fill", ()) else None
     for seed, step in enumerate(steps_for(case)):
         feed = make_feed(source, step, seed)
         mask = make_mask(step.padding, step.batch, step.past + step.new, np.random.default_rng(seed))
@@ -67,6 +78,9 @@ def make_trials(case, source):
         expected = run_session(session, feed)
         has_padding = case.meaning.masked and case.surroundings.marks_padding
         real = real_tokens(mask, case.twist) if has_padding else np.ones_like(mask, bool)
+        last_state = expected[case.last_state]
+        if stronger and not np.allclose(last_state, run_session(stronger, feed)[case.last_state], atol=TOLERANCE / 10):
+            continue
         # A mask of minus infinity turns a row that sees no key into NaN.
         if all(np.isfinite(value).all() for value in expected.values()):
             del expected[case.last_state]
@@ -75,8 +89,9 @@ def make_trials(case, source):
 
 
 def is_unusual(case, step):
-    is_padded = step.padding != "none" or case.twist == "mask inverted"
-    return case.meaning.causal and (is_padded or (step.batch > 1 and step.new > 1 and step.past > 0))
+    is_irregular = step.padding != "none" or case.twist in ("mask inverted", "positions doubled")
+    is_causal = case.meaning.causal or case.meaning.window == 1
+    return is_causal and (is_irregular or (step.batch > 1 and step.new > 1 and step.past > 0))
 
 
 def specified_errors(case, trial, name, found):
@@ -139,7 +154,8 @@ def suits_groups(meaning):
 
 def can_fuse(meaning, target):
     """ONNX Runtime caps scores only in GroupQueryAttention, which is causal and wants heads of a multiple of 8."""
-    return target == "onnx" or not meaning.softcap or suits_groups(meaning)
+    takes_cache = not meaning.cache or meaning.cache_order == HEADS_FIRST
+    return target == "onnx" or not meaning.softcap or (suits_groups(meaning) and takes_cache)
 
 
 def fills_weakly_beside_a_given_bias(case):
@@ -151,7 +167,7 @@ def fills_weakly_beside_a_given_bias(case):
 def reads_mask_in_two_ways(case):
     """Two tests of a mask, or a test and a product, agree only on 0 and 1."""
     tests = {way.replace("Cast", "not zero") for way in case.choices.get("padding", ())}
-    return len(tests) > 1 or (case.surroundings.head in MULTIPLYING_HEADS and bool(tests & {"positive", "equals one"}))
+    return len(tests) > 1 or (case.surroundings.head in MASKING_HEADS and bool(tests & {"positive", "equals one"}))
 
 
 def fusion_faults(case, operators, target):

@@ -117,6 +117,8 @@ class Masks:
         w, size = self.w, self.meaning.window
         distance = w.op("Sub", self.queries, self.keys)
         if not self.meaning.causal:
+            if w.chance(0.5):
+                return self.both(w.op("Less", distance, size), w.op("Greater", distance, -3))
             return w.op("Less", w.op("Abs", distance), size)
         if w.twisted("far keys seen again"):
             return w.op("Or", w.op("Less", distance, size), w.op("Greater", distance, size + 2))
@@ -180,6 +182,8 @@ class Masks:
 
     def apply(self, scores):
         w = self.w
+        if self.meaning.bias == "relative" and len(self.conditions) == 1 and w.chance(0.3):
+            return w.add(scores, w.op("Where", self.conditions[0], self.position_bias, self.fill))
         if self.meaning.bias:
             scores = w.add(scores, self.position_bias)
         if self.way.startswith("select"):

@@ -63,7 +63,7 @@ def draw_meaning(random):
         value_size=head_size if chance(0.9) else 8,
         scale=head_size**-0.5 if chance(0.7) else one_of(1.0, 0.1),
         softcap=one_of(2.0, 30.0) if chance(0.1) else 0.0,
-        window=one_of(1, 3, 8, 4096) if chance(0.25 if causal else 0.05) else 0,
+        window=one_of(1, 3, 8, 4096) if chance(0.25) else 0,
         bias=one_of("alibi", "relative", "input", "keys") if chance(0.2) else "",
         rotary_channels=channels,
         interleaved=chance(0.3),

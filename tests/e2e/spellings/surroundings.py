@@ -238,7 +238,13 @@ READING_HEADS = (
     Heads.tokens_as_channels,
 )
 HEADS = (*SPARING_HEADS, *READING_HEADS)
-MULTIPLYING_HEADS = (Heads.masked_sum, Heads.product_with_the_mask, Heads.masked_convolution)
+MASKING_HEADS = (
+    Heads.masked_sum,
+    Heads.masked_maximum,
+    Heads.product_with_the_mask,
+    Heads.masked_logits,
+    Heads.masked_convolution,
+)
 
 
 @dataclass(frozen=True)

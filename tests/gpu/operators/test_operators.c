@@ -4,6 +4,7 @@
 #include "tests/unit/runtime/cases.h"
 #include "tests/unit/runtime/judge.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 const char suite_name[] = "GPU operators";
@@ -153,7 +154,11 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_arena, close_arena);
-    tcase_add_loop_test(tests, gives_the_result_of_the_cpu, 0, operator_case_count);
+    /* OPERATOR_PART=I/N runs the Ith of N parts of the cases, counting from 0. */
+    char *slash = getenv("OPERATOR_PART");
+    const long part = slash ? strtol(slash, &slash, 0) : 0, parts = slash && *slash ? strtol(slash + 1, NULL, 0) : 1;
+    for (int index = (int)part; index < operator_case_count && parts > 0; index += (int)parts)
+        tcase_add_loop_test(tests, gives_the_result_of_the_cpu, index, index + 1);
     tcase_add_loop_test(tests, samples_the_tokens_of_the_cpu, 0, COUNT_OF(types));
     tcase_add_test(tests, reports_a_bad_index_on_the_device_and_goes_on);
     tcase_add_test(tests, reports_what_a_kernel_finds_wrong);

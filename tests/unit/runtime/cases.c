@@ -38,10 +38,19 @@
 #define LINEAR(rows, depth, columns)                                                                                   \
     "x input float " rows "x" depth "; w constant float " depth "x" columns "; b constant float " columns              \
     "; p MatMul x w; q Add p b; "
+#define NORMED(rows, depth, columns)                                                                                   \
+    "x input float " rows "x" depth "; w constant float " depth "x" columns "; b constant float " columns              \
+    "; s constant float " columns "; r input float " rows "x" columns                                                  \
+    "; n Neg r; p MatMul x w; y,-,-,sum ms.SkipLayerNormalization p n s b s"
 #define GATED(rows, depth, columns, activation)                                                                        \
     LINEAR(rows, depth, columns)                                                                                       \
     "u constant float " depth "x" columns "; c constant float " columns "; a " activation " q; "                       \
     "m MatMul x u; n Add m c; y Mul a n"
+
+#define CROSSED(first, second) "x input float " first "; y input float " second "; "
+#define CROSSED_SUM                                                                                                    \
+    "k constant float scalar 4; a GatherElements x e axis=-1; b GatherElements y f axis=2; t Transpose b perm=0,2,1; " \
+    "c Div a k; d Mul k t; z Add c d"
 
 #define EMBEDDINGS                                                                                                     \
     "w constant float 50x24; p constant float 9x24; s constant float 24; i input int64 2x7 3,49,-1,0,8; "              \
@@ -52,6 +61,15 @@
     "x input float 2x" tokens "x256; k input float 2x2x" past "x32; v input float 2x2x" past "x32; "                   \
     "cos constant float 99x16; sin constant float 99x16; "
 #define GROUPED_HEADS " num_heads=4 kv_num_heads=2 do_rotary=1"
+/* An RMS norm on each of two query heads and one key head. */
+#define NORMED_HEADS(tokens, size, twice, last_slot)                                                                   \
+    "q input float 2x" tokens "x2x" size "; k input float 2x" tokens "x1x" size "; v input float 2x" tokens "x" size   \
+    "; s constant float " size "; r constant float " size                                                              \
+    "; a RMSNormalization q s; b RMSNormalization k r epsilon=0.25; "                                                  \
+    "w constant int64 3 0,0," twice "; u constant int64 3 0,0," size "; c Reshape a w; d Reshape b u; "                \
+    "n input int32 2 " last_slot "; t input int32 scalar " tokens                                                      \
+    "; cos constant float 200x8; sin constant float 200x8; "
+#define NORMED_GROUP " num_heads=2 kv_num_heads=1"
 #define QKV "q input float 2x5x64; k input float 2x5x64; v input float 2x5x64; "
 /* Row 0 is padded on the left, and row 1 wholly. With a power of two as the scale, all sides round the same sums. */
 #define PADDED(term) "m input float 2x1x1x5 " term "," term ",0,0,0," term "," term "," term "," term "," term "; "
@@ -165,6 +183,14 @@ const OperatorCase operator_cases[] = {
     {"index", XY "i input int64 2x7x3 4,0,-2,1; z GatherElements x i axis=1"},
     {"index", "x input float 19x5x7; i input int32 1x5x6 6,0,-2,1; s constant int64 3 19,5,6; e Expand i s; z "
               "GatherElements x e axis=2"},
+    {"crossed", CROSSED("19x70x24", "19x131x9") "i input int64 70x131 0,23,-24,7,5; j input int32 1x131x70 8,-1,0,3; "
+                                                "s constant int64 3 19,1,1; e Expand i s; f Expand j s; " CROSSED_SUM},
+    {"crossed",
+     CROSSED(
+         "2x3x9x4",
+         "2x3x5x9") "e input int64 2x3x7x5 0,3,-4,2; f input int64 2x3x5x7 8,-1,0,3,1; "
+                    "a GatherElements x e axis=3; b GatherElements y f axis=3; t Transpose b perm=0,1,3,2; z Add t a"},
+    {"map crossed", CROSSED("2x7x4", "1x1x9") "e input int64 2x7x5 0,3,-4,2; f input int64 1x1x1 8; " CROSSED_SUM},
     {"top index", XY "i ArgMax x axis=1; z GatherElements y i axis=1"},
     {"map index", XY "i input int64 2x2 2,4,0,1; u input float 2x16; z ScatterND x i u"},
     {"map index", XY "i input int64 3x2x16 4,0,-2; u input float 3x2x16; z ScatterElements x i u axis=1"},
@@ -280,6 +306,8 @@ const OperatorCase operator_cases[] = {
     {"product",
      "x input float 2500x72; g constant float 72x1096; u constant float 72x1096; a MatMul x g; b MatMul x u; "
      "c Sigmoid a; e Mul a c; y Mul e b"},
+    {"map product norm", NORMED("37", "40", "55")},
+    {"map matvec norm", NORMED("3", "40", "56")},
     {"matvec", GATED("2", "2056", "1999", "Gelu")},
     {"matvec", GATED("1", "1024", "5", "Relu")},
     {"matvec", LINEAR("1", "14336", "700") "r input float 1x700; y Add r q"},
@@ -309,6 +337,14 @@ const OperatorCase operator_cases[] = {
     {"map map attention",
      GROUPED("3", "2") "n input int32 2 4; t input int32 scalar 5; m input float 2x1x3x5; "
                        "y,pk,pv ms.GroupQueryAttention x - - k v n t cos sin - m softcap=3.0" GROUPED_HEADS},
+    {"attention", NORMED_HEADS("150", "128", "256",
+                               "149") "y,pk,pv ms.GroupQueryAttention c d v - - n t cos sin do_rotary=1" NORMED_GROUP},
+    {"attention", NORMED_HEADS("1", "64", "128",
+                               "0") "y,pk,pv ms.GroupQueryAttention c d v - - n t cos sin do_rotary=1" NORMED_GROUP},
+    {"attention",
+     NORMED_HEADS("33", "80", "160",
+                  "32") "y ms.GroupQueryAttention c d v - - n t cos sin do_rotary=1 rotary_interleaved=1" NORMED_GROUP},
+    {"attention", NORMED_HEADS("5", "7", "14", "4") "y,pk,pv ms.GroupQueryAttention c d v - - n t" NORMED_GROUP},
     {"attention", QKV "m input int32 2x5 0,0,1,1,1,1,1,1,0,0; y ms.MultiHeadAttention q k v - m num_heads=2"},
     {"map attention", QKV "m input int32 2x5 1,0,1; y ms.MultiHeadAttention q k v - m num_heads=2"},
     {"map map map attention", QKV "b constant float 192; y ms.MultiHeadAttention q k v b num_heads=2 unidirectional=1"},
