@@ -65,7 +65,7 @@ static const Node *find_head_norm(const Node *node, int input, int64_t heads)
     const Value *tokens = node_input(node, input);
     const Node *reshape = value_made_by(tokens, "Reshape");
     const Node *norm = reshape && value_only_reader(tokens) == node ? reshape->inputs[0]->producer : NULL;
-    if ((!node_is(norm, "SimplifiedLayerNormalization") && !node_is(norm, "RMSNormalization")) ||
+    if (!norm || (!node_is(norm, "SimplifiedLayerNormalization") && !node_is(norm, "RMSNormalization")) ||
         reshape->inputs[0] != norm->outputs[0] || tokens->type.rank < 1)
         return NULL;
     const Type *type = &norm->inputs[0]->type;

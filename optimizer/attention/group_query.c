@@ -29,7 +29,7 @@ static void guard_right_padding(Rewrite *rw, const Block *block, Value *real)
 {
     static const char rule[] = "right_padding";
     Builder *build = rw->build;
-    if (!real || !is_first_time(rw, rule, real, NULL))
+    if (!real || !block->mask.padding.source || !is_first_time(rw, rule, real, NULL))
         return;
     Value *earlier = build_slice(build, real, 1, 0, -1), *later = build_slice(build, real, 1, 1, INT64_MAX);
     guard(rw, rule, GUARD_EVERYWHERE, BUILD(build, "And", later, BUILD(build, "Not", earlier)),

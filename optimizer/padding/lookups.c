@@ -71,7 +71,7 @@ static bool is_no_row(const Atom *atom, const void *batch)
     return atom->kind == ATOM_NUMBER || (atom->kind == ATOM_INDEX && !dim_equal(atom->left, *(const Dim *)batch));
 }
 
-static bool is_no_pooler_number(const Atom *atom, const void *needs);
+static bool is_no_pooler_number(const Atom *atom, const void *context);
 
 /* A pooler works out one position for each row. One that the caller names may well be a hidden token's. */
 static bool is_pooler_position(const Needs *needs, const Term *term)
@@ -100,7 +100,7 @@ static bool points_at_padding(Needs *needs, const Term *term)
 {
     const Node *search = term && term->kind == TERM_LOAD ? term->at.value->producer : NULL;
     Primitive primitive = node_primitive(search);
-    if (!primitive || node_has_trait(search, OP_ELEMENTWISE) || search->inputs[0]->type.rank == RANK_UNKNOWN)
+    if (!search || !primitive || node_has_trait(search, OP_ELEMENTWISE) || search->inputs[0]->type.rank == RANK_UNKNOWN)
         return false;
     Element flag = any_element(search->inputs[0], OWN_LABELS);
     double hidden, real;

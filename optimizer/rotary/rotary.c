@@ -210,8 +210,9 @@ Status fuse_rotary(Rewrite *rw)
     /* Backwards, so that a partial rotation is met whole before its turned part is met alone. */
     while (nodes.count) {
         Node *node = nodes.items[--nodes.count];
-        if (node_is_read(node) && is_mixed(&search, node_output(node, 0)) && !node_is(node, "Mul"))
-            fuse_value(&search, node->outputs[0]);
+        Value *result = node_output(node, 0);
+        if (node_is_read(node) && result && is_mixed(&search, result) && !node_is(node, "Mul"))
+            fuse_value(&search, result);
         /* Its parts are then not tried, and not reported as missed. */
         if (!node_is_read(node))
             node_remove(node);
