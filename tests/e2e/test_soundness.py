@@ -187,3 +187,35 @@ def test_what_another_test_of_the_mask_puts_at_padded_places_stays(tmp_path):
     np.testing.assert_allclose(
         run_bundled(fuse(model)[0], feed)["total"], run_stock(model, feed)["total"], atol=TOLERANCE
     )
+
+
+SPREAD = "first = Slice({0}, axis0, axis1, {1}) all = Shape({0}) {2} = Expand(first, all)"
+EITHER_WAY = (
+    "unread = Add(axis0, axis1) count = Size(input_ids) many = Greater(count, two)"
+    " {0} = If(many) <then_branch={1}, else_branch={2}>"
+)
+
+
+def in_a_branch(result, body):
+    """`body` makes {0}, and its other names end in {0} too."""
+    graphs = (f"{way} () => ({way}_) {{ {body.format(way + '_')} }}" for way in ("yes", "no"))
+    return EITHER_WAY.format(result, *graphs)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        SPREAD.format("x1", "axis0", "y"),
+        in_a_branch("x2", "{0} = Neg(x1)") + SPREAD.format("x2", "axis1", "y"),
+        in_a_branch("y", "a{0} = Slice(x1, axis0, axis1, axis1) b{0} = Shape(x1) {0} = Expand(a{0}, b{0})"),
+        "a = Slice(x1, axis0, axis1, axis1) b = Concat<axis=1>(x1, x1) c = Shape(b) y = Expand(a, c)",
+    ],
+)
+def test_padding_that_is_spread_over_real_tokens_stays(head, tmp_path):
+    body = PADDING_BIAS + project(0) + attend(0, "k0", "v0") + " " + head
+    model = save_model(tmp_path, TOKENS, f"float[rows, places, {WIDTH}] y", body)
+    result, _ = fuse(model)
+    assert "Softmax" not in count_operators(result)
+    feed = make_feed(model, Step("left"))
+    feed = {name: value[::-1] if feed["attention_mask"][0].all() else value for name, value in feed.items()}
+    np.testing.assert_allclose(run_bundled(result, feed)["y"], run_stock(model, feed)["y"], atol=TOLERANCE)

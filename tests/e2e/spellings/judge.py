@@ -190,7 +190,8 @@ def surrounding_faults(case, operators, target):
     is_simple = surroundings.marks_padding and not (meaning.bias == "input" or meaning.cross or surroundings.subgraph)
     if not is_simple or surroundings.head not in SPARING_HEADS or reads_mask_in_two_ways(case) or target != "bundled":
         return
-    if not meaning.causal and not PACKED & set(operators):
+    # A window of one key is causal too.
+    if not meaning.causal and meaning.window != 1 and not PACKED & set(operators):
         yield "padding is not removed"
     if meaning.causal and suits_groups(meaning) and meaning.cache_order == HEADS_FIRST:
         yield from ["not fused: GroupQueryAttention"] * (operators["GroupQueryAttention"] != meaning.layers)
