@@ -45,6 +45,7 @@ static Status open_session(void *context, Error *err)
     if (status != OK)
         return status == DEVICE_ERROR ? status : add_context(err, "%s", opening->path);
 
+    roles_learn_sizes(arena, &roles);
     const Graph *graph = session_graph(session);
     OnnxFuseSession opened = {
         .arena = arena,

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #ifdef __has_feature
 #if __has_feature(address_sanitizer)
@@ -127,6 +128,14 @@ static size_t round_up(size_t size, size_t alignment)
     return (size + alignment - 1) & ~(alignment - 1);
 }
 
+void ask_for_huge_pages(void *block, size_t size)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    const size_t before = round_up((uintptr_t)block, HUGE_PAGE) - (uintptr_t)block;
+    if (size >= before + HUGE_PAGE)
+        madvise((char *)block + before, (size - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 /* A large request gets a block of its own, behind the one being filled. */
 static Block *add_block(Arena *arena, size_t needed)
 {
@@ -134,6 +143,7 @@ static Block *add_block(Arena *arena, size_t needed)
     Block *block = aligned_alloc(VECTOR_ALIGNMENT, sizeof *block + size);
     if (!block)
         return NULL;
+    ask_for_huge_pages(block, size);
     Block **link = size != BLOCK_SIZE && arena->blocks ? &arena->blocks->next : &arena->blocks;
     block->next = *link;
     block->size = size;

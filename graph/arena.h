@@ -30,6 +30,8 @@ Status arena_guard(Arena *arena, Status (*work)(void *context, Error *err), void
 void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
 /* For tensor data, whose size a model chooses: not zeroed, aligned for vector loads, and NULL on failure. */
 void *arena_try_alloc(Arena *arena, size_t size);
+/* For a block that will all be used. Large ones are then read faster. */
+void ask_for_huge_pages(void *block, size_t size);
 void *arena_copy(Arena *arena, const void *source, size_t size) __attribute__((returns_nonnull));
 char *arena_strdup(Arena *arena, const char *text) __attribute__((returns_nonnull));
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2) __attribute__((returns_nonnull));

@@ -42,6 +42,7 @@ extern const OpDef control_ops[];
 
 /* In attention/ and microsoft/. */
 extern const OpDef attention_ops[], rotary_ops[], padding_ops[], microsoft_norm_ops[], microsoft_activation_ops[],
-    microsoft_product_ops[], block_weight_ops[], block_gather_ops[], quantized_attention_ops[];
+    microsoft_product_ops[], block_weight_ops[], block_gather_ops[], quantized_attention_ops[], expert_ops[],
+    qlinear_ops[];
 
 #endif

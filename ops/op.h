@@ -130,7 +130,7 @@ typedef struct {
     int least, most;
 } Arity;
 
-enum { VARIADIC = INT32_MAX, MAX_TYPED_INPUTS = 16, MAX_TYPED_OUTPUTS = 4 };
+enum { VARIADIC = INT32_MAX, MAX_TYPED_INPUTS = 17, MAX_TYPED_OUTPUTS = 4 };
 
 /* What element type an input may have, or an output gets. */
 typedef enum {

@@ -177,6 +177,12 @@ static uint8_t saturate_byte(float value)
     return value > UINT8_MAX ? UINT8_MAX : value > 0 ? (uint8_t)value : 0;
 }
 
+uint8_t dynamic_zero_point(float low, float high, float *scale)
+{
+    *scale = high == low ? 1 : (high - low) / UINT8_MAX;
+    return saturate_byte(rintf(-low / *scale));
+}
+
 static Status dynamic_quantize_eval(Eval *eval)
 {
     const float *xs = eval->in[0]->data;
@@ -186,8 +192,8 @@ static Status dynamic_quantize_eval(Eval *eval)
         low = xs[i] < low ? xs[i] : low;
         high = xs[i] > high ? xs[i] : high;
     }
-    float scale = high == low ? 1 : (high - low) / UINT8_MAX;
-    uint8_t zero_point = saturate_byte(rintf(-low / scale)), *quantized = eval->out->data;
+    float scale;
+    uint8_t zero_point = dynamic_zero_point(low, high, &scale), *quantized = eval->out->data;
     for (int64_t i = 0; i < count; i++)
         quantized[i] = saturate_byte(rintf(xs[i] / scale) + (float)zero_point);
     *(float *)eval->out[SCALE].data = scale;

@@ -40,6 +40,8 @@ static const OpDef *const families[] = {
     block_weight_ops,
     block_gather_ops,
     quantized_attention_ops,
+    expert_ops,
+    qlinear_ops,
 };
 
 const OpDef *op_find(const char *domain, const char *name, int64_t opset)

@@ -1,6 +1,7 @@
 #include "runtime/cache.h"
 
 #include "ops/attention/attention.h"
+#include "runtime/token_places.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -59,8 +60,9 @@ static bool is_front_of(const CacheSlot *slot, const View *view)
 bool extend_in_place(Planner *planner, const View *past, const Value *value, View *present)
 {
     const CacheSlot *slot = past->buffer->cache;
-    if (!slot || slot->present != value || !is_front_of(slot, past) || past->dims[slot->axis] != slot->length ||
-        !fits_but_for_length(slot, present) || present->dims[slot->axis] > slot->whole.dims[slot->axis])
+    if (!slot || slot->present != after_eviction(value) || !is_front_of(slot, past) ||
+        past->dims[slot->axis] != slot->length || !fits_but_for_length(slot, present) ||
+        present->dims[slot->axis] > slot->whole.dims[slot->axis])
         return false;
     *present = borrow_slot(planner, slot, present->dims[slot->axis]);
     return true;

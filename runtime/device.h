@@ -83,7 +83,7 @@ typedef struct {
 } Device;
 
 /* What the shared object exports. It refuses a caller of another version. */
-enum { DEVICE_REVISION = 4, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+enum { DEVICE_REVISION = 5, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
 typedef Status DeviceOpener(int version, const DeviceOptions *options, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
 

@@ -2,6 +2,7 @@
 
 #include "graph/recipe.h"
 #include "graph/table.h"
+#include "runtime/linear/linear.h"
 #include "runtime/load.h"
 #include "runtime/program.h"
 
@@ -26,12 +27,12 @@ static bool transposes_matrix(const Node *node)
     return input && input->rank == 2 && dtype_size(input->dtype) && (!permutation || (count == 2 && *permutation == 1));
 }
 
-static bool only_multiplies(const Value *value)
+static bool has_constant_shape(const Type *type)
 {
-    for (const Use *use = value->uses; use; use = use->next)
-        if (!node_is(use->node, "MatMul") || use->index != 1)
+    for (int axis = 0; axis < type->rank; axis++)
+        if (!dim_is_constant(type->dims[axis]))
             return false;
-    return true;
+    return type->rank != RANK_UNKNOWN;
 }
 
 /* Weights stay in their file where a recipe can stand for the result. NULL if none does. */
@@ -44,6 +45,13 @@ static const Tensor *describe_result(Arena *arena, const Node *node)
         return NULL;
     if (node_is(node, "Identity"))
         return input;
+    const Type *result = &node->outputs[0]->type;
+    if (node_has_trait(node, OP_RESHAPES) && has_constant_shape(result)) {
+        int64_t dims[MAX_RANK];
+        for (int axis = 0; axis < result->rank; axis++)
+            dims[axis] = result->dims[axis].constant;
+        return tensor_reshaped(arena, input, result->rank, dims);
+    }
     DType target = (DType)node_int(node, "to", DTYPE_UNKNOWN);
     if (node_is(node, "Cast") && dtype_is_float(input->dtype) && dtype_is_float(target))
         return tensor_converted(arena, input, target);
@@ -111,12 +119,11 @@ static void fold_node(Folder *folder, Node *node)
     retire(folder, node);
 }
 
-void fold_all_constants(Graph *graph, bool keep_transposed_weights)
+void fold_all_constants(Graph *graph, bool keep_spelled_weights)
 {
     Folder folder = {graph, {.arena = arena_create_child(graph->model->arena)}};
     FOR_EACH_NODE (node, graph) {
-        bool kept = keep_transposed_weights && transposes_matrix(node) && only_multiplies(node->outputs[0]);
-        if (!kept && has_constant_inputs(node))
+        if (!(keep_spelled_weights && only_spells_weight(node)) && has_constant_inputs(node))
             fold_node(&folder, node);
     }
     arena_destroy(folder.homes.arena);

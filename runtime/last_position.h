@@ -8,9 +8,6 @@
 
 #include "ops/op.h"
 
-/* The executor's own operators. */
-#define DOMAIN_RUNTIME "onnx_fuse.runtime"
-
 /* Keeps the last index of the axis before the last: always, or in runs that ask for the last position only. */
 extern const OpDef op_last_position;
 bool is_always_last(const Node *node);

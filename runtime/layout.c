@@ -3,6 +3,7 @@
 #include "runtime/cache.h"
 #include "runtime/last_position.h"
 #include "runtime/placement.h"
+#include "runtime/token_places.h"
 
 static Status give(Planner *planner, const Step *step, View view, bool *done)
 {
@@ -220,6 +221,8 @@ Shortcut *find_shortcut(const Node *node)
     };
     if (node->op == &op_last_position)
         return keep_last;
+    if (find_place_shortcut(node))
+        return find_place_shortcut(node);
     if ((node->op->traits & OP_RESHAPES) && !node_output(node, 1))
         return reshape;
     for (size_t i = 0; i < COUNT_OF(shortcuts); i++)

@@ -2,6 +2,8 @@
 
 #include "runtime/attention_features.h"
 #include "runtime/last_position.h"
+#include "runtime/token_places.h"
+#include "simplify/expand/expand.h"
 #include "simplify/simplify.h"
 
 #include <string.h>
@@ -59,7 +61,8 @@ static Status require_operators(Graph *graph, const Backend *backend, Error *err
 {
     (void)backend;
     FOR_EACH_NODE (node, graph) {
-        TRY(node_require_known(node, err));
+        if (strcmp(node->domain, DOMAIN_RUNTIME) != 0 || !node->op)
+            TRY(node_require_known(node, err));
         TRY(node_infer(node, err));
     }
     return OK;
@@ -90,7 +93,23 @@ static Status infer_ranks(Graph *graph, Error *err)
 static Status free_attention(Graph *graph, const Backend *backend, Error *err)
 {
     (void)backend;
+    TRY(spell_token_places(graph, err));
     return free_attention_from_schemas(graph, err);
+}
+
+static bool expand_if_quantized(Builder *build, Node *node, void *context)
+{
+    (void)context;
+    return expand_quantized(build, node);
+}
+
+/* The back ends then need only Linear, the two conversions and float operators. */
+static Status spell_quantized(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend;
+    Builder build = {graph, .err = err};
+    expand_nodes(&build, expand_if_quantized, NULL);
+    return build.status;
 }
 
 static Status fold_for(Graph *graph, const Backend *backend, Error *err)
@@ -112,6 +131,7 @@ Status prepare_model(Model *model, const Backend *backend, Error *err)
     TRY(for_each_graph(graph, drop_foreign_guards, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(for_each_graph(graph, require_operators, backend, err));
+    TRY(for_each_graph(graph, spell_quantized, backend, err));
     TRY(for_each_graph(graph, free_attention, backend, err));
     graph_sweep(graph);
     TRY(for_each_graph(graph, fold_for, backend, err));

@@ -8,8 +8,11 @@
 /* Afterwards every node has its operator, and each value has its element type and rank where those are certain. */
 Status prepare_model(Model *model, const Backend *backend, Error *err);
 
-/* Evaluates the nodes whose inputs are all constant, whatever their size. One that fails is left for the run. */
-void fold_all_constants(Graph *graph, bool keep_transposed_weights);
+/*
+ * Evaluates the nodes whose inputs are all constant, whatever their size. One that fails is left for the run, and on
+ * request one that only spells a product's weight is left for Linear.
+ */
+void fold_all_constants(Graph *graph, bool keep_spelled_weights);
 
 bool node_has_guard_rule(const Node *node);
 /* Turns the failure of a guard into the rule that the inputs broke. Returns the status. */

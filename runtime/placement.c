@@ -18,8 +18,10 @@ static int64_t work_size(const Step *step, const View *const *in, const View *ou
     const Node *node = step->node;
     int64_t size = out->rank == RANK_UNKNOWN ? 0 : view_count(out);
     for (int i = 0; i < node->input_count; i++) {
-        /* A mover reads no more of a dense input than it writes. */
-        bool is_picked_from = in[i] && has_input_bit(node->op->moved_inputs, i) && view_is_dense(in[i]);
+        /* A mover or a lookup reads no more of a dense input than it writes. */
+        bool picks = has_input_bit(node->op->moved_inputs, i) ||
+                     (node_input_for(node, FOR_INDICES) && in[i] && in[i]->buffer->kind == BUFFER_CONSTANT);
+        bool is_picked_from = in[i] && picks && view_is_dense(in[i]);
         if (in[i] && !is_picked_from && view_count(in[i]) > size)
             size = view_count(in[i]);
     }

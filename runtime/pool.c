@@ -58,6 +58,8 @@ static Status add_block(Pool *pool, size_t bytes, Error *err)
     pool->unused.count--;
     void *start;
     TRY(side_allocate(pool->device, bytes, &start, err));
+    if (!pool->device)
+        ask_for_huge_pages(start, bytes);
     pool->blocks.items[pool->blocks.count++] = (Range){start, bytes};
     pool->unused.items[pool->unused.count++] = (Range){start, bytes};
     return OK;

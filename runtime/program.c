@@ -2,6 +2,7 @@
 
 #include "ops/op.h"
 #include "runtime/layout.h"
+#include "runtime/linear/linear.h"
 #include "runtime/load.h"
 
 typedef struct {
@@ -15,6 +16,24 @@ typedef struct {
 const Tensor *value_constant(const Value *value)
 {
     return value && !value->is_input ? value->initializer : NULL;
+}
+
+const Tensor *const *constant_inputs(Arena *arena, const Node *node)
+{
+    const Tensor **tensors = NEW_ARRAY(arena, const Tensor *, node->input_count);
+    for (int i = 0; i < node->input_count; i++)
+        tensors[i] = value_constant(node->inputs[i]);
+    return tensors;
+}
+
+Node *replace_by_private(Node *replaced, int index, const OpDef *op)
+{
+    Node *node = node_create(replaced->graph, replaced, op->domain, op->name, node_label(replaced));
+    node->op = op;
+    Value *old = replaced->outputs[index], *output = node_add_output(node, 0, old->name);
+    output->type = old->type;
+    value_replace(old, output);
+    return node;
 }
 
 typedef struct {
@@ -37,7 +56,7 @@ static void mark_weighted(const Graph *graph, bool *weighted)
     FOR_EACH_NODE (node, graph) {
         for (size_t i = 0; node_subgraph(node, i); i++)
             mark_weighted(node_subgraph(node, i), weighted);
-        WeightSearch search = {weighted, false};
+        WeightSearch search = {weighted, linear_of(node)};
         if (!(node->op->traits & OP_READS_SHAPE))
             node_visit_reads(node, note_weighted_read, &search);
         for (int i = 0; i < node->output_count; i++)

@@ -41,7 +41,14 @@ bool *find_weighted_values(Arena *arena, const Model *model);
 Program *program_compile(Arena *arena, const Model *model, const Backend *host, const Backend *device,
                          ValueFacts *facts);
 
+/* The executor's own operators. */
+#define DOMAIN_RUNTIME "onnx_fuse.runtime"
+/* A node of such an operator that stands where `replaced` does, and takes over the readers of its output `index`. */
+Node *replace_by_private(Node *replaced, int index, const OpDef *op);
+
 /* NULL for a value that is not constant. */
 const Tensor *value_constant(const Value *value);
+/* The same for each of a node's inputs. */
+const Tensor *const *constant_inputs(Arena *arena, const Node *node);
 
 #endif

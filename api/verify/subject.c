@@ -42,10 +42,11 @@ Subject subject_study(Model *model, const Report *report)
     Error ignored; /* a session reports what is wrong with the model */
     bool is_inlined = inline_functions(model, &ignored) == OK;
     Subject subject = {model->graph, roles_find(arena, model->graph)};
-    InputRole *inputs = arena_copy(arena, subject.roles.inputs, subject.roles.count * sizeof *inputs);
-    subject.roles.inputs = inputs;
     if (!is_inlined || simplify_graph(model->graph, &ignored) != OK)
         forget_shapes(model->graph);
+    roles_learn_sizes(arena, &subject.roles);
+    InputRole *inputs = arena_copy(arena, subject.roles.inputs, subject.roles.count * sizeof *inputs);
+    subject.roles.inputs = inputs;
 
     for (size_t i = 0; i < report->mask_inputs.count; i++) {
         int64_t index = find_input(model->graph, report->mask_inputs.items[i].name);

@@ -182,6 +182,8 @@ Status attention_describe(const Node *node, const Type *const *in, Arena *scratc
     Infer infer = infer_again(node, in, scratch, err);
     AttentionForm form;
     TRY(read_form(&infer, &form));
+    if (node_is_microsoft(node, "GroupQueryAttention") && places_tokens_itself(node))
+        return fail(err, UNSUPPORTED, "only a session runs query_seqlens and sliding_window_cache");
 
     AttentionDescription *d = description;
     *d = form.description;
@@ -205,9 +207,9 @@ const OpDef attention_ops[] = {
             .purposes = {[1] = FOR_KEYS, FOR_VALUES, FOR_BIAS, FOR_PAST_KEYS, FOR_PAST_VALUES}, .halves = HALVES_BOTH,
             .flags = "is_causal"),
     MICROSOFT_OP(
-        "GroupQueryAttention", 1, {1, 16}, {1, 4},
+        "GroupQueryAttention", 1, {1, 17}, {1, 4},
         {T_FLOAT, T_AS_0, T_AS_0, T_CUSTOM, T_CUSTOM, T_INT32, T_INT32, T_AS_0, T_AS_0, T_INT64, T_AS_0, T_AS_0,
-         T_CUSTOM, T_CUSTOM, T_AS_0, T_AS_0},
+         T_CUSTOM, T_CUSTOM, T_AS_0, T_AS_0, T_INT32},
         {T_AS_0, T_CUSTOM, T_CUSTOM, T_AS_0}, .shape_inputs = 1 << GROUP_QUERY_TOTAL_LENGTH, .infer = attention_infer,
         .eval = attention_eval, .kind = KIND_ATTENTION, .read_attention = read_group_query_attention,
         .purposes = {[1] = FOR_KEYS,

@@ -35,6 +35,9 @@ typedef enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED } 
 
 enum { UNBOUNDED = -1 };
 
+/* What a mask adds to a hidden key's score, without the attribute mask_filter_value. */
+#define DEFAULT_MASK_VALUE (-10000.0F)
+
 /* In a node's metadata: nothing reads the results of its padded queries. */
 #define PADDED_QUERIES_KEY "onnx_fuse.padded_queries"
 #define PADDED_QUERIES_UNSPECIFIED "unspecified"

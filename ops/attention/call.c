@@ -30,7 +30,7 @@ Status attention_call_open(AttentionCall *call, const Node *node, const Tensor *
     const Tensor *positions = input_at(call, d->rotation.positions);
     for (int64_t row = 0; row < d->batch; row++) {
         TRY(attention_row(d, input_at(call, d->lengths), row, &rows[row], err));
-        TRY(rotation_check_row(&d->rotation, positions, row, rows[row].past, rows[row].queries, err));
+        TRY(rotation_check_row(&d->rotation, positions, row, rows[row].query_slot, rows[row].queries, err));
     }
     call->rows = rows;
     Eval eval = {.node = node, .arena = arena, .err = err};
@@ -84,7 +84,7 @@ static void read_new(const AttentionCall *call, Part part, int64_t row, int64_t 
     const Rotation *rotation = &d->rotation;
     if (rotation->cos != ABSENT && part != PART_VALUE) {
         const Tensor *positions = input_at(call, rotation->positions);
-        rotate_head(rotation, call->in, rotation_position(rotation, positions, row, call->rows[row].past, token),
+        rotate_head(rotation, call->in, rotation_position(rotation, positions, row, call->rows[row].query_slot, token),
                     channels);
     }
 }

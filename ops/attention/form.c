@@ -66,6 +66,11 @@ Status read_past(const Infer *infer, int first, AttentionForm *form)
     Dim past = infer->in[first]->dims[2];
     TRY(require_sizes(infer, first, "past_key", SIZES(form->batch, form->kv_heads, past, form->head_size)));
     TRY(require_sizes(infer, first + 1, "past_value", SIZES(form->batch, form->kv_heads, past, form->value_size)));
+    /* Builders leave these sizes of a cache symbolic. */
+    for (int i = first; i <= first + 1 && infer->pool; i++) {
+        dim_unify(infer->in[i]->dims[1], form->kv_heads, EQUALITY_FORCED);
+        dim_unify(infer->in[i]->dims[3], i == first ? form->head_size : form->value_size, EQUALITY_FORCED);
+    }
     form->description.past_key.index = first;
     form->description.past_value.index = first + 1;
     form->past_slots = past;

@@ -23,7 +23,12 @@ typedef struct AttentionForm {
     bool mask_has_batch_first;           /* [batch, query?, key], where others broadcast from the right */
 } AttentionForm;
 
-enum { GROUP_QUERY_TOTAL_LENGTH = 6 };
+enum { GROUP_QUERY_TOTAL_LENGTH = 6, GROUP_QUERY_COUNTS = 16 };
+
+/* True for a GroupQueryAttention with query_seqlens or a cache of the window's size. */
+bool places_tokens_itself(const Node *node);
+/* NULL, or what such a node lacks. */
+const char *lack_in_placing_tokens(const Node *node);
 
 typedef Status AttentionReader(Infer *infer, AttentionForm *form);
 

@@ -22,6 +22,21 @@ enum {
 };
 enum { SCORES_OUTPUT = 3 };
 
+bool places_tokens_itself(const Node *node)
+{
+    return node_input(node, GROUP_QUERY_COUNTS) || node_int(node, "sliding_window_cache", 0);
+}
+
+const char *lack_in_placing_tokens(const Node *node)
+{
+    if (!node_input(node, PAST_KEY) || !node_input(node, PAST_VALUE) || !node_int(node, "causal", 1) ||
+        node_input(node, BIAS))
+        return "a past, causality and no attention_bias";
+    return node_int(node, "sliding_window_cache", 0) && node_int(node, "local_window_size", 0) < 1
+               ? "a local_window_size"
+               : NULL;
+}
+
 static Status read_head_counts(const Infer *infer, AttentionForm *form)
 {
     int64_t kv_heads;
@@ -50,6 +65,9 @@ static Status read_qkv(const Infer *infer, AttentionForm *form)
         return OK;
     }
     use_qkv_inputs(form, QUERY, KEY, VALUE);
+    /* A layer without keys of its own reads another's cache, which holds the new tokens already. */
+    if (infer_input(infer, PAST_KEY) && infer->in[KEY]->rank == 3 && dim_is(infer->in[KEY]->dims[1], 0))
+        form->keys = dim_of(0);
     Dim width = dim_mul(form->kv_heads, form->head_size);
     TRY(require_sizes(infer, KEY, "the key", SIZES(form->batch, form->keys, width)));
     return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->keys, width));
@@ -117,8 +135,8 @@ static Status read_options(const Infer *infer, AttentionForm *form)
 
     if (window == 0)
         return unsupported(infer, "we do not implement a local_window_size of 0");
-    if (node_int(node, "sliding_window_cache", 0))
-        return unsupported(infer, "we do not implement sliding_window_cache");
+    if (places_tokens_itself(node) && lack_in_placing_tokens(node))
+        return unsupported(infer, "query_seqlens and sliding_window_cache need %s", lack_in_placing_tokens(node));
     if (node_output(node, SCORES_OUTPUT))
         return unsupported(infer, "we do not implement the scores as an output");
     if (infer_input(infer, KEY_SCALE) || infer_input(infer, VALUE_SCALE))
@@ -162,6 +180,12 @@ static Status read_cache(const Infer *infer, AttentionForm *form)
     if (!find_total(infer, form, &total))
         return OK;
     Dim most = form->slots;
+    if (places_tokens_itself(infer->node)) {
+        form->slots =
+            node_int(infer->node, "sliding_window_cache", 0) ? form->past_slots : dim_max(form->past_slots, total);
+        declare_present(infer, form);
+        return OK;
+    }
     if (dim_is_constant(total) && dim_is_constant(most) && dim_is_constant(form->queries) &&
         (total.constant < form->queries.constant || total.constant > most.constant))
         return fail(infer->err, BAD_INPUT,

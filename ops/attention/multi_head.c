@@ -2,8 +2,6 @@
 
 #include "ops/attention/form.h"
 
-static const float default_mask_value = -10000;
-
 static Status read_length_mask(const Infer *infer, int index, Dim count, AttentionForm *form)
 {
     /* The longest kind follows the lengths with where queries and keys start, which a padded batch does not need. */
@@ -23,7 +21,7 @@ static Status read_masks(const Infer *infer, int index, AttentionForm *form)
 {
     enum { KEY_AXIS = 1 << 1 };
     AttentionDescription *d = &form->description;
-    d->mask_value = node_float(infer->node, "mask_filter_value", default_mask_value);
+    d->mask_value = node_float(infer->node, "mask_filter_value", DEFAULT_MASK_VALUE);
     d->keys_after = node_int(infer->node, "unidirectional", 0) ? 0 : UNBOUNDED;
     TRY(require_rank(infer, index, 1, 4));
     const Type *mask = infer_input(infer, index);

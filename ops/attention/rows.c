@@ -12,11 +12,12 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most)
 static Status place_by_last_slot(const AttentionDescription *d, int64_t last_slot, AttentionRow *row, Error *err)
 {
     int64_t least = d->first_prompt ? -1 : d->queries - 1;
-    int64_t most = d->first_prompt ? d->queries - 1 : clamp(d->past_slots + d->queries, 0, d->key_limit) - 1;
+    int64_t most = d->first_prompt ? d->queries - 1 : clamp(d->past_slots + d->keys, 0, d->key_limit) - 1;
     if (last_slot < least || last_slot > most)
         return fail(err, BAD_INPUT, "seqlens_k holds %" PRId64 ", but the cache allows %" PRId64 " to %" PRId64,
                     last_slot, least, most);
-    row->past = row->query_slot = d->first_prompt ? 0 : last_slot + 1 - d->queries;
+    row->query_slot = d->first_prompt ? 0 : last_slot + 1 - d->queries;
+    row->past = row->query_slot + d->queries - d->keys;
     row->key_end = last_slot + 1;
     return OK;
 }

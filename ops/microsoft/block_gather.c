@@ -70,6 +70,25 @@ static Status block_gather_infer(Infer *infer)
     return OK;
 }
 
+bool block_table_of(const Node *node, const Tensor *const *in, Weight *table)
+{
+    const Tensor *codes = in[CODES], *zeros = node_input(node, ZERO_POINTS) ? in[ZERO_POINTS] : NULL;
+    int64_t gather_axis = node_int(node, "gather_axis", 0), block_axis = node_int(node, "quantize_axis", 1);
+    if (codes->rank != 2 || gather_axis % 2 != 0 || block_axis % 2 == 0)
+        return false;
+    int bits = (int)node_int(node, "bits", NIBBLE_BITS), in_byte = codes->dtype == DTYPE_UINT8 ? CHAR_BIT / bits : 1;
+    *table = (Weight){1,
+                      codes->dims[0],
+                      codes->dims[1] * in_byte,
+                      bits,
+                      node_int(node, "block_size", DEFAULT_BLOCK_SIZE),
+                      {codes, bits, .column_stride = codes->dims[1] * in_byte, 1},
+                      {in[SCALES], .column_stride = in[SCALES]->dims[1], 1},
+                      {zeros, bits, .column_stride = zeros ? zeros->dims[1] * in_byte : 0, 1},
+                      codes->dtype == DTYPE_UINT4 ? 0 : 1 << (bits - 1)};
+    return true;
+}
+
 static int signed_code(const Tensor *codes, int64_t bits, int64_t index)
 {
     int code = packed_code(codes->data, bits, index), half = 1 << (bits - 1);
@@ -115,9 +134,17 @@ static Status block_gather_eval(Eval *eval)
     return OK;
 }
 
+/* Each result comes from one index, as in Gather. */
+static void block_gather_depends(const Link *link, Dependence *on)
+{
+    int64_t axis = node_int(link->node, "gather_axis", 0);
+    for (int i = 0; link->input == INDICES && axis >= 0 && i < link->infer->in[INDICES]->rank; i++)
+        follow_axis(on, i, link->index[axis + i]);
+}
+
 const OpDef block_gather_ops[] = {
     MICROSOFT_OP("GatherBlockQuantized", 1, {3, 4}, {1, 1}, {T_PACKED, T_INDEX, T_FLOAT, T_AS_0},
-                 .infer = block_gather_infer, .eval = block_gather_eval, .purposes = {[1] = FOR_INDICES},
-                 .attributes = "bits block_size quantize_axis gather_axis"),
+                 .infer = block_gather_infer, .eval = block_gather_eval, .depends = block_gather_depends,
+                 .purposes = {[1] = FOR_INDICES}, .attributes = "bits block_size quantize_axis gather_axis"),
     {0},
 };

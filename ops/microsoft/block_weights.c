@@ -11,17 +11,22 @@
 enum { INPUT, CODES, SCALES, ZERO_POINTS };
 enum { DEFAULT_BITS = 4, SMALLEST_BLOCK = 16 };
 
-static BlockWeights read_sizes(const Node *node)
+static Weight read_sizes(const Node *node)
 {
-    BlockWeights weights = {node_int(node, "K", 0), node_int(node, "N", 0), node_int(node, "bits", DEFAULT_BITS),
-                            node_int(node, "block_size", 0)};
-    weights.blocks = (weights.depth + weights.block_size - 1) / weights.block_size;
-    return weights;
+    enum { ROUNDS_TO_BYTES = 4 };
+    int bits = (int)node_int(node, "bits", DEFAULT_BITS);
+    return (Weight){1,
+                    node_int(node, "N", 0),
+                    node_int(node, "K", 0),
+                    bits,
+                    node_int(node, "block_size", 0),
+                    .usual_zero = 1 << (bits - 1),
+                    .may_round_input = node_int(node, "accuracy_level", 0) == ROUNDS_TO_BYTES};
 }
 
-static int64_t zero_point_bytes(const BlockWeights *weights)
+static int64_t zero_point_bytes(const Weight *weight)
 {
-    return (weights->blocks * weights->bits + CHAR_BIT - 1) / CHAR_BIT;
+    return (weight_blocks(weight) * weight->bits + CHAR_BIT - 1) / CHAR_BIT;
 }
 
 static Status check_attributes(const Infer *infer)
@@ -43,19 +48,21 @@ static Status block_product_infer(Infer *infer)
 {
     TRY(check_attributes(infer));
     TRY(require_rank(infer, INPUT, 1, MAX_RANK));
-    BlockWeights weights = read_sizes(infer->node);
+    Weight weights = read_sizes(infer->node);
     const Type *input = infer->in[INPUT], *zero_points = infer_input(infer, ZERO_POINTS);
-    Dim columns = dim_of(weights.columns), blocks = dim_mul(columns, dim_of(weights.blocks));
+    Dim columns = dim_of(weights.columns), blocks = dim_mul(columns, dim_of(weight_blocks(&weights)));
     TRY(require_equal(infer, input->dims[input->rank - 1], dim_of(weights.depth), "the input's width and K"));
     TRY(require_elements(infer, CODES, "B", dim_mul(blocks, dim_of(weights.block_size * weights.bits / CHAR_BIT))));
     TRY(require_elements(infer, SCALES, "scales", blocks));
     if (is_typed(infer, zero_points)) {
         bool packed = zero_points->dtype == DTYPE_UINT8;
+        if (!packed && !dtype_is_float(zero_points->dtype))
+            return unsupported(infer, "we do not implement zero points of %s", dtype_name(zero_points->dtype));
         TRY(require_elements(infer, ZERO_POINTS, "zero_points",
                              packed ? dim_mul(columns, dim_of(zero_point_bytes(&weights))) : blocks));
     }
     const Type *block_of_depth = infer_input(infer, BLOCK_WEIGHTS_ORDER);
-    if (block_of_depth && !dim_is(type_count(block_of_depth), weights.blocks * weights.block_size))
+    if (block_of_depth && !dim_is(type_count(block_of_depth), weight_blocks(&weights) * weights.block_size))
         TRY(require_elements(infer, BLOCK_WEIGHTS_ORDER, "g_idx", dim_of(weights.depth)));
     TRY(require_sizes(infer, BLOCK_WEIGHTS_BIAS, "the bias", SIZES(columns)));
     copy_shape(infer->out, input);
@@ -63,61 +70,36 @@ static Status block_product_infer(Infer *infer)
     return OK;
 }
 
-Status block_weights_open(const Node *node, const Tensor *const *in, BlockWeights *weights, Error *err)
+Weight block_weight_of(const Node *node, const Tensor *const *in)
 {
-    *weights = read_sizes(node);
-    weights->codes = in[CODES]->data;
-    weights->scales = in[SCALES];
-    weights->zero_points = node_input(node, ZERO_POINTS) ? in[ZERO_POINTS] : NULL;
-    weights->block_of_depth = node_input(node, BLOCK_WEIGHTS_ORDER) ? in[BLOCK_WEIGHTS_ORDER]->data : NULL;
-    for (int64_t k = 0; weights->block_of_depth && k < weights->depth; k++)
-        if (weights->block_of_depth[k] < 0 || weights->block_of_depth[k] >= weights->blocks)
-            return fail(err, BAD_MODEL, "g_idx holds %" PRId32 ", but there are %" PRId64 " blocks",
-                        weights->block_of_depth[k], weights->blocks);
-    return OK;
-}
-
-int packed_code(const uint8_t *codes, int64_t bits, int64_t index)
-{
-    return codes[index * bits / CHAR_BIT] >> (index * bits % CHAR_BIT) & ((1 << bits) - 1);
-}
-
-float block_zero_point(const BlockWeights *weights, int64_t column, int64_t block)
-{
-    const Tensor *points = weights->zero_points;
-    if (!points)
-        return (float)(1 << (weights->bits - 1));
-    if (points->dtype != DTYPE_UINT8)
-        return (float)tensor_double(points, column * weights->blocks + block);
-    return (float)packed_code((const uint8_t *)points->data + column * zero_point_bytes(weights), weights->bits, block);
-}
-
-float block_scale(const BlockWeights *weights, int64_t column, int64_t block)
-{
-    return (float)tensor_double(weights->scales, column * weights->blocks + block);
-}
-
-uint8_t block_code(const BlockWeights *weights, int64_t column, int64_t depth)
-{
-    return (uint8_t)packed_code(weights->codes, weights->bits, column * weights->blocks * weights->block_size + depth);
-}
-
-static float weight_at(const BlockWeights *weights, int64_t column, int64_t depth)
-{
-    int64_t block = weights->block_of_depth ? weights->block_of_depth[depth] : depth / weights->block_size;
-    float code = block_code(weights, column, depth);
-    return (code - block_zero_point(weights, column, block)) * block_scale(weights, column, block);
+    Weight weight = read_sizes(node);
+    const Tensor *zeros = node_input(node, ZERO_POINTS) ? in[ZERO_POINTS] : NULL;
+    int64_t blocks = weight_blocks(&weight);
+    weight.elements = (WeightTable){in[CODES], weight.bits, .column_stride = blocks * weight.block_size, 1};
+    weight.scales = (WeightTable){in[SCALES], .column_stride = blocks, 1};
+    weight.zeros = (WeightTable){zeros, .column_stride = blocks, 1};
+    if (zeros && zeros->dtype == DTYPE_UINT8)
+        weight.zeros =
+            (WeightTable){zeros, weight.bits, .column_stride = zero_point_bytes(&weight) * CHAR_BIT / weight.bits, 1};
+    return weight;
 }
 
 static Status block_product_eval(Eval *eval)
 {
-    BlockWeights weights;
-    TRY(block_weights_open(eval->node, eval->in, &weights, eval->err));
-    Tensor matrix = {DTYPE_FLOAT32, 2, {weights.depth, weights.columns}};
+    const Weight weight = block_weight_of(eval->node, eval->in);
+    const Tensor *order = eval_input(eval, BLOCK_WEIGHTS_ORDER);
+    Tensor matrix = {DTYPE_FLOAT32, 2, {weight.depth, weight.columns}};
     TRY(tensor_allocate(eval->arena, &matrix, eval->err));
-    for (int64_t k = 0; k < weights.depth; k++)
-        for (int64_t column = 0; column < weights.columns; column++)
-            ((float *)matrix.data)[k * weights.columns + column] = weight_at(&weights, column, k);
+    for (int64_t k = 0; k < weight.depth; k++) {
+        int64_t block = order ? tensor_integer(order, k) : k / weight.block_size;
+        if (block < 0 || block >= weight_blocks(&weight))
+            return fail(eval->err, BAD_MODEL, "g_idx holds %" PRId64 ", but there are %" PRId64 " blocks", block,
+                        weight_blocks(&weight));
+        for (int64_t column = 0; column < weight.columns; column++)
+            ((float *)matrix.data)[k * weight.columns + column] =
+                (table_number(&weight.elements, 0, column, k) - weight_zero(&weight, 0, column, block)) *
+                weight_scale(&weight, 0, column, block);
+    }
     Steps steps = {eval};
     const Tensor *product = step_binary(&steps, "MatMul", step_input(&steps, INPUT), &matrix);
     return steps_finish(&steps, step_add_bias(&steps, product, BLOCK_WEIGHTS_BIAS));

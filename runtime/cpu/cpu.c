@@ -1,6 +1,5 @@
 #include "runtime/cpu/cpu.h"
 
-#include "runtime/cpu/epilogues.h"
 #include "runtime/cpu/state.h"
 
 #include <stdlib.h>
@@ -16,6 +15,7 @@ Cpu *cpu_begin(const Call *call)
         cpu->workspace_size = cpu->workspace ? cpu->workspace_wanted : 0;
     }
     cpu->workspace_wanted = 0;
+    cpu->workspace_taken = 0;
     return cpu;
 }
 
@@ -29,14 +29,15 @@ float *cpu_take(const Call *call, int64_t count)
 {
     Cpu *cpu = call->backend;
     Tensor block = {DTYPE_FLOAT32, 1, {whole_lines(count)}};
-    size_t start = cpu->workspace_wanted;
+    size_t start = cpu->workspace_taken;
     if (start < cpu->workspace_size && (size_t)block.dims[0] <= (cpu->workspace_size - start) / sizeof(float)) {
         block.data = cpu->workspace + start;
     } else if (tensor_allocate(call->scratch, &block, call->err) != OK) {
         call->err->status = OUT_OF_MEMORY;
         return NULL;
     }
-    cpu->workspace_wanted += tensor_bytes(&block);
+    cpu->workspace_taken += tensor_bytes(&block);
+    cpu->workspace_wanted = cpu->workspace_taken > cpu->workspace_wanted ? cpu->workspace_taken : cpu->workspace_wanted;
     return block.data;
 }
 
@@ -51,8 +52,8 @@ Status cpu_take_for_workers(const Call *call, int64_t count, WorkerScratch *scra
 static const Kernel *find_kernel(void *state, const Node *node)
 {
     static const Kernel *(*const finders[])(const Node *) = {
-        find_attention_kernel,   find_product_kernel, find_quantized_kernel,
-        find_elementwise_kernel, find_row_kernel,     find_convolution_kernel,
+        find_attention_kernel, find_product_kernel,     find_linear_kernel, find_experts_kernel,
+        find_quantize_kernel,  find_elementwise_kernel, find_row_kernel,    find_convolution_kernel,
     };
     (void)state;
     const Kernel *kernel = NULL;
@@ -109,6 +110,6 @@ Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err)
     cpu->threads = thread_pool_create(arena, threads);
     arena_defer(arena, close_cpu, cpu);
     *backend = (Backend){
-        .state = cpu, .find_kernel = find_kernel, .prepare = fuse_epilogues, .copy = copy, .sample = cpu_sample};
+        .state = cpu, .find_kernel = find_kernel, .prepare = fuse_for_cpu, .copy = copy, .sample = cpu_sample};
     return OK;
 }

@@ -1,7 +1,5 @@
 /* Arithmetic and activations on floats, with broadcasting. */
 
-#include "runtime/cpu/elementwise.h"
-
 #include "ops/microsoft/defaults.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/program.h"
@@ -10,13 +8,21 @@
 
 enum { RUN = 1024, TASK_RUNS = 8, MOST_OPERANDS = 3 };
 
+/* First the operands are combined into one, if there are several. Then `unary` is applied. */
+typedef struct {
+    int operands;
+    Binary binary; /* of two; three are a condition and two choices */
+    Unary unary;
+    float alpha;
+} Elementwise;
+
 static bool is_constant_two(const Value *value)
 {
     const Tensor *tensor = value_constant(value);
     return tensor && tensor_count(tensor) == 1 && dtype_is_number(tensor->dtype) && tensor_double(tensor, 0) == 2;
 }
 
-bool read_elementwise(const Node *node, Elementwise *formula)
+static bool read_elementwise(const Node *node, Elementwise *formula)
 {
     static const struct {
         const char *domain, *name;

@@ -172,10 +172,11 @@ static void load_tile(Tile *tile)
     if (tile->keys && tile->values)
         return;
     float *keys = tile->staging, *values = keys + TILE_KEYS * d->head_size;
-    for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++) {
+    /* One after the other, so that the processor sees a steady stride and fetches ahead. */
+    for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++)
         attention_read_key(call, tile->row, slot, tile->kv_head, keys + i * d->head_size);
+    for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++)
         attention_read_value(call, tile->row, slot, tile->kv_head, values + i * d->value_size);
-    }
     tile->keys = keys;
     tile->values = values;
 }

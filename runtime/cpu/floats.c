@@ -138,6 +138,12 @@ void cpu_store(const Call *call, const float *values, const View *target)
         convert(call->backend, target, (float *)values, narrow_part);
 }
 
+ByteScale byte_scale_of(const View *bytes, const View *scale, const View *zero)
+{
+    return (ByteScale){scale ? (float)load_double(scale->dtype, view_data(scale), 0) : 1,
+                       zero ? (int32_t)load_integer(zero->dtype, view_data(zero), 0) : 0, bytes->dtype == DTYPE_INT8};
+}
+
 const Tensor *const *input_tensors(const Call *call)
 {
     size_t count = (size_t)call->node->input_count;

@@ -34,6 +34,9 @@ Status cpu_optional_floats(const Call *call, int index, const float **floats);
 float *cpu_staging(const Call *call, const View *target);
 void cpu_store(const Call *call, const float *values, const View *target);
 
+/* From a scale and a zero point of one element each, which may be NULL. */
+ByteScale byte_scale_of(const View *bytes, const View *scale, const View *zero);
+
 /* The call's inputs as the reference sees them. Strided ones keep their first element's address. */
 const Tensor *const *input_tensors(const Call *call);
 

@@ -1,14 +1,15 @@
-/* MatMul, FusedMatMul and Gemm. */
+/* MatMul, FusedMatMul and Gemm, where they are no Linear. */
 
 #include "ops/microsoft/products.h"
-#include "runtime/cpu/epilogues.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"
+#include "runtime/program.h"
 
 #include <math.h>
 
 /* Our own loops win with packed weights, and where gathering the right side's panels costs little. */
 enum { LEAST_BLAS_ELEMENTS = 1 << 16, LEAST_BLAS_ROWS = 16, BLAS_TASK_ROWS = 256 };
+enum { PRODUCT_BIAS = 2 };
 
 /* With the axes in the order that the product takes them. A vector becomes a matrix of one row or one column. */
 static View operand_of(const Call *call, int index)
@@ -91,8 +92,6 @@ static Status read_options(const Call *call, Product *product)
 {
     product->alpha = node_is(call->node, "MatMul") ? 1 : node_float(call->node, "alpha", 1);
     product->finish = product->alpha == 1 ? UNARY_IDENTITY : UNARY_SCALE;
-    if (call->node->op == &op_finished_product)
-        product->finish = (Unary)node_int(call->node, "finish", UNARY_IDENTITY);
     return cpu_optional_floats(call, PRODUCT_BIAS, &product->bias);
 }
 
@@ -132,7 +131,7 @@ static Status run_product(const Call *call)
 {
     cpu_begin(call);
     View left = operand_of(call, 0), right = operand_of(call, 1);
-    if (right.rank > 2 || (left.rank == 2 && !is_fixed_input(call, 1)))
+    if (right.rank > 2 || (left.rank == 2 && !value_constant(call->node->inputs[1])))
         return multiply_batches(call, left, &right);
     Product product;
     TRY(product_of_rows(call, &left, right.dims[1], &product));
@@ -155,8 +154,5 @@ static bool accepts_product(const Call *call)
 const Kernel *find_product_kernel(const Node *node)
 {
     static const Kernel kernel = {"product", ALL_INPUTS, .accepts = accepts_product, .run = run_product};
-    static const Kernel finished = {"product", ALL_INPUTS, .run = run_product, .unloaded_constants = INPUT_BIT(1)};
-    if (node->op == &op_finished_product)
-        return &finished;
     return node_is(node, "MatMul") || node_is(node, "Gemm") || node_is_microsoft(node, "FusedMatMul") ? &kernel : NULL;
 }

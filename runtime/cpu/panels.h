@@ -6,9 +6,10 @@
  * once, in their own element type. Anything else is gathered as it is needed.
  */
 
+#include "ops/weight.h"
 #include "runtime/cpu/state.h"
 
-/* The most rows that are read at once. So many products of two bytes still add up exactly in a float. */
+/* The most rows that are read at once. */
 enum { PANEL_DEPTH = 256 };
 
 typedef struct {
@@ -18,9 +19,18 @@ typedef struct {
 } PanelPlace;
 
 typedef struct {
+    CodedPanel first; /* the others follow it in each array */
+    int64_t depth, blocks;
+    bool may_round_input;
+} CodedWeights;
+
+CodedPanel coded_panel(const CodedWeights *weights, int64_t first_column);
+
+typedef struct {
     /* Gives [depth, panel_width] floats, where they lie or else in `buffer`. Columns past the last are finite. */
     const float *(*read)(const void *source, const Simd *simd, PanelPlace place, float *buffer);
     const void *source;
+    const CodedWeights *coded; /* NULL for floats */
 } Panels;
 
 /* Matrices of one shape within a view. */
@@ -34,26 +44,9 @@ typedef struct {
 StridedMatrices strided_matrices(const View *view);
 Panels strided_panels(const StridedMatrices *matrices);
 
-/* The constant that a value is, or is a Transpose of; otherwise NULL. */
-const Tensor *weight_behind(const Value *value);
-/* True if this input is absent or the same matrix in every run. */
-bool is_fixed_input(const Call *call, int index);
-/* `matrix` is input `index`, perhaps transposed. If that is fixed, it is packed once for all its readers. */
+/* One Panels for each expert, packed for as long as the session lasts. Floats are packed once for all their readers. */
+Status weight_panels(const Call *call, const Weight *weight, Panels *panels);
+/* `matrix` is input `index`, perhaps transposed. A constant is packed as a weight is. */
 Status matrix_panels(const Call *call, int index, const View *matrix, Panels *panels);
-
-/* Weights of one byte each. A column is cut into blocks, in which weight = (code - zero) * scale. */
-typedef struct {
-    int64_t depth, columns, block_size, blocks;
-    int width;
-    uint8_t *codes;
-    float *zeros, *scales;
-} CodedWeights;
-
-/* Makes zeroed room in the call's lasting arena, for weights whose first three fields are set. */
-Status coded_weights_allocate(const Call *call, CodedWeights *weights);
-/* A column's codes lie `width` apart. */
-uint8_t *coded_column(const CodedWeights *weights, int64_t column);
-void set_coded_block(const CodedWeights *weights, int64_t column, int64_t block, float zero, float scale);
-Panels coded_panels(const CodedWeights *weights);
 
 #endif

@@ -10,13 +10,19 @@ typedef struct {
     Matrix left;
     const int64_t *left_offsets; /* of each matrix; NULL if there is one */
     Panels right;
-    const float *bias; /* for each column, or NULL */
-    Unary finish;      /* applied last, while the result is still in the cache */
-    float alpha;       /* its parameter */
-    float *result;     /* dense */
-    int32_t *exact;    /* takes the place of `result` where both sides hold differences of bytes */
+    const float *bias;     /* for each column, or NULL */
+    Unary finish;          /* applied next, while the result is still in the cache */
+    float alpha;           /* its parameter */
+    float *result;         /* dense */
+    const ByteRows *bytes; /* NULL, or takes the place of `left` beside coded weights */
+    Panels up;             /* if it can be read, a second right side: its product multiplies the finished one */
+    const float *up_bias;
+    const float *residual; /* like the result and added last, or NULL */
 } Product;
 
+Unary unary_of(Activation activation);
+
+/* Coded weights that allow it get dense rows rounded to bytes. */
 Status product_run(const Call *call, const Product *product);
 
 /* Of a view's last axis, with all its other axes as rows, by `columns` columns. The caller sets the rest. */

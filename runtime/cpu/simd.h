@@ -8,7 +8,7 @@
 
 #include "graph/dtype.h"
 
-enum { WIDEST_PANEL = 32 };
+enum { WIDEST_PANEL = 32, FEW_ROWS = 3, SMALLEST_BYTE_BLOCK = 16 };
 
 typedef struct {
     const float *data;
@@ -25,6 +25,48 @@ typedef struct {
     const float *bias; /* for each column, or NULL */
     bool accumulate;
 } PanelProduct;
+
+/* A panel of quantised weights, in whole blocks. Each is (code - zero) * scale, and its code is unsigned. */
+typedef struct {
+    uint32_t *words;       /* [depth * bits / 32, panel_width]: each has neighbours along the depth, at code_shift */
+    float *scales, *zeros; /* [blocks, panel_width]; without zeros, each is `usual_zero` */
+    uint32_t *totals;      /* where there is one block: of each column's codes less their zero */
+    float usual_zero;
+    int bits;           /* 4 or 8 */
+    int64_t block_size; /* a multiple of SMALLEST_BYTE_BLOCK */
+} CodedPanel;
+
+/* A word's low nibbles come first, so that one mask gives four neighbours as bytes. */
+static inline int code_shift(int place, int bits)
+{
+    enum { BYTES = 4, BYTE_BITS = 8 };
+    return place % BYTES * BYTE_BITS + place / BYTES * bits;
+}
+
+/* x = (byte - zero) * scale */
+typedef struct {
+    float scale;
+    int32_t zero;
+    bool is_signed;
+} ByteScale;
+
+/* With the sum of its bytes. */
+typedef struct {
+    float scale;
+    union {
+        int32_t total; /* of given bytes */
+        float real_total;
+    };
+} ByteBlock;
+
+/* Rows of signed bytes, in the blocks of a CodedPanel. */
+typedef struct {
+    int64_t depth, blocks;
+    int8_t *codes;        /* each row takes depth * Simd.byte_planes */
+    ByteBlock *of_blocks; /* [rows, blocks] */
+    bool is_given;        /* as bytes, with one block and this zero point, rather than rounded from floats */
+    int32_t zero;
+} ByteRows;
 
 /* One step of an online softmax. Each column is a query: all arrays have Simd.panel_width columns. */
 typedef struct {
@@ -65,10 +107,20 @@ typedef struct {
 /* Sources and targets may be the same array, where their types allow. */
 typedef struct {
     const char *name;
-    int lanes, panel_width, tile_rows;
+    int lanes, panel_width, tile_rows, byte_planes;
     void (*multiply)(const PanelProduct *product);
-    /* target[i, j] = (codes[i, j] - zeros[j]) * scales[j], for `depth` rows of a panel. */
-    void (*dequantize)(const uint8_t *codes, const float *zeros, const float *scales, int64_t depth, float *target);
+    /* `depth` rows from `first` on, both rounded up to whole words. */
+    void (*dequantize)(const CodedPanel *panel, int64_t first, int64_t depth, float *target);
+    /* These two fill a panel's whole width, and need a bias. This takes FEW_ROWS or fewer, of whole words and dense. */
+    void (*multiply_coded)(const PanelProduct *product, const CodedPanel *panel);
+    void (*multiply_bytes)(const PanelProduct *product, const ByteRows *left, const CodedPanel *panel);
+    /* Both fill one of the rows from `count` elements. */
+    void (*take_row)(const void *source, int64_t count, ByteScale by, const ByteRows *rows, int64_t row);
+    void (*round_row)(const float *source, int64_t count, const ByteRows *rows, int64_t row);
+    /* The least and the largest so far, which start at 0. NaN does not count. */
+    void (*widen_range)(const float *source, int64_t count, float range[2]);
+    void (*to_bytes)(const float *source, ByteScale by, void *target, int64_t count);
+    void (*from_bytes)(const void *source, ByteScale by, float *target, int64_t count);
     void (*softmax_step)(const SoftmaxStep *step);
     void (*softmax)(const float *source, float *target, int64_t count);
     void (*normalize)(const RowNorm *norm, const float *source, float *target);
@@ -83,6 +135,6 @@ typedef struct {
 /* Those that this processor can run, the fastest first; NULL past the last. */
 const Simd *simd_available(size_t index);
 
-extern const Simd simd_avx512, simd_avx2, simd_baseline;
+extern const Simd simd_avx512_vnni, simd_avx512, simd_avx2_vnni, simd_avx2, simd_baseline;
 
 #endif

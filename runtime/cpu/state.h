@@ -17,6 +17,7 @@ typedef struct {
     /* It grows to what the hungriest kernel wanted, so that a steady run allocates nothing. */
     char *workspace;
     size_t workspace_size, workspace_wanted;
+    size_t workspace_taken; /* a kernel may set it back, to use the same room again */
 } Cpu;
 
 /* A kernel's first step. It takes back all that cpu_take gave. */
@@ -51,11 +52,15 @@ static inline int64_t part_at(int64_t first, int64_t count, int64_t part)
 /* Each gives NULL for a node that is not of its kind. */
 const Kernel *find_attention_kernel(const Node *node);
 const Kernel *find_product_kernel(const Node *node);
-const Kernel *find_quantized_kernel(const Node *node);
+const Kernel *find_linear_kernel(const Node *node);
+const Kernel *find_experts_kernel(const Node *node);
+const Kernel *find_quantize_kernel(const Node *node);
 const Kernel *find_elementwise_kernel(const Node *node);
 const Kernel *find_row_kernel(const Node *node);
 const Kernel *find_convolution_kernel(const Node *node);
 
+/* Backend.prepare and Backend.sample. */
+Status fuse_for_cpu(void *state, Graph *graph, Error *err);
 Status cpu_sample(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err);
 
 #endif

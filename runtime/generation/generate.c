@@ -253,8 +253,8 @@ static Status generate(Generation *g)
     TRY(check_model(g));
     TRY(check_prompts(g));
     /* Padding would move a prompt's positions unless the model is told both where it is and what they are. */
-    const InputRole *positions = roles_first(g->roles, ROLE_POSITIONS);
-    if (!positions || positions->port->rank < 2 || !roles_first(g->roles, ROLE_MASK) || g->roles->batch >= 0)
+    const InputRole *positions = roles_first(g->roles, ROLE_POSITIONS), *mask = roles_first(g->roles, ROLE_MASK);
+    if (!positions || positions->port->rank < 2 || !mask || mask->gives_lengths || g->roles->batch >= 0)
         return run_unpadded(g);
     Row *rows = NEW_ARRAY(g->arena, Row, g->options->prompt_count);
     for (size_t i = 0; i < g->options->prompt_count; i++)

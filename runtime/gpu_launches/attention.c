@@ -2,6 +2,7 @@
 
 #include "runtime/cache.h"
 #include "runtime/gpu_launches/attention_keys.h"
+#include "runtime/gpu_launches/weights.h"
 
 enum { BATCH, TOKEN, HEAD, CHANNEL, HEADS_RANK };
 enum { QUERY, KEY, VALUE, PART_COUNT };
@@ -15,6 +16,12 @@ static AttentionType attention_type(DType dtype)
                                      : ATTENTION_FLOAT32;
 }
 
+/* The layer has no keys of its own. */
+static bool reads_past_alone(const AttentionDescription *d)
+{
+    return d->keys == 0 && d->past_slots > 0 && d->lengths_kind == LENGTHS_LAST_SLOT;
+}
+
 static bool accepts_attention(const Call *call)
 {
     AttentionDescription d;
@@ -24,9 +31,9 @@ static bool accepts_attention(const Call *call)
         return false;
     bool has_plain_cache = d.present_key.index == ABSENT ? d.present_value.index == ABSENT && d.past_key.index == ABSENT
                                                          : d.present_value.index > d.present_key.index;
-    return is_gpu_float(d.dtype) && call->in[d.value.index]->dtype == d.dtype && has_plain_cache &&
-           d.scores == ABSENT && (d.lengths_kind != LENGTHS_KEY_COUNT || d.present_key.index == ABSENT) &&
-           d.queries > 0 && d.keys > 0 &&
+    bool has_keys = reads_past_alone(&d) ? d.query_norm.scale == ABSENT : d.keys > 0 && has_plain_cache;
+    return is_gpu_float(d.dtype) && call->in[d.value.index]->dtype == d.dtype && has_keys && d.scores == ABSENT &&
+           (d.lengths_kind != LENGTHS_KEY_COUNT || d.present_key.index == ABSENT) && d.queries > 0 &&
            (d.bias.index == ABSENT || element_type_of(call->in[d.bias.index]->dtype, &type));
 }
 
@@ -65,7 +72,10 @@ static Status project(const Call *call, const AttentionDescription *d, View *pro
     View weights = *call->in[d->weights];
     if (value_constant(call->node->inputs[d->weights]) && view_count(&weights) > 0) {
         /* Our own product reads a weight column by column. */
-        TRY(gpu_pack(call, call->in[d->weights], NULL, true, &weights));
+        const Weight weight = weight_of_matrix(value_constant(call->node->inputs[d->weights]), false);
+        StoredWeight stored;
+        TRY(gpu_store_weight(call, (WeightOrder){&weight, 1, d->dtype}, &stored));
+        TRY(gpu_weight_matrix(call, &stored, d->dtype, &weights));
         weights = view_transposed(&weights, (int64_t[]){1, 0});
     }
     *projection = *input;
@@ -169,7 +179,8 @@ static Status check_positions(const Call *call, const Rotation *rotation, int64_
         return OK;
     Tensor positions = view ? view_tensor(view) : (Tensor){0};
     for (int64_t row = 0; row < batch; row++)
-        TRY(rotation_check_row(rotation, view ? &positions : NULL, row, rows ? rows[row].past : 0, tokens, call->err));
+        TRY(rotation_check_row(rotation, view ? &positions : NULL, row, rows ? rows[row].query_slot : 0, tokens,
+                               call->err));
     if (whole) {
         gpu->checked_positions = view->buffer->serial;
         gpu->checked_limit = rotation->rows;
@@ -266,6 +277,42 @@ static Status lower_norm(const Call *call, HeadNorm norm, HeadScaling *scaling)
     return gpu_address(call->backend, &scale, &scaling->scale, call->err);
 }
 
+/* The past stands in for the keys, so the queries are rotated beforehand. */
+static Status lower_past_alone(const Call *call, const AttentionDescription *d, const AttentionRow *rows,
+                               AttentionArgs *args)
+{
+    Gpu *gpu = call->backend;
+    const HeadView *pasts[] = {&d->past_key, &d->past_value};
+    HeadTensor *tensors[] = {&args->key, &args->value};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        View heads;
+        TRY(as_heads(call, call->in[pasts[i]->index], pasts[i],
+                     (int64_t[]){d->batch, d->past_slots, d->kv_heads, d->head_size}, &heads));
+        TRY(head_tensor(call, &heads, tensors[i]));
+    }
+    args->keys = (int32_t)d->past_slots;
+    if (!args->rotary.cos)
+        return OK;
+    RotaryArgs turn = {args->type,      args->batch, args->queries,         args->heads,
+                       args->head_size, args->query, .rotary = args->rotary};
+    int64_t *slots = NEW_ARRAY(call->scratch, int64_t, d->batch);
+    for (int64_t row = 0; row < d->batch; row++)
+        slots[row] = rows[row].query_slot;
+    View starts = gpu_host_view(call, DTYPE_INT64, 1, &d->batch, slots), turned;
+    if (!turn.rotary.positions) {
+        turn.rotary.positions_are_starts = true;
+        turn.rotary.position_batch_stride = 1;
+        TRY(gpu_address(gpu, &starts, (const void **)&turn.rotary.positions, call->err));
+    }
+    TRY(gpu_temporary(gpu, d->dtype, HEADS_RANK, (int64_t[]){d->batch, d->queries, d->heads, d->head_size}, &turned,
+                      call->err));
+    TRY(head_tensor(call, &turned, &turn.output));
+    *QUEUE_LAUNCH(gpu->queue, rotary) = turn;
+    args->query = turn.output;
+    args->rotary = (RotaryTables){0};
+    return OK;
+}
+
 static Status run_attention(const Call *call)
 {
     AttentionDescription d;
@@ -293,7 +340,7 @@ static Status run_attention(const Call *call)
     TRY(lower_norm(call, d.query_norm, &args.query_norm));
     TRY(lower_norm(call, d.key_norm, &args.key_norm));
     TRY(lower_heads(call, &d, &args));
-    TRY(lower_cache(call, &d, rows, &args.cache));
+    TRY(reads_past_alone(&d) ? lower_past_alone(call, &d, rows, &args) : lower_cache(call, &d, rows, &args.cache));
     TRY(lower_keys(call, &d, rows, &args));
     TRY(lower_sinks(call, &d, &args.sinks));
     return launch_attention(call, d.dtype, &args);

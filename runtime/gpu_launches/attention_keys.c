@@ -125,6 +125,18 @@ static bool take_as_ranges(const Keys *keys, const View *terms, float mask_value
     return true;
 }
 
+static bool hides_no_packed_key(const Keys *keys, const View *bias)
+{
+    const AttentionDescription *d = keys->description;
+    if (!d->packed || !view_data(bias) || bias->dims[HEAD] > 1 || bias->dims[QUERY] > 1 || bias->strides[KEY] != 1)
+        return false;
+    const KeyMemo *memo = read_padding(keys->call, bias, 0);
+    for (int64_t row = 0; row < d->batch && memo->is_padding; row++)
+        if (shown_in_row(memo, row).begin > 0 || shown_in_row(memo, row).end < keys->rows[row].keys)
+            return false;
+    return memo->is_padding;
+}
+
 /* The node's mask, or the one that its lengths stand for. Without a buffer if it has neither. */
 static View find_mask(const Keys *keys)
 {
@@ -165,7 +177,7 @@ static Status lower_terms(const Keys *keys, AttentionArgs *args)
     if (!has_bias)
         return OK;
     View bias = as_scores(keys->call->in[d->bias.index], false);
-    if (take_as_ranges(keys, &bias, 0, mask.buffer))
+    if (hides_no_packed_key(keys, &bias) || take_as_ranges(keys, &bias, 0, mask.buffer))
         return OK;
     args->bias_is_float32 = bias.dtype != d->dtype;
     return send_terms(keys->call, bias, args->bias_is_float32 ? DTYPE_FLOAT32 : d->dtype, &args->bias);
@@ -195,7 +207,7 @@ Status lower_keys(const Call *call, const AttentionDescription *description, con
     }
     TRY(lower_terms(&(Keys){call, d, rows, ranges}, args));
     for (int64_t row = 0; row < d->batch; row++)
-        has_ranges |= ranges[2 * row] > 0 || ranges[2 * row + 1] < rows[row].past + d->keys;
+        has_ranges |= ranges[2 * row] > 0 || ranges[2 * row + 1] < (d->keys ? rows[row].past + d->keys : d->slots);
     if (has_past)
         TRY(send_integers(call, pasts, d->batch, &args->past_lengths));
     return has_ranges ? send_integers(call, ranges, 2 * d->batch, &args->key_ranges) : OK;

@@ -173,9 +173,9 @@ static Status sample(void *state, const View *logits, const Sampling *sampling, 
 static const Kernel *find_kernel(void *state, const Node *node)
 {
     static const KernelEntry *const tables[] = {
-        attention_kernels,   gather_kernels,    norm_kernels,      product_kernels, linear_kernels,
-        convolution_kernels, embedding_kernels, index_kernels,     line_kernels,    move_kernels,
-        einsum_kernels,      grid_kernels,      statistic_kernels, crossed_kernels};
+        attention_kernels, gather_kernels,  norm_kernels,   product_kernels, linear_kernels, convolution_kernels,
+        embedding_kernels, index_kernels,   line_kernels,   move_kernels,    einsum_kernels, grid_kernels,
+        statistic_kernels, crossed_kernels, expert_kernels, quantize_kernels};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const KernelEntry *entry = tables[i]; entry->op_type; entry++)
             if (strcmp(entry->op_type, node->op_type) == 0 && strcmp(entry->domain, node->domain) == 0)
@@ -218,7 +218,7 @@ static Status prepare(void *state, Graph *graph, Error *err)
     fuse_embeddings(graph);
     fuse_widening_reductions(graph);
     fuse_crossed_gathers(graph);
-    TRY(fuse_linears(state, graph, err));
+    TRY(fuse_linears_for_gpu(state, graph, err));
     fuse_chains(state, graph);
     return OK;
 }

@@ -1,141 +1,235 @@
-/* Linear nodes: one matrix-vector launch for a few rows, and a product with its neighbours for more. */
+/* Linear nodes: one launch that streams the weight for a few rows, and a product with its neighbours for more. */
 
-#include "ops/infer.h"
+#include "runtime/linear/linear.h"
+
 #include "runtime/gpu_launches/fusions.h"
+#include "runtime/gpu_launches/weights.h"
 
-static Status linear_infer(Infer *infer)
+#include <math.h>
+
+/* Beyond these rows it pays to unpack the codes for a product. Without tensor cores that comes sooner. */
+enum { MOST_CODED_ROWS = 128, MOST_SCALAR_ROWS = 16 };
+/* On a large weight of halves, the matvec's arithmetic soon costs more than a product's further launches. */
+enum { LARGE_WEIGHT_ELEMENTS = 1 << 21, LARGE_MATVEC_ROWS = 2 };
+
+static bool takes_weight(void *state, const Node *product, const Weight *weight)
 {
-    const Type *input = infer->in[LINEAR_INPUT], *weight = infer->in[LINEAR_WEIGHT];
-    bool by_columns = node_int(infer->node, "by_columns", 0);
-    TRY(require_rank(infer, LINEAR_INPUT, 1, MAX_RANK));
-    TRY(require_equal(infer, input->dims[input->rank - 1], weight->dims[by_columns], "the inner sizes"));
-    copy_shape(infer->out, input);
-    infer->out->dims[input->rank - 1] =
-        dim_div(weight->dims[!by_columns], dim_of(node_int(infer->node, "joined", 0) ? 2 : 1));
-    const Type *residual = infer_input(infer, LINEAR_RESIDUAL);
-    return residual ? broadcast_into(infer, infer->out, residual->rank, residual->dims) : OK;
+    const char *lack = gpu_lacks_format(weight);
+    if (lack && weight->bits && IS_ONE_OF(product, "MatMul", "Gemm"))
+        note_warning(((Gpu *)state)->notes, "the CUDA back end lacks %s, so it keeps them as floats", lack);
+    return !lack;
 }
 
-const OpDef op_linear = {DOMAIN_RUNTIME,
-                         "Linear",
-                         1,
-                         {2, LINEAR_INPUT_COUNT},
-                         {1, 1},
-                         {T_FLOAT, T_AS_0, T_AS_0, T_AS_0, T_AS_0, T_AS_0, T_AS_0},
-                         {T_AS_0},
-                         .infer = linear_infer};
+Status fuse_linears_for_gpu(Gpu *gpu, Graph *graph, Error *err)
+{
+    return fuse_linears(graph, &(LinearLimits){gpu, takes_weight, NORM_MAX_WIDTH}, err);
+}
 
-/* A node's constants as its kernels read them. */
+MapOperation map_operation_of(Activation activation)
+{
+    static const MapOperation operations[] = {[ACTIVATION_NONE] = MAP_IDENTITY,
+                                              [ACTIVATION_RELU] = MAP_RELU,
+                                              [ACTIVATION_GELU] = MAP_GELU,
+                                              [ACTIVATION_TANH_GELU] = MAP_GELU_TANH,
+                                              [ACTIVATION_SILU] = MAP_SILU};
+    return operations[activation];
+}
+
+/* A node's constants as its kernels read them. The views have no buffer where there is none. */
 typedef struct {
-    View weight; /* [columns, depth], the gate's rows before the up projection's */
-    View bias;   /* without a buffer if there is none */
-    int64_t columns, depth;
-    bool gated;
+    StoredWeight weight;
+    View bias;
+    View scales; /* beside an input of bytes */
     MapOperation activation;
-    float epsilon;
-} Linear;
+} Prepared;
 
 static Status prepare_linear(const Call *call)
 {
-    Linear linear = {.gated = call_input(call, LINEAR_UP_WEIGHT) || node_int(call->node, "joined", 0),
-                     .activation = (MapOperation)node_int(call->node, "activation", MAP_IDENTITY),
-                     .epsilon = node_float(call->node, "epsilon", 0)};
-    TRY(gpu_pack(call, call->in[LINEAR_WEIGHT], call_input(call, LINEAR_UP_WEIGHT),
-                 !node_int(call->node, "by_columns", 0), &linear.weight));
-    if (node_input(call->node, LINEAR_BIAS))
-        TRY(gpu_pack(call, call->in[LINEAR_BIAS], call_input(call, LINEAR_UP_BIAS), false, &linear.bias));
-    linear.columns = linear.weight.dims[0] / (linear.gated ? 2 : 1);
-    linear.depth = linear.weight.dims[1];
-    *call->prepared = arena_copy(call->lasting, &linear, sizeof linear);
+    const Linear *linear = linear_of(call->node);
+    const Weight *weights = linear->weights;
+    Prepared own = {.activation = map_operation_of(linear->activation)};
+    const WeightOrder order = {weights, 1 + linear->gated, linear->takes_bytes ? DTYPE_FLOAT16 : linear->dtype,
+                               linear->takes_bytes, call->in[LINEAR_WEIGHT]};
+    TRY(gpu_store_weight(call, order, &own.weight));
+    if (linear->takes_bytes)
+        TRY(gpu_join_tables(call, (WeightTable[]){weights[LINEAR_GATE].scales, weights[LINEAR_UP].scales}, &own.weight,
+                            1, DTYPE_FLOAT32, &own.scales));
+    if (node_input(call->node, LINEAR_UP_BIAS)) {
+        const WeightTable biases[] = {table_by_column(value_constant(call->node->inputs[LINEAR_BIAS])),
+                                      table_by_column(value_constant(call->node->inputs[LINEAR_UP_BIAS]))};
+        TRY(gpu_join_tables(call, biases, &own.weight, 1, linear->dtype, &own.bias));
+    } else if (node_input(call->node, LINEAR_BIAS)) {
+        own.bias = *call->in[LINEAR_BIAS];
+    }
+    *call->prepared = arena_copy(call->lasting, &own, sizeof own);
     return OK;
 }
 
-static const View *bias_of(const Linear *linear)
+static const View *if_present(const View *view)
 {
-    return linear->bias.buffer ? &linear->bias : NULL;
+    return view->buffer ? view : NULL;
 }
 
 static Status launch_matvec(const Call *call, const void *input, const View *residual, const View *output)
 {
     Gpu *gpu = call->backend;
-    const Linear *linear = *call->prepared;
-    MatvecArgs args = {.type = element_type(output->dtype),
-                       .rows = (int32_t)(view_count(output) / linear->columns),
-                       .columns = (int32_t)linear->columns,
-                       .depth = (int32_t)linear->depth,
+    const Prepared *own = *call->prepared;
+    MatvecArgs args = {.type = own->weight.type,
+                       .rows = (int32_t)(view_count(output) / own->weight.columns),
+                       .columns = own->weight.columns,
+                       .depth = own->weight.depth,
                        .input = input,
-                       .epsilon = linear->epsilon,
-                       .activation = linear->activation,
-                       .gated = linear->gated,
+                       .epsilon = linear_of(call->node)->epsilon,
+                       .weight = own->weight.data,
+                       .activation = own->activation,
+                       .gated = linear_of(call->node)->gated,
                        .output = device_data(output)};
     TRY(gpu_address(gpu, call_input(call, LINEAR_NORM_SCALE), &args.norm_scale, call->err));
-    TRY(gpu_address(gpu, &linear->weight, &args.weight, call->err));
-    TRY(gpu_address(gpu, bias_of(linear), &args.bias, call->err));
+    TRY(gpu_address(gpu, if_present(&own->bias), &args.bias, call->err));
     TRY(gpu_address(gpu, residual, &args.residual, call->err));
     *QUEUE_LAUNCH(gpu->queue, matvec) = args;
+    return OK;
+}
+
+/* The input as a matrix, after its norm or less its zero point. Bytes become `exact`. */
+static Status prepare_rows(const Call *call, DType exact, View *rows)
+{
+    Gpu *gpu = call->backend;
+    const Linear *linear = linear_of(call->node);
+    const View *scale = call_input(call, LINEAR_NORM_SCALE), *zero = call_input(call, LINEAR_INPUT_ZERO);
+    const int64_t depth = linear->weights->depth;
+    View input;
+    view_reshape(call->in[LINEAR_INPUT], 2, (int64_t[]){view_count(call->in[LINEAR_INPUT]) / depth, depth}, &input);
+    *rows = input;
+    if (!scale && !linear->takes_bytes)
+        return OK;
+    TRY(gpu_temporary(gpu, scale ? input.dtype : exact, input.rank, input.dims, rows, call->err));
+    if (scale)
+        return gpu_norm(gpu, &(Norm){depth, {&input}, .scale = scale, .output = rows, .epsilon = linear->epsilon},
+                        call->err);
+    return zero ? gpu_apply(gpu, MAP_SUBTRACT, VIEWS(&input, zero), rows, call->err)
+                : gpu_apply(gpu, MAP_IDENTITY, VIEWS(&input), rows, call->err);
+}
+
+static Status launch_skinny(const Call *call, const View *residual, const View *output)
+{
+    Gpu *gpu = call->backend;
+    const Prepared *own = *call->prepared;
+    const int32_t rows = (int32_t)(view_count(output) / own->weight.columns);
+    SkinnyArgs args = {own->weight,
+                       rows,
+                       rows <= NARROW_ROWS || own->weight.type == ELEMENT_FLOAT32 ? NARROW_ROWS : WIDE_ROWS,
+                       .epsilon = linear_of(call->node)->epsilon,
+                       .activation = own->activation,
+                       .alpha = 1,
+                       .limit = INFINITY,
+                       .output_type = element_type(output->dtype),
+                       .output = device_data(output)};
+    View input = *call->in[LINEAR_INPUT];
+    if (!linear_of(call->node)->takes_bytes && rows <= NARROW_ROWS && view_bytes(&input) <= MOST_STAGED_BYTES)
+        TRY(gpu_address(gpu, call_input(call, LINEAR_NORM_SCALE), &args.norm_scale, call->err));
+    else
+        TRY(prepare_rows(call, DTYPE_FLOAT16, &input));
+    TRY(gpu_address(gpu, &input, &args.input, call->err));
+    TRY(gpu_address(gpu, if_present(&own->scales), (const void **)&args.column_scales, call->err));
+    TRY(gpu_address(gpu, call_input(call, LINEAR_INPUT_SCALE), (const void **)&args.input_scale, call->err));
+    TRY(gpu_address(gpu, if_present(&own->bias), &args.bias, call->err));
+    TRY(gpu_address(gpu, residual, &args.residual, call->err));
+    *QUEUE_LAUNCH(gpu->queue, skinny) = args;
     return OK;
 }
 
 /* `both` holds each row's gate, then its up projection. */
 static Status apply_gate(const Call *call, const View *both, const View *output)
 {
-    Gpu *gpu = call->backend;
-    const Linear *linear = *call->prepared;
-    int64_t columns = linear->columns;
+    const Prepared *own = *call->prepared;
+    int64_t columns = own->weight.columns;
     View gate = view_narrowed(both, both->rank - 1, 0, columns);
     View up = view_narrowed(both, both->rank - 1, columns, columns);
-    MapSteps map = single_map_step(linear->activation, 1, 0);
+    MapSteps map = single_map_step(own->activation, 1, 0);
     map.steps[map.step_count++] = (MapStep){MAP_MULTIPLY, {SOURCE_PREVIOUS, 1, SOURCE_NONE}};
-    return gpu_map(gpu, &map, VIEWS(&gate, &up), output, call->err);
+    return gpu_map(call->backend, &map, VIEWS(&gate, &up), output, call->err);
+}
+
+/* Differences of bytes are exact in TF32, and their scales come after the sums. */
+static Status multiply_bytes(const Call *call, const View *left, const View *right, const View *residual,
+                             const View *sums)
+{
+    enum { SUMS, SCALES, INPUT_SCALE, BIAS, RESIDUAL };
+    const Prepared *own = *call->prepared;
+    const View *in[] = {sums, &own->scales, call_input(call, LINEAR_INPUT_SCALE), if_present(&own->bias), residual};
+    MapSteps map = single_map_step(MAP_IDENTITY, 1, 0);
+    map.steps[0] = (MapStep){in[INPUT_SCALE] ? MAP_MULTIPLY : MAP_IDENTITY,
+                             {SCALES, in[INPUT_SCALE] ? INPUT_SCALE : SOURCE_NONE, SOURCE_NONE}};
+    map.steps[map.step_count++] = (MapStep){MAP_MULTIPLY, {SOURCE_PREVIOUS, SUMS, SOURCE_NONE}};
+    if (in[BIAS])
+        map.steps[map.step_count++] = (MapStep){MAP_ADD, {SOURCE_PREVIOUS, BIAS, SOURCE_NONE}};
+    if (own->weight.parts == 1 && own->activation != MAP_IDENTITY)
+        map.steps[map.step_count++] = (MapStep){own->activation, {SOURCE_PREVIOUS, SOURCE_NONE, SOURCE_NONE}};
+    if (residual)
+        map.steps[map.step_count++] = (MapStep){MAP_ADD, {SOURCE_PREVIOUS, RESIDUAL, SOURCE_NONE}};
+    TRY(gpu_product(call, left, right, (Epilogue){1, .has_short_factors = true}, sums));
+    return gpu_map(call->backend, &map, COUNT_OF(in), in, sums, call->err);
 }
 
 static Status multiply_rows(const Call *call, const View *residual, const View *output)
 {
-    Gpu *gpu = call->backend;
-    const Linear *linear = *call->prepared;
-    const View *input = call->in[LINEAR_INPUT], *scale = call_input(call, LINEAR_NORM_SCALE);
-    View left, right = view_transposed(&linear->weight, (int64_t[]){1, 0});
-    view_reshape(input, 2, (int64_t[]){view_count(input) / linear->depth, linear->depth}, &left);
-    if (scale) {
-        TRY(gpu_temporary(gpu, left.dtype, left.rank, left.dims, &left, call->err));
-        Norm norm = {linear->depth, {input}, .scale = scale, .output = &left, .epsilon = linear->epsilon};
-        TRY(gpu_norm(gpu, &norm, call->err));
-    }
+    const Linear *linear = linear_of(call->node);
+    const Prepared *own = *call->prepared;
+    const View *bias = if_present(&own->bias);
+    View left, right, both = *output;
+    TRY(prepare_rows(call, DTYPE_FLOAT32, &left));
+    TRY(gpu_weight_matrix(call, &own->weight, linear->dtype, &right));
+    right = view_transposed(&right, (int64_t[]){1, 0});
+    if (!linear->gated && linear->takes_bytes)
+        return multiply_bytes(call, &left, &right, residual, output);
     if (!linear->gated)
-        return gpu_product(call, &left, &right, (Epilogue){1, bias_of(linear), linear->activation, residual}, output);
-    View both = *output;
+        return gpu_product(call, &left, &right, (Epilogue){1, bias, own->activation, residual}, output);
     both.dims[both.rank - 1] *= 2;
-    TRY(gpu_temporary(gpu, both.dtype, both.rank, both.dims, &both, call->err));
-    if (linear->columns % VECTOR_LENGTH == 0)
-        return gpu_product(call, &left, &right, (Epilogue){1, bias_of(linear), linear->activation, .halves = &both},
-                           output);
-    TRY(gpu_product(call, &left, &right, (Epilogue){1, bias_of(linear)}, &both));
+    TRY(gpu_temporary(call->backend, both.dtype, both.rank, both.dims, &both, call->err));
+    if (linear->takes_bytes)
+        TRY(multiply_bytes(call, &left, &right, NULL, &both));
+    else if (own->weight.columns % VECTOR_LENGTH == 0)
+        return gpu_product(call, &left, &right, (Epilogue){1, bias, own->activation, .halves = &both}, output);
+    else
+        TRY(gpu_product(call, &left, &right, (Epilogue){1, bias}, &both));
     return apply_gate(call, &both, output);
+}
+
+/* For floats, cuBLAS is faster than the skinny kernels. */
+static int64_t most_streamed_rows(const StoredWeight *weight)
+{
+    if (weight->bits)
+        return weight->type == ELEMENT_FLOAT32 ? MOST_SCALAR_ROWS : MOST_CODED_ROWS;
+    bool is_large = (int64_t)weight->parts * weight->columns * weight->depth >= LARGE_WEIGHT_ELEMENTS;
+    return weight->type != ELEMENT_FLOAT32 && is_large ? LARGE_MATVEC_ROWS : MATVEC_MAX_ROWS;
 }
 
 static Status multiply(const Call *call, const View *residual, const View *output)
 {
-    const Linear *linear = *call->prepared;
+    const StoredWeight *weight = &((const Prepared *)*call->prepared)->weight;
     const View *input = call->in[LINEAR_INPUT];
+    const int64_t rows = view_count(input) / weight->depth;
     const void *address;
     TRY(gpu_address(call->backend, input, &address, call->err));
-    bool few_rows = view_count(input) <= MATVEC_MAX_ROWS * linear->depth && view_bytes(input) <= MATVEC_MAX_INPUT_BYTES;
-    if (few_rows && linear->depth % VECTOR_LENGTH == 0 && is_vector_aligned(address) && linear->columns < INT32_MAX / 2)
-        return launch_matvec(call, address, residual, output);
-    return multiply_rows(call, residual, output);
+    if (rows > most_streamed_rows(weight) || weight->depth % VECTOR_LENGTH || !is_vector_aligned(address))
+        return multiply_rows(call, residual, output);
+    if (weight->bits)
+        return launch_skinny(call, residual, output);
+    return view_bytes(input) <= MATVEC_MAX_INPUT_BYTES ? launch_matvec(call, address, residual, output)
+                                                       : multiply_rows(call, residual, output);
 }
 
 static Status run_linear(const Call *call)
 {
     if (!*call->prepared)
         TRY(prepare_linear(call));
-    const Linear *linear = *call->prepared;
     const View *residual = call_input(call, LINEAR_RESIDUAL), *output = call->out[0];
     View product = *call->in[LINEAR_INPUT];
-    product.dims[product.rank - 1] = linear->columns;
+    product.dims[product.rank - 1] = linear_of(call->node)->weights->columns;
     if (!residual || (view_same_shape(&product, residual) && view_is_dense(residual)))
         return multiply(call, residual, output);
-    TRY(gpu_temporary(call->backend, product.dtype, product.rank, product.dims, &product, call->err));
+    TRY(gpu_temporary(call->backend, output->dtype, product.rank, product.dims, &product, call->err));
     TRY(multiply(call, NULL, &product));
     return gpu_apply(call->backend, MAP_ADD, VIEWS(&product, residual), output, call->err);
 }

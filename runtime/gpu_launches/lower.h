@@ -13,7 +13,7 @@ typedef struct {
     Queue *queue;
     Notes *notes;
     Table chains;  /* of Chain nodes */
-    Table weights; /* packed for Linear nodes */
+    Table weights; /* as they are stored for the kernels */
     KeyMemo *key_memo;
     uint64_t checked_positions; /* the serial of the buffer whose positions were last found below... */
     int64_t checked_limit;      /* ...this */
@@ -27,7 +27,7 @@ typedef struct {
 
 extern const KernelEntry attention_kernels[], gather_kernels[], norm_kernels[], product_kernels[], linear_kernels[],
     convolution_kernels[], embedding_kernels[], index_kernels[], line_kernels[], move_kernels[], einsum_kernels[],
-    grid_kernels[], statistic_kernels[], crossed_kernels[];
+    grid_kernels[], statistic_kernels[], crossed_kernels[], expert_kernels[], quantize_kernels[];
 /* For every operator whose entry has `taps`. */
 extern const Kernel taps_kernel;
 
@@ -110,17 +110,14 @@ Status gpu_gather_elements(const Call *call, const View *data, int axis, const V
 /* A layer or RMS norm of any width, with its statistics as outputs, in several passes. */
 Status run_norm_in_passes(const Call *call);
 
-/* Joins the whole constants `first` and, unless it is NULL, `second` along their first axis, after transposing them if
- * asked. The result is made once and kept. */
-Status gpu_pack(const Call *call, const View *first, const View *second, bool transposed, View *packed);
-
 /* What follows a product. The views may be NULL; `bias` and `residual` are dense. */
 typedef struct {
     float scale;
     const View *bias;
     MapOperation activation;
     const View *residual;
-    const View *halves; /* makes it a gated product, as in ProductArgs; the bias must then be a whole buffer */
+    const View *halves;     /* makes it a gated product, as in ProductArgs; the bias must then be a whole buffer */
+    bool has_short_factors; /* TF32 holds them exactly */
 } Epilogue;
 
 /* Says once what would be faster, if a product is large enough for that to matter. */

@@ -84,7 +84,8 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
                         .depth = left.dims[left.rank - 1],
                         .scale = epilogue.scale,
                         .activation = epilogue.activation,
-                        .tf32 = output->dtype == DTYPE_FLOAT32 && gpu->notes->options.tf32,
+                        .tf32 =
+                            output->dtype == DTYPE_FLOAT32 && (gpu->notes->options.tf32 || epilogue.has_short_factors),
                         .output = device_data(output),
                         .halves = epilogue.halves ? device_data(epilogue.halves) : NULL};
     if (shape_count(right.rank - 2, right.dims) > 1) {
@@ -92,7 +93,8 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
         args.batch = shape_count(left.rank - 2, left.dims);
     }
     args.rows = view_count(output) / args.columns / args.batch;
-    advise_on_float32(gpu, output->dtype, (double)view_count(output) * (double)args.depth);
+    if (!args.tf32)
+        advise_on_float32(gpu, output->dtype, (double)view_count(output) * (double)args.depth);
     TRY(as_matrices(call, &left, (int64_t[]){args.batch, args.rows, args.depth}, &args.left));
     TRY(as_matrices(call, &right, (int64_t[]){args.batch, args.depth, parts * args.columns}, &args.right));
     if (args.batch == 1 && view_is_dense(&left) && !args.left.transposed)
@@ -119,7 +121,7 @@ Status gpu_product(const Call *call, const View *left, const View *right, Epilog
         return launch_product(call, *left, *right, epilogue, output);
     }
     /* Each part goes into the product only if all before it did. */
-    Epilogue fused = {epilogue.scale};
+    Epilogue fused = {epilogue.scale, .has_short_factors = epilogue.has_short_factors};
     if (view_count(left) == 0) {
         TRY(gpu_clear(call, output));
     } else {

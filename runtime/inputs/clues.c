@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* How far a value has come from the input. */
-typedef enum { STAGE_SAME, STAGE_SCALED, STAGE_EXTENDED } Stage;
+typedef enum { STAGE_SAME, STAGE_SCALED, STAGE_EXTENDED, STAGE_COUNTED } Stage;
 
 typedef struct {
     const Value *value;
@@ -132,6 +132,14 @@ static void note_output(Search *search, const Use *use, Stage stage)
         search->clues.present = use->index;
 }
 
+static void note_count(Search *search, const Use *use, Stage stage)
+{
+    const Node *node = use->node;
+    search->clues.gives_lengths |= node_purpose(node, use->index) == FOR_LENGTHS && node_input_for(node, FOR_PAST_KEYS);
+    if (stage == STAGE_SAME || use_keeps_values(use) || node_has_trait(node, OP_ELEMENTWISE))
+        follow(search, node_output(node, 0), STAGE_COUNTED);
+}
+
 static void note_use(Search *search, const Use *use, Stage stage)
 {
     const Node *node = use->node;
@@ -139,6 +147,10 @@ static void note_use(Search *search, const Use *use, Stage stage)
         note_output(search, use, stage);
         return;
     }
+    if (stage == STAGE_COUNTED || (stage == STAGE_SAME && IS_ONE_OF(node, "ReduceSum")))
+        note_count(search, use, stage);
+    if (stage == STAGE_COUNTED)
+        return;
     /* An offset leaves positions what they are; keys and values may be stacked into one output. */
     bool passes = use_keeps_values(use) || (stage != STAGE_SAME && node_is(node, "Concat")) ||
                   (stage == STAGE_SAME && node_is(node, "Add") && stored_tensor(node_input(node, 1)));

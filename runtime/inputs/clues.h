@@ -17,6 +17,7 @@ typedef struct {
     int64_t table_rows;      /* of the smallest constant table that it indexes; 0 if there is none */
     bool turns;              /* it becomes rotary angles */
     bool is_summed;          /* as a mask is, for lengths and positions */
+    bool gives_lengths;      /* that sum says how far a cache is filled */
     bool chooses_branch;     /* of an If */
     int64_t present;         /* the graph output that it becomes once more is appended; -1 if there is none */
     int64_t width;           /* the rows of a weight matrix that it is multiplied by; 0 if there is none */

@@ -123,6 +123,7 @@ static InputRole find_role(Arena *arena, const Graph *graph, const Port *port, b
     input.role = is_float ? role_of_floats(port, &clues) : role_of_integers(port, &clues, tokens_found);
     input.table_rows = clues.table_rows;
     input.marks = clues.marks;
+    input.gives_lengths = clues.gives_lengths;
     if (input.role == ROLE_MASK)
         input.sense = sense_of_mask(port);
     input.present = input.role == ROLE_CACHE ? (size_t)clues.present : 0;
@@ -161,6 +162,24 @@ Roles roles_find(Arena *arena, const Graph *graph)
     }
     find_fixed_sizes(&roles);
     return roles;
+}
+
+void roles_learn_sizes(Arena *arena, Roles *roles)
+{
+    InputRole *inputs = arena_copy(arena, roles->inputs, roles->count * sizeof *inputs);
+    for (InputRole *input = inputs; input < inputs + roles->count; input++) {
+        const Value *value = input->port->value;
+        if (input->role != ROLE_CACHE || value->type.rank != input->port->rank)
+            continue;
+        InputRole learned = *input;
+        for (int axis = 1; axis < value->type.rank; axis++)
+            if (dim_is_constant(value_dim(value, axis)))
+                learned.sizes[axis] = value_dim(value, axis).constant;
+        learned.token_axis = last_free_axis(&learned);
+        *input = learned.token_axis < 0 ? *input : learned;
+    }
+    roles->inputs = inputs;
+    find_fixed_sizes(roles);
 }
 
 const InputRole *roles_first(const Roles *roles, Role role)

@@ -28,6 +28,7 @@ typedef struct {
     int64_t sizes[MAX_RANK]; /* those that the port or its readers fix; otherwise -1 */
     int64_t patch;           /* of an image or a sound of free size: the side that one patch covers; otherwise 0 */
     MaskSense sense;         /* of a mask; never unknown */
+    bool gives_lengths;      /* of a mask: its sum says how far a cache is filled, so padding cannot come first */
     Marks marks;
 } InputRole;
 
@@ -40,6 +41,8 @@ typedef struct {
 
 /* Call it before session_open rewrites the graph. The result points to the graph's ports, which stay. */
 Roles roles_find(Arena *arena, const Graph *graph);
+/* Once the graph is inferred: takes the sizes of a cache that its readers force and its port leaves open. */
+void roles_learn_sizes(Arena *arena, Roles *roles);
 /* The first input in that role, or NULL. */
 const InputRole *roles_first(const Roles *roles, Role role);
 /* The cache that this output continues, or NULL. */

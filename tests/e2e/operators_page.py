@@ -39,7 +39,9 @@ compares random forms of each operator. These are the exceptions:
 | Training mode; BatchNormalization that is not `spatial` | Refuses |
 | A flag such as `keepdims` that is neither 0 nor 1; negative `pads` of a convolution; `p` below 1 | Refuses |
 | In `com.microsoft` attention: the scores as an output, `past_sequence_length` or beam search | Refuses |
-| GroupQueryAttention with a quantised cache or `sliding_window_cache` | Refuses |
+| GroupQueryAttention with a quantised cache, or a bias beside `query_seqlens` or `sliding_window_cache` | Refuses |
+| MatMulNBits and QMoE with weights packed for ONNX Runtime's CUDA; QMoE of floats; `use_sparse_mixer` | Refuses |
+| QMoE with `normalize_routing_weights` 0 | Heeds it, as ONNX Runtime's MoE does; its CPU QMoE always normalises |
 | QLinearMatMul of a vector | Refuses |
 | A `com.microsoft` attribute or input that the entry does not list | Refuses, and names it |
 | Sizes that ONNX Runtime does not check, so that it reads other elements or leaves some unwritten | Refuses |

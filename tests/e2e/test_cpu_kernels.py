@@ -25,6 +25,11 @@ def blocks(bits, zero_points=None, *rest, depth=300, columns=37, size=32):
     return Case("MatMulNBits", floats(2, 5, depth) / 4, *weights, zero_points, *rest, **options)
 
 
+def coded(*shape, scale=0.021, zero=120):
+    return codes(*shape), np.float32(scale), np.uint8(zero)
+
+
+RESULT = np.float32(0.0413), np.uint8(117)
 X, SKIP, GAMMA, BETA, BIAS = floats(3, 50, 75), floats(3, 50, 75, seed=1), *(floats(75, seed=s) for s in range(3))
 IDS = ints(*range(12)).reshape(2, 6)
 TABLES = floats(20, 75), floats(9, 75), floats(2, 75)
@@ -61,6 +66,23 @@ CASES = {
     "dynamic quantisation": Case(
         "DynamicQuantizeMatMul", floats(2, 9, 70), codes(70, 45), np.float32(0.01), np.uint8(128), floats(45)
     ),
+    "to bytes": standard("QuantizeLinear", X, np.float32(0.02), np.int8(-3)),
+    "from bytes": standard("DequantizeLinear", *coded(3, 50, 75)),
+    "to bytes by range": standard("DynamicQuantizeLinear", floats(3, 150, 75), outputs="ysz"),
+    "static sum": Case("QLinearAdd", *coded(3, 9), *coded(9, scale=0.0337), *RESULT),
+    "static product": Case("QLinearMul", *coded(3, 9), *coded(3, 1, zero=3), *RESULT),
+    "static sigmoid": Case("QLinearSigmoid", *coded(3, 9), np.float32(1 / 256), np.uint8(0)),
+    "static leaky relu": Case("QLinearLeakyRelu", *coded(3, 9), *RESULT, alpha=0.3),
+    "static softmax": Case("QLinearSoftmax", *coded(3, 9), np.float32(1 / 256), np.uint8(0), axis=-1),
+    "static choice": Case("QLinearWhere", floats(3, 9) > 0, *coded(3, 9), *coded(9, scale=0.0337), *RESULT),
+    "static concat": Case("QLinearConcat", *RESULT, *coded(3, 9), *coded(3, 2, zero=3), axis=1),
+    "static matrix product": standard(
+        "QLinearMatMul", *coded(2, 5, 70), codes(70, 9), np.abs(floats(9)) / 500, codes(9), *RESULT
+    ),
+    "static gemm": Case(
+        "QGemm", *coded(5, 70), *coded(9, 70, scale=0.002), ints(*range(0, 9000, 1000)), *RESULT, transB=1
+    ),
+    "static gemm to floats": Case("QGemm", *coded(70, 5), *coded(70, 9, scale=0.002), transA=1, alpha=0.5),
     "patches": standard("Conv", floats(2, 3, 48, 64), floats(10, 3, 16, 16) / 16, floats(10), strides=[16, 16]),
     "sound": standard("Conv", floats(1, 100, 77), floats(9, 100, 3) / 8, pads=[1, 1], strides=[2]),
     "groups": standard("Conv", floats(2, 6, 9, 8), floats(4, 3, 3, 2), group=2, dilations=[2, 1], pads=[0, 1, 2, 1]),
@@ -115,6 +137,9 @@ CASES = {
     "broadcast on both sides": standard("Div", floats(3, 1, 75), floats(50, 1)),
     "choice": standard("Where", SKIP[:, :1] > 0, X, np.float32(-np.inf)),
 }
+
+
+CASES["static softmax"].node.attribute.append(helper.make_attribute("opset", 13))
 
 
 @pytest.mark.parametrize("name", CASES)

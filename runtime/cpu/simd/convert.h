@@ -9,7 +9,6 @@
 #endif
 
 typedef uint16_t Shorts __attribute__((vector_size(LANES * sizeof(uint16_t))));
-typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 
 enum { HALF_BITS = 16, HALVES_AT_ONCE = 8 };
 
@@ -41,29 +40,6 @@ static void narrow(const float *source, DType to, void *target, int64_t count)
 #endif
     if (done < count)
         cast_elements(DTYPE_FLOAT32, source + done, to, done ? halves + done : target, count - done);
-}
-
-/* GCC 12 widens a vector of bytes one lane at a time. */
-INLINE Floats load_bytes(const uint8_t *source)
-{
-#if defined(__AVX512F__)
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)source)));
-#elif defined(__AVX2__)
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)source)));
-#else
-    Bytes bytes;
-    memcpy(&bytes, source, sizeof bytes);
-    return __builtin_convertvector(bytes, Floats);
-#endif
-}
-
-static void dequantize(const uint8_t *codes, const float *zeros, const float *scales, int64_t depth, float *target)
-{
-    for (int column = 0; column < PANEL_WIDTH; column += LANES) {
-        Floats zero = load(zeros + column), scale = load(scales + column);
-        for (int64_t at = column; at < depth * PANEL_WIDTH; at += PANEL_WIDTH)
-            store(target + at, (load_bytes(codes + at) - zero) * scale);
-    }
 }
 
 #endif

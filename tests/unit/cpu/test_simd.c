@@ -145,19 +145,105 @@ START_TEST(conversions_match_the_scalar_ones)
     }
 }
 
-START_TEST(codes_become_weights)
+enum { BLOCK = SMALLEST_BYTE_BLOCK, CODED_DEPTH = 3 * BLOCK, WORD_BITS = 32 };
+
+/* A panel, and the weights that it stands for. */
+typedef struct {
+    CodedPanel panel;
+    uint32_t words[CODED_DEPTH * WIDEST_PANEL], totals[WIDEST_PANEL];
+    float scales[CODED_DEPTH * WIDEST_PANEL], zeros[CODED_DEPTH * WIDEST_PANEL], weights[CODED_DEPTH * WIDEST_PANEL];
+} Coded;
+
+static void draw_codes(Coded *coded, int width, int bits, int block)
 {
-    uint8_t codes[2 * WIDEST_PANEL];
-    float zeros[WIDEST_PANEL], scales[WIDEST_PANEL], weights[2 * WIDEST_PANEL];
-    for (size_t i = 0; i < sizeof codes; i++)
-        codes[i] = (uint8_t)(UINT8_MAX - 3 * i);
-    vary(zeros, WIDEST_PANEL, 1);
-    vary(scales, WIDEST_PANEL, 2);
+    *coded = (Coded){{coded->words, coded->scales, coded->zeros, coded->totals, 0, bits, block}};
+    vary(coded->scales, CODED_DEPTH * WIDEST_PANEL, 2);
+    for (int i = 0; i < CODED_DEPTH * width; i++) {
+        const int k = i / width, column = i % width, at = k / block * width + column, in_word = WORD_BITS / bits;
+        const uint32_t most = (1U << bits) - 1, code = column == 0 ? most : (uint32_t)(i * i / 3) & most;
+        coded->zeros[at] = (float)(at * 5 & most);
+        coded->words[k / in_word * width + column] |= code << code_shift(k % in_word, bits);
+        coded->totals[column] += code - (uint32_t)coded->zeros[at];
+        coded->weights[i] = ((float)code - coded->zeros[at]) * coded->scales[at];
+    }
+}
+
+static void assert_product(const Simd *simd, const PanelProduct *product, const float *left, const Coded *coded)
+{
+    for (int i = 0; i < product->rows; i++) {
+        for (int j = 0; j < simd->panel_width; j++) {
+            double wanted = product->bias[j];
+            for (int k = 0; k < CODED_DEPTH; k++)
+                wanted += (double)left[i * CODED_DEPTH + k] * coded->weights[k * simd->panel_width + j];
+            ck_assert_msg(fabs(product->result[i * STRIDE + j] - wanted) < 1e-2, "%s: row %d, column %d", simd->name, i,
+                          j);
+        }
+    }
+}
+
+START_TEST(codes_become_weights_and_multiply_floats)
+{
+    float left[FEW_ROWS * CODED_DEPTH], bias[WIDEST_PANEL], result[FEW_ROWS * STRIDE],
+        weights[CODED_DEPTH * WIDEST_PANEL];
+    vary(left, FEW_ROWS * CODED_DEPTH, 1);
+    vary(bias, WIDEST_PANEL, 3);
     for (size_t set = 0; simd_available(set); set++) {
         const Simd *simd = simd_available(set);
-        simd->dequantize(codes, zeros, scales, 2, weights);
-        for (int i = 0, width = simd->panel_width; i < 2 * width; i++)
-            ck_assert_float_eq(weights[i], (codes[i] - zeros[i % width]) * scales[i % width]);
+        Coded coded;
+        draw_codes(&coded, simd->panel_width, 4 << _i, BLOCK);
+        simd->dequantize(&coded.panel, BLOCK / 2, 2 * BLOCK, weights);
+        ck_assert_mem_eq(weights, coded.weights + BLOCK / 2 * simd->panel_width,
+                         sizeof(float) * 2 * BLOCK * simd->panel_width);
+        for (int rows = 1; rows <= FEW_ROWS; rows++) {
+            const PanelProduct product = {rows,   CODED_DEPTH, simd->panel_width, {left, CODED_DEPTH, 1}, NULL, result,
+                                          STRIDE, bias};
+            simd->multiply_coded(&product, &coded.panel);
+            assert_product(simd, &product, left, &coded);
+        }
+    }
+}
+
+/* Each block of the input holds the largest byte, so rounding changes nothing. Row 0 would saturate sums of 16 bits. */
+START_TEST(bytes_multiply_codes_without_saturating)
+{
+    const bool is_given = _i == 2;
+    const ByteScale by = {1.0F / 64, is_given ? -3 : 0, true};
+    float left[ROWS * CODED_DEPTH], bias[WIDEST_PANEL], result[ROWS * STRIDE];
+    int8_t bytes[ROWS * CODED_DEPTH], room[2 * ROWS * CODED_DEPTH];
+    ByteBlock blocks[ROWS * CODED_DEPTH / BLOCK];
+    for (int i = 0; i < ROWS * CODED_DEPTH; i++)
+        bytes[i] = (int8_t)(i < CODED_DEPTH || i % BLOCK == 5 ? INT8_MAX : i * i % UINT8_MAX - INT8_MAX);
+    vary(bias, WIDEST_PANEL, 3);
+    for (size_t set = 0; simd_available(set); set++) {
+        const Simd *simd = simd_available(set);
+        const ByteRows rows = {CODED_DEPTH, is_given ? 1 : CODED_DEPTH / BLOCK, room, blocks, is_given, by.zero};
+        Coded coded;
+        draw_codes(&coded, simd->panel_width, _i ? 8 : 4, is_given ? CODED_DEPTH : BLOCK);
+        simd->from_bytes(bytes, by, left, ROWS * CODED_DEPTH);
+        for (int row = 0; row < ROWS; row++) {
+            if (is_given)
+                simd->take_row(bytes + row * CODED_DEPTH, CODED_DEPTH, by, &rows, row);
+            else
+                simd->round_row(left + row * CODED_DEPTH, CODED_DEPTH, &rows, row);
+        }
+        const PanelProduct product = {ROWS, CODED_DEPTH, simd->panel_width, .result = result, STRIDE, bias};
+        simd->multiply_bytes(&product, &rows, &coded.panel);
+        assert_product(simd, &product, left, &coded);
+    }
+}
+
+START_TEST(floats_round_to_the_even_byte_and_saturate)
+{
+    const float x[] = {0.25F, 0.75F, -0.25F, 1.25F, 500, -500, INFINITY, -INFINITY, 3,
+                       NAN,   -7.1F, 0,      1,     2,   3,    4,        49.9F};
+    const uint8_t wanted[] = {100, 102, 100, 102, 255, 0, 255, 0, 106, 0, 86, 100, 102, 104, 106, 108, 200, UNTOUCHED};
+    for (size_t set = 0; simd_available(set); set++) {
+        uint8_t bytes[sizeof wanted] = {[sizeof wanted - 1] = UNTOUCHED};
+        float range[2] = {0};
+        simd_available(set)->to_bytes(x, (ByteScale){0.5F, 100}, bytes, sizeof wanted - 1);
+        ck_assert_mem_eq(bytes, wanted, sizeof wanted);
+        simd_available(set)->widen_range(x + 8, sizeof wanted - 9, range);
+        ck_assert(range[0] == -7.1F && range[1] == 49.9F);
     }
 }
 
@@ -169,5 +255,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_norm_keeps_its_accuracy_under_a_large_mean);
     tcase_add_test(tests, softmax_in_steps_equals_softmax_at_once);
     tcase_add_loop_test(tests, conversions_match_the_scalar_ones, 0, 2);
-    tcase_add_test(tests, codes_become_weights);
+    tcase_add_loop_test(tests, codes_become_weights_and_multiply_floats, 0, 2);
+    tcase_add_loop_test(tests, bytes_multiply_codes_without_saturating, 0, 3);
+    tcase_add_test(tests, floats_round_to_the_even_byte_and_saturate);
 }

@@ -171,7 +171,7 @@ static void add_random_attributes(RandomNode *trial)
 
 static int random_count(RandomNode *trial, Arity arity, int limit)
 {
-    int most = arity.most == VARIADIC ? 3 : arity.most < limit ? arity.most : limit;
+    int most = arity.most == VARIADIC ? (arity.least > 3 ? arity.least : 3) : arity.most < limit ? arity.most : limit;
     if (one_in(trial, 2 * RARELY))
         return random_below(trial, limit + 1);
     return arity.least + random_below(trial, most - arity.least + 1);

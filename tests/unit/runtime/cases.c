@@ -47,6 +47,19 @@
     "u constant float " depth "x" columns "; c constant float " columns "; a " activation " q; "                       \
     "m MatMul x u; n Add m c; y Mul a n"
 
+#define SCALES(name, shape) name " constant float " shape " 0.015625,0.0078125,-0.01171875,0.0234375,0.00390625; "
+/* Of depth 200 and with 45 columns. */
+#define BY_NIBBLES(result, source)                                                                                     \
+    "w constant uint8 45x7x16; " SCALES("k", "45x7") result " ms.MatMulNBits " source " w k K=200 N=45 "               \
+                                                            "block_size=32; "
+#define CODED_MLP(rows)                                                                                                \
+    "x input float " rows "x200; s constant float 200; n RMSNormalization x s; " BY_NIBBLES("g", "n")                  \
+        BY_NIBBLES("u", "n") "c Sigmoid g; e Mul g c; y Mul e u"
+#define BY_BYTES(rows)                                                                                                 \
+    "x input float32 " rows "x72; w constant int8 72x50; s constant float32 50; z constant int8 50; b constant "       \
+    "float32 50; p ms.DynamicQuantizeMatMul x w s z b; y Relu p"
+#define ROUTED(tokens) "x input float " tokens "x64; l input float " tokens "x6; "
+
 #define CROSSED(first, second) "x input float " first "; y input float " second "; "
 #define CROSSED_SUM                                                                                                    \
     "k constant float scalar 4; a GatherElements x e axis=-1; b GatherElements y f axis=2; t Transpose b perm=0,2,1; " \
@@ -309,10 +322,29 @@ const OperatorCase operator_cases[] = {
     {"map product norm", NORMED("37", "40", "55")},
     {"map matvec norm", NORMED("3", "40", "56")},
     {"matvec", GATED("2", "2056", "1999", "Gelu")},
+    {"matvec", GATED("1", "2056", "1999", "Gelu")},
+    {"product", LINEAR("3", "1032", "2100") "y Relu q"},
+    {"skinny", CODED_MLP("1")},
+    {"skinny", CODED_MLP("7")},
+    {"norm skinny", CODED_MLP("40")},
+    {"norm unpack product map", CODED_MLP("150")},
+    {"skinny", "x input float 3x72; w constant int8 72x50; " SCALES("s", "50") "d DequantizeLinear w s; y MatMul x d"},
+    {"rounding map skinny", BY_BYTES("5")},
+    {"rounding map unpack product map", BY_BYTES("300")},
+    {"unpack", "w constant uint8 21x48; i input int64 2x3 0,20,-1,8,15,16; " SCALES(
+                   "s", "21x3") "z constant uint8 21x2; y ms.GatherBlockQuantized w i s z block_size=32"},
+    {"map map", "x input float32 3x5x8; s constant float32 5 0.03125,0.0078125,0.003; z constant int8 5; "
+                "q QuantizeLinear x s z; y DequantizeLinear q s z"},
+    {"route skinny skinny mix",
+     ROUTED("3") "a constant float 6x24x64; b constant float 6x24; c constant float 6x64x24; "
+                 "y ms.MoE x l a b c k=2"},
+    {"route skinny skinny mix",
+     ROUTED("90") "a constant uint8 6x64x32; c constant uint8 6x64x16; " SCALES("s", "6x64x2")
+         SCALES("t", "6x64x1") "y ms.QMoE x l a s - c t k=3 block_size=32 activation_type='swiglu' swiglu_fusion=1"},
     {"matvec", GATED("1", "1024", "5", "Relu")},
     {"matvec", LINEAR("1", "14336", "700") "r input float 1x700; y Add r q"},
     {"matvec",
-     "x input float 3x1032; s constant float 1032; w constant float 1032x4001; n RMSNormalization x s; y MatMul n w"},
+     "x input float 2x1032; s constant float 1032; w constant float 1032x4001; n RMSNormalization x s; y MatMul n w"},
     {"matvec", LINEAR("1", "2056", "601") "y Gelu q"},
     {"matvec", LINEAR("2", "4096", "9") "r input float 2x9; y Add r q"},
     {"matvec", LINEAR("4", "8", "20011") "y Relu q"},
@@ -329,6 +361,13 @@ const OperatorCase operator_cases[] = {
     {"product map map map map map map",
      IMAGE "w constant float 4x3x2x2; y ConvTranspose x w strides=2,3 dilations=3,1"},
 
+    {"map map map map attention map map map map map map",
+     GROUPED("3", "5") "n input int32 2 20,3; t input int32 scalar 21; y,pk,pv ms.GroupQueryAttention x - - k v n t "
+                       "cos sin sliding_window_cache=1 local_window_size=5" GROUPED_HEADS},
+    {"rotary attention",
+     GROUPED("3",
+             "9") "e input float 2x0x64; n input int32 2 8,4; t input int32 scalar 9; y ms.GroupQueryAttention x e "
+                  "e k v n t cos sin num_heads=8 kv_num_heads=2 do_rotary=1"},
     {"attention", GROUPED("7", "0") "n input int32 2 6,3; t input int32 scalar 7; y,pk,pv ms.GroupQueryAttention x - - "
                                     "k v n t cos sin" GROUPED_HEADS},
     {"map map attention",

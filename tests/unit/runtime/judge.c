@@ -15,10 +15,24 @@ static RunResult run_on_cpu(Script script)
     return result;
 }
 
+/* A value that is an output is rounded to its type, whatever the CPU would fuse. */
+static Script with_every_rounding(Script script)
+{
+    Graph *graph = script.model->graph;
+    FOR_EACH_NODE (node, graph)
+        if (node->next && node_output(node, 0))
+            graph_add_output(graph, (Port){node->outputs[0]->name, .rank = RANK_UNKNOWN}, node->outputs[0]);
+    return script;
+}
+
 Judge judge_open(Arena *arena, const char *script, DType floats)
 {
     RunResult exact = run_on_cpu(script_build_widened(arena, script, floats));
-    return (Judge){exact, floats == DTYPE_FLOAT32 ? exact : run_on_cpu(script_build(arena, script, floats))};
+    if (floats == DTYPE_FLOAT32)
+        return (Judge){exact, exact};
+    RunResult plain = run_on_cpu(with_every_rounding(script_build(arena, script, floats)));
+    plain.output_count = exact.output_count;
+    return (Judge){exact, plain};
 }
 
 typedef struct {

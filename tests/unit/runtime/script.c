@@ -3,6 +3,7 @@
 #include "graph/table.h"
 #include "runtime/inputs/random.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,6 +62,11 @@ static Tensor *read_tensor(Parser *parser, Words words)
     Tensor *tensor =
         tensor_create(arena, type_named(parser, words.items[TYPE]), (int)shape.count, integers_of(arena, shape), NULL);
     DType precision = strcmp(words.items[TYPE], "float") == 0 ? parser->precision : tensor->dtype;
+    if (!values.count && dtype_bits(tensor->dtype) <= CHAR_BIT && tensor->dtype != DTYPE_BOOL) {
+        for (size_t i = 0; i < tensor_bytes(tensor); i++)
+            ((uint8_t *)tensor->data)[i] = (uint8_t)random_below(&parser->random, UINT8_MAX + 1);
+        return tensor;
+    }
     for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
         double drawn = (double)(random_below(&parser->random, 2 * RANDOM_STEPS) - RANDOM_STEPS) / RANDOM_STEPS;
         store_double(tensor->dtype, tensor->data, i,

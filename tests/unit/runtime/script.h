@@ -7,7 +7,7 @@
  *     x input float 2x3; i constant int64 2 0,-1; y Gather x i axis=1
  *
  * An input or constant has a type, a shape (or "scalar") and optionally values, which repeat. `float` is the type that
- * the caller names. Floats without values are random, and exact in every type. "ms." before an operator means
+ * the caller names. Floats and codes without values are random, and exact in every type. "ms." before an operator means
  * com.microsoft, '-' is an input or output left out, and an attribute with a '.' is a float, with a ',' a list,
  * and in quotes a string. The value "lowest" is that of the type, and @KEY=VALUE is a node's metadata.
  */

@@ -67,7 +67,8 @@ START_TEST(the_attention_of_the_cpu_is_that_of_the_reference)
     for (size_t type = 0; type < COUNT_OF(types); type++) {
         Script script = script_build(arena, text, types[type]);
         Node *node = script.model->graph->first;
-        if (!node_is_attention(node) || node->next || node->metadata.count)
+        if (!node_is_attention(node) || node->next || node->metadata.count ||
+            node_attribute(node, "sliding_window_cache"))
             return;
         const Tensor **in = NEW_ARRAY(arena, const Tensor *, node->input_count);
         for (int i = 0; i < node->input_count; i++)

@@ -1,0 +1,125 @@
+/*
+ * How a warp shares a record. Lane 4g + t has the columns g and g + 8, and of each the 16 neighbours along the depth
+ * from 16t on. That is a tensor core's left operand with the depth in another order, and it lies within one group.
+ */
+#ifndef KERNELS_CODED_RECORD_CUH
+#define KERNELS_CODED_RECORD_CUH
+
+#include "kernels/coded/arguments.h"
+#include "kernels/elements.cuh"
+
+namespace kernels::coded
+{
+
+constexpr int QUAD = 4, HALF_TILE = RECORD_COLUMNS / 2, LINE = RECORD_DEPTH / QUAD;
+constexpr int WORD_PARTS = sizeof(Word) / sizeof(uint32_t), WARP_BYTES = WARP * sizeof(Word);
+static_assert(LINE == SHORTEST_GROUP);
+
+template <int BITS> constexpr int CODE_BYTES = RECORD_COLUMNS *RECORD_DEPTH *BITS / CHAR_BIT;
+template <int BITS> constexpr int MIDDLE = 1 << (BITS - 1);
+
+__host__ __device__ inline int chunks_of(const StoredWeight &weight)
+{
+    return divide_up<int>(weight.depth, RECORD_DEPTH);
+}
+
+__host__ __device__ inline int pairs_of(const StoredWeight &weight)
+{
+    return divide_up<int>(weight.columns * weight.parts, PAIR_COLUMNS);
+}
+
+/* Of a pair's first or second tile. */
+__device__ inline int first_column(const StoredWeight &weight, int pair, int side)
+{
+    return (weight.parts == 1 ? 2 * pair + side : pair) * RECORD_COLUMNS;
+}
+
+__device__ inline int part_of(const StoredWeight &weight, int side)
+{
+    return side & (weight.parts - 1);
+}
+
+/* Nibbles that are neighbours lie 16 bits apart, so that one mask gives a pair of halves. */
+template <int BITS> __device__ constexpr int shift_of(int place)
+{
+    return BITS == CHAR_BIT ? place % 4 * CHAR_BIT : place % 8 / 2 * BITS + place % 2 * 16;
+}
+
+/* A lane's part of a record. */
+template <class T, int BITS> struct Codes {
+    static constexpr int WORDS = CODE_BYTES<BITS> / WARP_BYTES, LINE_PARTS = WORDS * WORD_PARTS / 2;
+    uint32_t parts[2 * LINE_PARTS];
+    Pack<T, 2> scales, offsets;
+
+    /* Of a lane's scales, in pairs. Its offsets follow after all scales. */
+    static __device__ int place_of_scales(const StoredWeight &weight, int lane)
+    {
+        return lane / QUAD * weight.groups + lane % QUAD * weight.groups / QUAD;
+    }
+
+    static __device__ Codes read(const StoredWeight &weight, const char *record, int lane)
+    {
+        Codes codes;
+#pragma unroll
+        for (int i = 0; i < WORDS; i++) {
+            const Word word = reinterpret_cast<const Word *>(record)[i * WARP + lane];
+            memcpy(codes.parts + i * WORD_PARTS, &word, sizeof word);
+        }
+        const auto *pairs =
+            reinterpret_cast<const Pack<T, 2> *>(record + CODE_BYTES<BITS>) + place_of_scales(weight, lane);
+        /* Chosen as bits, or the compiler takes the halves apart. */
+        using Bits = std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;
+        const Bits *both = reinterpret_cast<const Bits *>(pairs), scales = both[0];
+        Bits offsets = weight.has_offsets ? both[HALF_TILE * weight.groups] : 0;
+        if constexpr (sizeof(T) == 2)
+            asm("" : "+r"(offsets));
+        memcpy(static_cast<void *>(&codes.scales), &scales, sizeof scales);
+        memcpy(static_cast<void *>(&codes.offsets), &offsets, sizeof offsets);
+        return codes;
+    }
+
+    __device__ void write(const StoredWeight &weight, char *record, int lane) const
+    {
+#pragma unroll
+        for (int i = 0; i < WORDS; i++) {
+            Word word;
+            memcpy(&word, parts + i * WORD_PARTS, sizeof word);
+            reinterpret_cast<Word *>(record)[i * WARP + lane] = word;
+        }
+        if (lane % QUAD * weight.groups % QUAD)
+            return;
+        auto *pairs = reinterpret_cast<Pack<T, 2> *>(record + CODE_BYTES<BITS>) + place_of_scales(weight, lane);
+        pairs[0] = scales;
+        if (weight.has_offsets)
+            pairs[HALF_TILE * weight.groups] = offsets;
+    }
+
+    static __device__ constexpr int word_of(int line, int place)
+    {
+        return line * LINE_PARTS + place * LINE_PARTS / LINE;
+    }
+
+    /* A code in the low bits of 2^23 is a float without a conversion. */
+    __device__ void to_floats(int line, float (&weights)[LINE]) const
+    {
+        constexpr uint32_t LARGE = 0x4b000000;
+        const float scale = float(scales.items[line]), offset = float(offsets.items[line]);
+#pragma unroll
+        for (int place = 0; place < LINE; place++) {
+            const uint32_t code = parts[word_of(line, place)] >> shift_of<BITS>(place) & ((1 << BITS) - 1);
+            weights[place] = (__uint_as_float(LARGE | code) - (__uint_as_float(LARGE) + MIDDLE<BITS>)) * scale + offset;
+        }
+    }
+};
+
+template <class Run> cudaError_t with_codes(const StoredWeight &weight, Run run)
+{
+    return with_float_type(weight.type, [&](auto element) {
+        return weight.bits == CHAR_BIT ? run(element, std::integral_constant<int, CHAR_BIT>())
+                                       : run(element, std::integral_constant<int, CHAR_BIT / 2>());
+    });
+}
+
+} // namespace kernels::coded
+
+#endif
