@@ -9,6 +9,7 @@
 #include "optimizer/attention/blocks.h"
 #include "optimizer/attention/respell.h"
 #include "optimizer/census.h"
+#include "optimizer/foreign/foreign.h"
 #include "optimizer/guards.h"
 #include "optimizer/odd_nodes.h"
 #include "optimizer/padding/padding.h"
@@ -47,6 +48,11 @@ static Status fuse_blocks(Rewrite *rw)
     FusedBlocks fused = {0};
     if (!rw->options->skip[PASS_ATTENTION])
         TRY(fuse_attention(rw, &fused));
+    FOR_EACH_NODE (node, rw->graph) {
+        BlockReport *report = table_get_pointer(&rw->fused_before, node);
+        if (report && packs_encoders(rw->options) && is_masked_encoder(node))
+            adopt_fused_encoder(rw, report, node, &fused);
+    }
     TRY(sort_and_sweep(rw));
     positions_finish(rw);
     TRY(sort_and_sweep(rw));
@@ -64,6 +70,8 @@ static Status fuse_graph(Rewrite *rw)
     const bool *skip = rw->options->skip;
     TRY(sort_and_sweep(rw));
     TRY(finish_pass(rw, "simplification"));
+    TRY(run_pass(rw, "taking apart", take_apart_fused_nodes));
+    flow_refresh(rw->flow, rw->graph);
     if (!skip[PASS_NORMS]) {
         TRY(run_pass(rw, "norms", fuse_norms));
         TRY(run_pass(rw, "activations", fuse_activations));
@@ -71,7 +79,7 @@ static Status fuse_graph(Rewrite *rw)
     TRY(run_pass(rw, "einsums", respell_einsums));
     flow_refresh(rw->flow, rw->graph); /* an outer product is now known as one */
     TRY(run_pass(rw, "respelling", respell_attention));
-    list_blocks(rw);
+    TRY(run_pass(rw, "listing", list_blocks));
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, "rotary", fuse_rotary));
     TRY(run_pass(rw, "padding", fuse_blocks));
@@ -102,7 +110,7 @@ static Status optimize_graph(Rewrite *outer, Graph *graph)
     rw.graph = graph;
     rw.build = &builder;
     rw.scratch = scratch;
-    rw.blocks = rw.patterns = rw.masks = rw.positions = (Table){scratch};
+    rw.blocks = rw.fused_before = rw.patterns = rw.masks = rw.positions = (Table){scratch};
     rw.guards = guards_create(&rw);
 
     /* A branch that cannot run with these inputs is no fault of the model's, and is left as far as it got. */
@@ -170,6 +178,7 @@ Status optimize(Model *model, const FuseOptions *options, Report *report, bool *
     note_newer_formats(&rw);
     TRY(rewrite_model(&rw));
     note_odd_nodes(&rw);
+    note_nonstandard_nodes(&rw);
     if (rw.changed)
         census_after(&rw);
     else

@@ -23,10 +23,11 @@ typedef struct {
     const Flow *flow;
     /* The rest is about `graph` alone. */
     Guards *guards;
-    Table blocks;    /* from a Softmax or Attention node to its BlockReport */
-    Table patterns;  /* what tracers found in constants */
-    Table masks;     /* what mask/ has worked out and built, for the layers that share it */
-    Table positions; /* see rotary/positions.h */
+    Table blocks;       /* from a Softmax or Attention node to its BlockReport */
+    Table fused_before; /* the same for the attention nodes that came fused */
+    Table patterns;     /* what tracers found in constants */
+    Table masks;        /* what mask/ has worked out and built, for the layers that share it */
+    Table positions;    /* see rotary/positions.h */
 } Rewrite;
 
 /* New nodes go before this one, and are named after it. */

@@ -13,6 +13,7 @@ typedef struct {
     bool is_encoder;          /* each token sees all real tokens of its row, so the padding could go */
     bool has_bias;            /* beyond the padding */
     Window window;
+    Value *key_counts; /* NULL, or [batch]: its keys are so many first tokens, wherever the padding lies */
 } FusedBlock;
 
 typedef VECTOR(FusedBlock) FusedBlocks;

@@ -2,6 +2,7 @@
 
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/core.h"
+#include "optimizer/foreign/foreign.h"
 
 enum { MAX_STEPS = 48, MAX_SKETCH_NODES = 160 };
 
@@ -51,7 +52,7 @@ Sketch sketch_up_from(Rewrite *rw, const Node *last)
 static const Value *next_value(const Value *value)
 {
     for (const Use *use = value->uses; use; use = use->next)
-        if (!use_is_graph_output(use) && !node_is(use->node, "Shape") && node_output(use->node, 0))
+        if (!use_is_graph_output(use) && !IS_ONE_OF(use->node, "Shape", "IsNaN") && node_output(use->node, 0))
             return use->node->outputs[0];
     return NULL;
 }
@@ -89,13 +90,36 @@ static const Node *last_layout_after(const Node *node)
     return node;
 }
 
-static void describe_fused(BlockReport *block, const Node *node)
+static void describe_fused(Rewrite *rw, BlockReport *block, Node *node)
 {
+    const uint32_t nodes_made = rw->model->node_count;
     block->became = node->op_type;
     block->heads = node_int(node, "num_heads", node_int(node, "q_num_heads", 0));
     block->kv_heads = node_int(node, "kv_num_heads", block->heads);
     block->outcomes[PASS_ATTENTION] = OUTCOME_DONE;
-    block->after = block->before;
+    *table_slot_pointer(&rw->fused_before, node) = block;
+    if (node_is_microsoft(node, "GroupQueryAttention"))
+        complete_group_query(rw, block, node);
+    block->after = sketch_up_from(rw, node);
+    if (rw->model->node_count == nodes_made && !(packs_encoders(rw->options) && is_masked_encoder(node)))
+        report_note(rw, "Attention that was fused already stays as it is.");
+}
+
+/* The product with the values, if a Softmax's weights reach it as integers. */
+static const Node *quantized_block_end(const Rewrite *rw, const Node *node)
+{
+    bool is_rounded = node_is_microsoft(node, "QLinearSoftmax");
+    const Value *weights = is_rounded || node_is(node, "Softmax") ? node_output(node, 0) : NULL;
+    for (int step = 0; weights && step < MAX_STEPS && (weights = next_value(weights)); step++) {
+        const Node *reader = weights->producer;
+        if (is_product(reader))
+            return is_rounded && !is_weight_product(rw->flow, reader) ? reader : NULL;
+        if (IS_ONE_OF(reader, "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearWhere"))
+            is_rounded = true;
+        else if (!is_layout(reader) && !node_has_trait(reader, OP_ELEMENTWISE))
+            break;
+    }
+    return NULL;
 }
 
 /* The standard operator in the shape that we write it. */
@@ -104,12 +128,13 @@ static bool is_already_standard(const Rewrite *rw, const Node *node)
     return rw->options->target == TARGET_ONNX && node_is(node, "Attention") && node->inputs[0]->type.rank == 3;
 }
 
-void list_blocks(Rewrite *rw)
+Status list_blocks(Rewrite *rw)
 {
     FOR_EACH_NODE (node, rw->graph) {
         bool is_done =
             node->op && ((node_kind(node) == KIND_ATTENTION && node->domain[0]) || is_already_standard(rw, node));
-        const Node *last = is_done ? node : block_end(rw, node);
+        const Node *quantized = node->op ? quantized_block_end(rw, node) : NULL;
+        const Node *last = is_done ? node : quantized ? quantized : block_end(rw, node);
         if (!last || !node_output(last, 0))
             continue;
         BlockReport *block = NEW(rw->model->arena, BlockReport);
@@ -117,13 +142,18 @@ void list_blocks(Rewrite *rw)
         block->before = sketch_up_from(rw, last_layout_after(last));
         VECTOR_PUSH(rw->model->arena, rw->report->blocks, block);
         if (is_done) {
-            describe_fused(block, node);
-            report_note(rw, "Attention that was fused already stays as it is.");
+            describe_fused(rw, block, node);
             continue;
         }
         for (Pass pass = 0; pass < PASS_COUNT; pass++)
             if (rw->options->skip[pass])
                 block->outcomes[pass] = OUTCOME_SKIPPED;
-        *table_slot_pointer(&rw->blocks, node) = block;
+        if (!quantized)
+            *table_slot_pointer(&rw->blocks, node) = block;
+        else if (!rw->options->skip[PASS_ATTENTION])
+            decline(
+                rw, block, PASS_ATTENTION, node, "Fuse before quantising.",
+                "its weights are rounded to integers before the product with the values, which no fused operator does");
     }
+    return OK;
 }

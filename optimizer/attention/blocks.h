@@ -6,7 +6,7 @@
 #include "optimizer/rewrite.h"
 
 /* Gives each block its entry and its sketch, before any pass changes it. */
-void list_blocks(Rewrite *rw);
+Status list_blocks(Rewrite *rw);
 
 /* The block that a projected value goes into, or NULL. */
 BlockReport *block_after(const Rewrite *rw, const Value *value);

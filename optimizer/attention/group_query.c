@@ -5,7 +5,6 @@
 
 #include "optimizer/attention/lower.h"
 #include "optimizer/guards.h"
-#include "optimizer/mask/sources.h"
 #include "optimizer/rotary/positions.h"
 
 enum { ROTARY_HEAD_MULTIPLE = 16, ROTARY_PAIRS_MULTIPLE = 8, OUTPUTS = 3 };
@@ -43,21 +42,20 @@ static Value *build_differs(Builder *build, Value *a, Value *b, Value *real)
 
 static void guard_positions_are_slots(Rewrite *rw, const Scores *scores, Value *positions, Value *real)
 {
-    static const char rule[] = "positions_equal_to_slots";
+    static const char rule[] = "slots";
     if (!is_first_time(rw, rule, positions, real))
         return;
     /* Counted back from the total, since a cache that is bound in place is longer than its past. */
     Value *total = build_size(rw->build, scores->key_count);
     Value *slots =
         BUILD(rw->build, "Add", build_range(rw->build, dim_negate(scores->queries.length), dim_of(0)), total);
-    guard(rw, rule, GUARD_EVERYWHERE, build_differs(rw->build, positions, slots, real),
-          "Each real token's position is its place in the cache.");
+    guard_rotary_positions(rw, true, build_differs(rw->build, positions, slots, real));
 }
 
 /* In a first prompt, ONNX Runtime's CPU kernel counts every row up from the first position of the first row. */
 static void guard_first_prompt(Rewrite *rw, const Scores *scores, Value *positions, Value *real)
 {
-    static const char rule[] = "consecutive_positions_in_a_first_prompt";
+    static const char rule[] = "first prompt";
     Builder *build = rw->build;
     if (dim_at_least(first_slot(scores), dim_of(1)) || !is_first_time(rw, rule, positions, real))
         return;
@@ -68,8 +66,7 @@ static void guard_first_prompt(Rewrite *rw, const Scores *scores, Value *positio
         Value *past = build_size(build, first_slot(scores));
         broken = BUILD(build, "And", broken, BUILD(build, "Equal", past, build_scalar(build, DTYPE_INT64, 0)));
     }
-    guard(rw, rule, GUARD_ONNXRUNTIME_ONLY, broken,
-          "In a first prompt, all rows count their positions up from one start.");
+    guard_rotary_positions(rw, false, broken);
 }
 
 /* How far each slot lies beyond its position, where positions count up. A fixed-shape export cuts its table so. */
@@ -78,18 +75,6 @@ static Dim table_shift(const Rewrite *rw, const Block *block)
     const Positions *positions = positions_behind(rw, block->operands.query.rotary.positions);
     return positions && positions->counts_up ? dim_sub(first_slot(&block->core.scores), dim_resolve(positions->start))
                                              : dim_of(0);
-}
-
-/* Then its "positions" only number the tokens of the batch. */
-static bool has_row_for_each_token(Rewrite *rw, const Rotary *rotary)
-{
-    if (positions_behind(rw, rotary->positions))
-        return false;
-    Sources sources = sources_of(rw, rotary->positions);
-    for (size_t i = 0; i < sources.count; i++)
-        if (sources.items[i]->is_input)
-            return false;
-    return true;
 }
 
 static bool can_rotate(Rewrite *rw, const Block *block, bool by_guards)

@@ -10,6 +10,7 @@
 #include "optimizer/padding/region.h"
 #include "optimizer/rotary/rotary.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     Builder *build;
     Dim batch, length, count; /* the last is the number of real tokens */
     Value *real;              /* bool [batch, length] */
+    Value *counted;           /* the same for the keys, if blocks count them */
     Value *real_places;       /* int64 [count]: row * length + position */
     Value *order;             /* int32 [batch, length]: those, then the places of the padding */
     Value *told_order;        /* the same if each row were right padded */
@@ -41,7 +43,13 @@ static void build_indices(Packer *packer)
 {
     Builder *build = packer->build;
     Region *region = packer->region;
-    Value *real = packer->real = build_real_keys(region->rw, &region->scores, &region->padding);
+    Value *real = build_real_keys(region->rw, &region->scores, &region->padding);
+    if (region->key_counts) {
+        Value *ends = build_unsqueeze(build, build_cast(build, region->key_counts, DTYPE_INT64), INTS(1));
+        packer->counted = BUILD(build, "Less", build_range(build, dim_of(0), packer->length), ends);
+        real = BUILD(build, "Or", real, packer->counted);
+    }
+    packer->real = real;
     Value *counts = build_reduce(build, "ReduceSum", build_cast(build, real, DTYPE_INT64), 1, false);
     Value *ends = BUILD(build, "CumSum", counts, build_scalar(build, DTYPE_INT64, 0));
     packer->cumulative =
@@ -154,8 +162,22 @@ static bool find_own_projection(const Region *region, const Node *attention, Pro
            !projection->quantised && result->type.rank == 2 && dim_is(value_dim(result, 1), projection->width);
 }
 
+/* The counted tokens come first, so their ranks are their places. Under right padding it hides no packed token. */
+static Value *build_counted_bias(const Packer *packer, const Node *node)
+{
+    Builder *build = packer->build;
+    const DType dtype = node->outputs[0]->type.dtype;
+    const double low = fmax(node_float(node, "mask_filter_value", DEFAULT_MASK_VALUE), -dtype_max(DTYPE_FLOAT16));
+    Value *bias =
+        BUILD(build, "Where", packer->counted, build_scalar(build, dtype, 0), build_scalar(build, dtype, low));
+    return build_expand(build, build_unsqueeze(build, bias, INTS(1, 2)),
+                        DIMS(packer->batch, dim_of(1), packer->length, packer->length));
+}
+
 static Value *pack_bias(const Packer *packer, const FusedBlock *block)
 {
+    if (packer->counted)
+        return build_counted_bias(packer, block->node);
     if (!block->has_bias)
         return NULL;
     Value *bias = node_input_for(block->node, FOR_BIAS);

@@ -124,7 +124,7 @@ static Needs *find_needs(Region *region, const FusedBlocks *blocks, Arena *arena
 {
     Needs *needs = needs_create(region->rw, arena, &region->scores, &region->padding);
     for (size_t i = 0; i < blocks->count; i++)
-        if (is_plain_multi_head(blocks->items[i].node))
+        if (is_plain_multi_head(blocks->items[i].node) && blocks->items[i].key_counts == region->key_counts)
             needs_add_block(needs, crossing_of(arena, &blocks->items[i]));
     FOR_EACH_NODE (node, region->rw->graph) {
         for (int i = 0; i < node->output_count; i++) {
@@ -188,14 +188,15 @@ static void report_picks(Rewrite *rw)
 static bool shares_sequences(const FusedBlock *a, const FusedBlock *b)
 {
     return same_padding(&a->padding, &b->padding) && dim_equal(a->scores.queries.batch, b->scores.queries.batch) &&
-           dim_equal(a->scores.key_count, b->scores.key_count) && is_plain_multi_head(b->node);
+           dim_equal(a->scores.key_count, b->scores.key_count) && a->key_counts == b->key_counts &&
+           is_plain_multi_head(b->node);
 }
 
 static Status remove_padding_of(Rewrite *rw, FusedBlocks *blocks, const FusedBlock *first)
 {
     Arena *arena = arena_create_child(rw->scratch);
     Tracer tracer = tracer_create(arena, rw->model->dims, &rw->patterns);
-    Region region = {rw, .padding = first->padding, {arena}, {arena}, {arena}};
+    Region region = {rw, .padding = first->padding, {arena}, {arena}, {arena}, first->key_counts};
     region.scores = (Scores){frame_create(&tracer, first->scores.queries.batch, first->scores.key_count, 1, 1, 1),
                              first->scores.key_count, dim_index(rw->model->dims, INDEX_KEY, first->scores.key_count)};
     for (size_t i = 0; i < blocks->count; i++) {
@@ -209,6 +210,7 @@ static Status remove_padding_of(Rewrite *rw, FusedBlocks *blocks, const FusedBlo
     if (choose_packed(&region, find_needs(&region, blocks, arena))) {
         report_picks(rw);
         pack_region(&region);
+        rw->changed = true;
         rw->opset = rw->opset > PACKED_OPSET ? rw->opset : PACKED_OPSET;
     }
     for (size_t i = 0; i < blocks->count; i++)

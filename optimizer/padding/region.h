@@ -29,6 +29,7 @@ typedef struct {
     Scores scores; /* its keys are the tokens */
     Padding padding;
     Table tokens, members, blocks; /* by value, by node, and FusedBlock by node */
+    Value *key_counts;             /* of all its blocks. The tokens that they count stay too */
 } Region;
 
 static inline Tokens *tokens_of(const Region *region, const Value *value)

@@ -1,5 +1,8 @@
 /* Reading and making RotaryEmbedding nodes. The two domains differ only in the order of their inputs. */
 
+#include "optimizer/guards.h"
+#include "optimizer/mask/sources.h"
+#include "optimizer/rotary/positions.h"
 #include "optimizer/rotary/rotary.h"
 
 static int64_t fixed_size(const Value *value, int axis)
@@ -38,6 +41,27 @@ bool same_rotary(const Rotary *a, const Rotary *b)
 {
     return a->positions == b->positions && a->cos == b->cos && a->sin == b->sin && a->head_size == b->head_size &&
            a->interleaved == b->interleaved;
+}
+
+bool has_row_for_each_token(Rewrite *rw, const Rotary *rotary)
+{
+    if (positions_behind(rw, rotary->positions))
+        return false;
+    Sources sources = sources_of(rw, rotary->positions);
+    for (size_t i = 0; i < sources.count; i++)
+        if (sources.items[i]->is_input)
+            return false;
+    return true;
+}
+
+void guard_rotary_positions(Rewrite *rw, bool by_slots, Value *broken)
+{
+    if (by_slots)
+        guard(rw, "positions_equal_to_slots", GUARD_EVERYWHERE, broken,
+              "Each real token's position is its place in the cache.");
+    else
+        guard(rw, "consecutive_positions_in_a_first_prompt", GUARD_ONNXRUNTIME_ONLY, broken,
+              "In a first prompt, all rows count their positions up from one start.");
 }
 
 bool step_back_over_rotary(const Frame *frame, Element *element)
