@@ -92,16 +92,14 @@ static const Node *last_layout_after(const Node *node)
 
 static void describe_fused(Rewrite *rw, BlockReport *block, Node *node)
 {
-    const uint32_t nodes_made = rw->model->node_count;
     block->became = node->op_type;
     block->heads = node_int(node, "num_heads", node_int(node, "q_num_heads", 0));
     block->kv_heads = node_int(node, "kv_num_heads", block->heads);
     block->outcomes[PASS_ATTENTION] = OUTCOME_DONE;
     *table_slot_pointer(&rw->fused_before, node) = block;
-    if (node_is_microsoft(node, "GroupQueryAttention"))
-        complete_group_query(rw, block, node);
+    const bool gains = node_is_microsoft(node, "GroupQueryAttention") && complete_group_query(rw, block, node);
     block->after = sketch_up_from(rw, node);
-    if (rw->model->node_count == nodes_made && !(packs_encoders(rw->options) && is_masked_encoder(node)))
+    if (!gains && !(packs_encoders(rw->options) && is_masked_encoder(node)))
         report_note(rw, "Attention that was fused already stays as it is.");
 }
 

@@ -15,7 +15,7 @@ bool is_masked_encoder(const Node *node);
 /* Hands such a node to the padding pass, or says why not. */
 void adopt_fused_encoder(Rewrite *rw, BlockReport *report, Node *node, FusedBlocks *fused);
 
-/* Gives a GroupQueryAttention the rotation before it, and one product for its Q, K and V. */
-void complete_group_query(Rewrite *rw, BlockReport *report, Node *node);
+/* Gives a GroupQueryAttention the rotation before it, and one product for its Q, K and V. False if it gains neither. */
+bool complete_group_query(Rewrite *rw, BlockReport *report, Node *node);
 
 #endif

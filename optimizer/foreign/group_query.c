@@ -5,7 +5,7 @@
 #include "optimizer/rotary/rotary.h"
 
 enum { QUERY, KEY, VALUE, OPERANDS, COS = GROUP_QUERY_TOTAL_LENGTH + 1, SIN };
-enum { HEAD_MULTIPLE = 16, PAIRS_MULTIPLE = 8 };
+enum { HEAD_MULTIPLE = 16, PAIRS_MULTIPLE = 8, CACHE_RANK = 4 };
 
 static bool read_rotation(const Node *node, int input, Rotary *rotary)
 {
@@ -27,6 +27,14 @@ static const char *find_obstacle(Rewrite *rw, const Node *node, const Rotary *qu
     if (node_input_for(node, FOR_HEAD_NORM) || places_tokens_itself(node) || !node_int(node, "causal", 1) ||
         !dim_equal(value_dim(node->inputs[QUERY], 1), value_dim(node->inputs[KEY], 1)))
         return "the attention node has a feature that would change it";
+    /* A bias may stand for left padding, at which the guard would stop. */
+    if (rw->options->target == TARGET_ORT_CUDA && node_input_for(node, FOR_BIAS))
+        return "beside a bias, positions need not be places in the cache";
+    const Value *past = node_input_for(node, FOR_PAST_KEYS);
+    const Dim slots = dim_add(value_dim(node->inputs[QUERY], 1),
+                              past && past->type.rank == CACHE_RANK ? value_dim(past, 2) : dim_of(0));
+    if (dim_at_least(slots, dim_add(value_dim(queries->cos, 0), dim_of(1))))
+        return "its table lacks a row for some slots of the cache";
     return NULL;
 }
 
@@ -101,13 +109,16 @@ static void pack_operands(Rewrite *rw, BlockReport *report, Node *node)
     rw->changed = true;
 }
 
-void complete_group_query(Rewrite *rw, BlockReport *report, Node *node)
+bool complete_group_query(Rewrite *rw, BlockReport *report, Node *node)
 {
-    if (!node_input(node, KEY) || node->outputs[0]->type.rank == RANK_UNKNOWN)
-        return;
+    const Value *key = node_input(node, KEY);
+    if (!key || node->outputs[0]->type.rank == RANK_UNKNOWN)
+        return false;
+    const uint32_t nodes_made = rw->model->node_count;
     rewrite_at(rw, node);
     if (!rw->options->skip[PASS_ROTARY])
         take_rotation(rw, report, node);
     if (!rw->options->skip[PASS_QKV])
         pack_operands(rw, report, node);
+    return node_input(node, KEY) != key || rw->model->node_count != nodes_made;
 }

@@ -208,7 +208,11 @@ def judge(case, trials, source, target, make_runnable=None):
     faults = [] if case.twist else list(find_faults(case, operators, target))
     again = result.with_stem("again")
     call_fuse(result, again, "--target", target)
-    if count_operators(onnx.load(again).graph) != operators:
+    changes_again = count_operators(onnx.load(again).graph) != operators
+    # Once a block is packed, it may be provable that its test of the mask implies an earlier block's.
+    if changes_again and reads_mask_in_two_ways(case):
+        faults += value_faults(case, trials, "twice", lambda feed: run_bundled(again, feed), BUNDLED_STOPS[target])
+    elif changes_again:
         faults.append("fusing the result changes it again")
     faults += value_faults(case, trials, "onnx-run", lambda feed: run_bundled(result, feed), BUNDLED_STOPS[target])
     if make_runnable or not PACKED & set(operators):
