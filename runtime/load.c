@@ -1,6 +1,7 @@
 #include "runtime/load.h"
 
 #include "runtime/attention_features.h"
+#include "runtime/byte_products.h"
 #include "runtime/last_position.h"
 #include "runtime/token_places.h"
 #include "simplify/expand/expand.h"
@@ -121,6 +122,7 @@ static Status fold_for(Graph *graph, const Backend *backend, Error *err)
 
 static Status fuse_for(Graph *graph, const Backend *backend, Error *err)
 {
+    TRY(spell_byte_products(graph, err));
     return backend->prepare ? backend->prepare(backend->state, graph, err) : OK;
 }
 

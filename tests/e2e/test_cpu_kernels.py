@@ -63,6 +63,10 @@ CASES = {
         *(codes(9, 70), codes(70, 45, dtype=np.int8) // 2, np.float32(0.01), floats(45) / 100),
         *(np.uint8(100), codes(45, dtype=np.int8) // 2, floats(45)),
     ),
+    "batches of integers to floats": Case(
+        "MatMulIntegerToFloat",
+        *(codes(2, 3, 9, 70), codes(2, 3, 70, 45), np.float32(0.01), np.float32(0.002), np.uint8(100), np.uint8(7)),
+    ),
     "dynamic quantisation": Case(
         "DynamicQuantizeMatMul", floats(2, 9, 70), codes(70, 45), np.float32(0.01), np.uint8(128), floats(45)
     ),

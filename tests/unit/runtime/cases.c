@@ -330,6 +330,9 @@ const OperatorCase operator_cases[] = {
     {"norm unpack product map", CODED_MLP("150")},
     {"skinny", "x input float 3x72; w constant int8 72x50; " SCALES("s", "50") "d DequantizeLinear w s; y MatMul x d"},
     {"rounding map skinny", BY_BYTES("5")},
+    {"rounding rounding map map map map map map product map",
+     "x input float32 2x9x40; w input float32 2x40x17; a,s,z DynamicQuantizeLinear x; b,t,u DynamicQuantizeLinear w; "
+     "p MatMulInteger a b z u; f Cast p to=1; y Mul f s"},
     {"rounding map unpack product map", BY_BYTES("300")},
     {"unpack", "w constant uint8 21x48; i input int64 2x3 0,20,-1,8,15,16; " SCALES(
                    "s", "21x3") "z constant uint8 21x2; y ms.GatherBlockQuantized w i s z block_size=32"},
