@@ -104,9 +104,11 @@ static Status run_look_up(const Call *call)
 {
     Gpu *gpu = call->backend;
     const View *indices = call->in[INDICES], *output = call->out[0];
-    Weight table;
-    if (!*call->prepared && read_table(call, &table)) {
+    if (!*call->prepared) {
+        Weight table;
         StoredWeight stored;
+        if (!read_table(call, &table))
+            return fail(call->err, UNSUPPORTED, "the CUDA back end cannot store this table");
         TRY(gpu_store_weight(call, (WeightOrder){&table, 1, output->dtype}, &stored));
         *call->prepared = arena_copy(call->lasting, &stored, sizeof stored);
     }

@@ -90,7 +90,7 @@ static bool expand_product(Builder *build, const Node *node)
 
 bool expand_layer(Builder *build, Node *node)
 {
-    if (node->inputs && node->inputs[0] && node->inputs[0]->type.dtype == DTYPE_UNKNOWN)
+    if (!node_input(node, 0) || node->inputs[0]->type.dtype == DTYPE_UNKNOWN)
         return false;
     if (node_is(node, "SimplifiedLayerNormalization"))
         return !has_readers(node, 1) &&
