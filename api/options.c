@@ -6,7 +6,8 @@
 #include <limits.h>
 #include <string.h>
 
-enum { TARGET_COUNT = TARGET_ONNX + 1, MAX_THREADS = 1024, DEFAULT_NEW_TOKENS = 64, MAX_TEMPERATURE = 1000 };
+enum { TARGET_COUNT = TARGET_ONNX + 1, MAX_THREADS = 1024, DEFAULT_NEW_TOKENS = 64 };
+enum { MAX_TEMPERATURE = 1000, MAX_PENALTY = 1000 };
 
 static const OnnxFuseOptions defaults = {
     .fuse.max_positions = DEFAULT_MAX_POSITIONS,
@@ -74,20 +75,22 @@ static Status set_require(OnnxFuseOptions *options, const char *text, Error *err
     return add_passes(options->arena, text, options->require, err);
 }
 
-static Status set_inputs(OnnxFuseOptions *options, const char *text, Error *err)
+static Status set_path(OnnxFuseOptions *options, const char *text, const char *what, const char **path, Error *err)
 {
     if (!*text)
-        return fail(err, BAD_USAGE, "the folder's name is empty");
-    options->inputs = arena_strdup(options->arena, text);
+        return fail(err, BAD_USAGE, "the %s's name is empty", what);
+    *path = arena_strdup(options->arena, text);
     return OK;
+}
+
+static Status set_inputs(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return set_path(options, text, "folder", &options->inputs, err);
 }
 
 static Status set_dump(OnnxFuseOptions *options, const char *text, Error *err)
 {
-    if (!*text)
-        return fail(err, BAD_USAGE, "the file's name is empty");
-    options->dump = arena_strdup(options->arena, text);
-    return OK;
+    return set_path(options, text, "file", &options->dump, err);
 }
 
 static Status set_device(OnnxFuseOptions *options, const char *text, Error *err)
@@ -129,6 +132,34 @@ static Status set_replay(OnnxFuseOptions *options, const char *text, Error *err)
     return OK;
 }
 
+static Status set_encoder(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return set_path(options, text, "file", &options->encoder, err);
+}
+
+static Status set_first_step(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return set_path(options, text, "file", &options->first_step, err);
+}
+
+static Status set_port(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    Items items = split_list(options->arena, text);
+    for (size_t i = 0; i < items.count; i++) {
+        char *role = arena_strdup(options->arena, items.items[i]);
+        const char *port = strsep(&role, "=");
+        if (!role || !*role || !*port)
+            return fail(err, BAD_USAGE, "'%s' is not NAME=ROLE, such as padding_mask=padding", items.items[i]);
+        VECTOR_PUSH(options->arena, options->ports, (PortRole){port, role});
+    }
+    return OK;
+}
+
+static Status set_cache_tokens(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 0, INT32_MAX, &options->cache_tokens, err);
+}
+
 static Status set_max_new_tokens(OnnxFuseOptions *options, const char *text, Error *err)
 {
     return parse_integer(text, 1, INT32_MAX, &options->max_new_tokens, err);
@@ -158,6 +189,27 @@ static Status set_stop(OnnxFuseOptions *options, const char *text, Error *err)
 static Status set_seed(OnnxFuseOptions *options, const char *text, Error *err)
 {
     return parse_integer(text, 0, INT64_MAX, &options->seed, err);
+}
+
+static Status set_variant(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integer(text, 0, INT64_MAX, &options->variant, err);
+}
+
+static Status set_repetition_penalty(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    TRY(parse_float(text, 0, MAX_PENALTY, &options->repetition_penalty, err));
+    return options->repetition_penalty > 0 ? OK : fail(err, BAD_USAGE, "it must be above 0; 1 is no penalty");
+}
+
+static Status set_source(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return parse_integers(options->arena, text, 0, INT64_MAX, &options->source, err);
+}
+
+static Status set_request_inputs(OnnxFuseOptions *options, const char *text, Error *err)
+{
+    return set_path(options, text, "folder", &options->request_inputs, err);
 }
 
 static Status set_batch(OnnxFuseOptions *options, const char *text, Error *err)
@@ -215,12 +267,21 @@ static const Option known_options[] = {
     {"tf32", SWITCH(session.tf32)},
     {"gpu_memory", set_gpu_memory},
     {"replay", set_replay},
+    {"encoder", set_encoder},
+    {"first_step", set_first_step},
+    {"port", set_port},
+    {"cache_tokens", set_cache_tokens},
     {"max_new_tokens", set_max_new_tokens},
     {"temperature", set_temperature},
     {"top_k", set_top_k},
     {"top_p", set_top_p},
     {"stop", set_stop},
     {"seed", set_seed},
+    {"variant", set_variant},
+    {"repetition_penalty", set_repetition_penalty},
+    {"log_probabilities", SWITCH(log_probabilities)},
+    {"source", set_source},
+    {"request_inputs", set_request_inputs},
     {"batch", set_batch},
     {"length", set_length},
     {"lengths", set_lengths},

@@ -5,6 +5,7 @@
 #include "onnxfuse.h"
 #include "optimizer/options.h"
 #include "runtime/benchmark/bench.h"
+#include "runtime/generation/decoder.h"
 
 typedef struct {
     OnnxFuseMessageHandler *handler;
@@ -22,11 +23,17 @@ struct OnnxFuseOptions {
     SessionOptions session; /* without its callback; see session_options */
     Listener listener;
 
-    int64_t max_new_tokens, seed;
+    const char *encoder, *first_step;
+    PortRoles ports;
+    int64_t cache_tokens;
+
+    int64_t max_new_tokens, seed, variant;
     float temperature; /* negative until it is set */
     int top_k;
-    float top_p;
-    Integers stop;
+    float top_p, repetition_penalty;
+    bool log_probabilities;
+    Integers stop, source;
+    const char *request_inputs;
 
     BenchOptions bench; /* without its seed and its list of lengths */
     Integers lengths;

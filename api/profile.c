@@ -129,7 +129,7 @@ static Status render(void *context, Error *err)
     if (!session->profiles)
         return fail(err, BAD_USAGE, "the session was opened without the option profile");
     size_t count;
-    const ProfileEvent *events = session_profile(session->session, &count);
+    const ProfileEvent *events = session_profile(session->main.session, &count);
     switch (request->format) {
     case ONNXFUSE_PROFILE_TABLE:
         *request->text = render_table(session->scratch, events, count);

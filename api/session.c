@@ -32,34 +32,45 @@ static const char *describe_device(Arena *arena, const Session *session)
     return why ? arena_printf(arena, "%s (%s)", name, why) : name;
 }
 
+static Status open_model(const Opening *opening, const char *path, PortRoles declared, OpenModel *opened, Error *err)
+{
+    Arena *arena = opening->arena;
+    SessionOptions options = session_options(arena, opening->options);
+    decoder_read_on_opening(arena, declared, &opened->decoder, &options);
+    Model *model;
+    TRY(model_load(arena, path, &model, err));
+    opened->model = model;
+    opened->roles = roles_find(arena, model->graph);
+    Status status = session_open(model, &options, &opened->session, err);
+    if (status != OK)
+        return status == DEVICE_ERROR ? status : add_context(err, "%s", path);
+    roles_learn_sizes(arena, &opened->roles);
+    return OK;
+}
+
 static Status open_session(void *context, Error *err)
 {
     Opening *opening = context;
     Arena *arena = opening->arena;
-    SessionOptions options = session_options(arena, opening->options);
-    Model *model;
-    Session *session;
-    TRY(model_load(arena, opening->path, &model, err));
-    Roles roles = roles_find(arena, model->graph);
-    Status status = session_open(model, &options, &session, err);
-    if (status != OK)
-        return status == DEVICE_ERROR ? status : add_context(err, "%s", opening->path);
+    const OnnxFuseOptions *options = opening->options;
+    OnnxFuseSession *opened = NEW(arena, OnnxFuseSession);
+    TRY(open_model(opening, opening->path, options->ports, &opened->main, err));
+    if (options->encoder)
+        TRY(open_model(opening, options->encoder, (PortRoles){0}, &opened->encoder, err));
+    if (options->first_step)
+        TRY(open_model(opening, options->first_step, (PortRoles){0}, &opened->first_step, err));
 
-    roles_learn_sizes(arena, &roles);
+    const Session *session = opened->main.session;
     const Graph *graph = session_graph(session);
-    OnnxFuseSession opened = {
-        .arena = arena,
-        .scratch = arena_create_child(arena),
-        .model = model,
-        .session = session,
-        .roles = roles,
-        .gpu = session_device(session) == DEVICE_CUDA ? options.device_index : -1,
-        .profiles = options.profile,
-        .device = describe_device(arena, session),
-        .inputs = publish_ports(arena, graph->inputs.items, graph->inputs.count, true),
-        .outputs = publish_ports(arena, graph->outputs.items, graph->outputs.count, false),
-    };
-    opening->opened = arena_copy(arena, &opened, sizeof opened);
+    opened->arena = arena;
+    opened->scratch = arena_create_child(arena);
+    opened->gpu = session_device(session) == DEVICE_CUDA ? options->session.device_index : -1;
+    opened->profiles = options->session.profile;
+    opened->device = describe_device(arena, session);
+    opened->inputs = publish_ports(arena, graph->inputs.items, graph->inputs.count, true);
+    opened->outputs = publish_ports(arena, graph->outputs.items, graph->outputs.count, false);
+    opened->cache_tokens = options->cache_tokens;
+    opening->opened = opened;
     return OK;
 }
 
@@ -81,7 +92,10 @@ void onnxfuse_session_close(OnnxFuseSession *session)
 {
     if (!session)
         return;
-    session_close(session->session);
+    engine_close(session->engine);
+    session_close(session->first_step.session);
+    session_close(session->encoder.session);
+    session_close(session->main.session);
     arena_destroy(session->arena);
 }
 
@@ -113,6 +127,7 @@ const OnnxFuseTensor *onnxfuse_session_result(const OnnxFuseSession *session, si
 void session_forget_results(OnnxFuseSession *session)
 {
     session->results = NULL;
+    session->events.count = 0;
     arena_reset(session->scratch);
 }
 
@@ -122,14 +137,23 @@ typedef struct {
     void *context;
 } CheckedWork;
 
+static Status check_files(const OnnxFuseSession *session, Error *err)
+{
+    if (session->encoder.model)
+        TRY(model_check_files(session->encoder.model, err));
+    if (session->first_step.model)
+        TRY(model_check_files(session->first_step.model, err));
+    return model_check_files(session->main.model, err);
+}
+
 static Status work_between_checks(void *context, Error *err)
 {
     const CheckedWork *checked = context;
     OnnxFuseSession *session = checked->session;
-    Status status = model_check_files(session->model, err);
+    Status status = check_files(session, err);
     if (status == OK)
         status = checked->work(checked->context, err);
-    if (model_check_files(session->model, err) == OK)
+    if (check_files(session, err) == OK)
         return status;
     session_forget_results(session);
     return err->status;
@@ -143,9 +167,9 @@ OnnxFuseStatus enter_session(OnnxFuseSession *session, Status (*work)(void *cont
 
 static Status run_and_wait(OnnxFuseSession *session, const Run *run, RunResult *result, Error *err)
 {
-    TRY(session_run(session->session, run, result, err));
+    TRY(session_run(session->main.session, run, result, err));
     if (run->leave_on_device)
-        TRY(session_wait(session->session, err));
+        TRY(session_wait(session->main.session, err));
     OnnxFuseTensor *results = NEW_ARRAY(session->scratch, OnnxFuseTensor, result->output_count);
     for (size_t i = 0; i < result->output_count; i++)
         results[i] = tensor_to_public(&result->outputs[i]);
@@ -174,7 +198,7 @@ static Status run_on_tensors(void *context, Error *err)
     }
     Run run = {inputs, call->count, .leave_on_device = call->outputs_in == ONNXFUSE_DEVICE};
     if (call->warms_up) {
-        TRY(session_warm_up(session->session, &run, err));
+        TRY(session_warm_up(session->main.session, &run, err));
         session->is_warm = true;
     }
     return run_and_wait(session, &run, &(RunResult){0}, err);
@@ -204,8 +228,17 @@ size_t onnxfuse_session_trim(OnnxFuseSession *session)
     if (!session)
         return 0;
     session_forget_results(session);
-    session_trim(session->session);
-    return session_device_bytes(session->session);
+    if (session->engine)
+        engine_trim(session->engine);
+    Session *sessions[] = {session->main.session, session->encoder.session, session->first_step.session};
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(sessions); i++) {
+        if (!sessions[i])
+            continue;
+        session_trim(sessions[i]);
+        bytes += session_device_bytes(sessions[i]);
+    }
+    return bytes;
 }
 
 typedef struct {
@@ -217,9 +250,9 @@ static Status gather_inputs(const FileRun *call, Feed *feed, TensorFormat *forma
 {
     Arena *scratch = call->session->scratch;
     if (!call->inputs)
-        return make_up_default_inputs(&call->session->roles, scratch, feed, err);
+        return make_up_default_inputs(&call->session->main.roles, scratch, feed, err);
     TensorFolder folder = {0};
-    TRY(tensor_folder_read(scratch, call->inputs, session_graph(call->session->session), &folder, err));
+    TRY(tensor_folder_read(scratch, call->inputs, session_graph(call->session->main.session), &folder, err));
     for (size_t i = 0; i < folder.files.count; i++)
         VECTOR_PUSH(scratch, *feed, (NamedTensor){folder.files.items[i].name, *folder.files.items[i].tensor});
     *format = folder.format;
@@ -253,13 +286,13 @@ OnnxFuseStatus onnxfuse_session_allocate(OnnxFuseSession *session, size_t bytes,
     REQUIRE_ARGUMENT(session, error);
     REQUIRE_ARGUMENT(memory, error);
     Error err;
-    return publish(session_allocate(session->session, bytes, memory, &err), &err, error);
+    return publish(session_allocate(session->main.session, bytes, memory, &err), &err, error);
 }
 
 void onnxfuse_session_release(OnnxFuseSession *session, void *memory)
 {
     if (session && memory)
-        session_release(session->session, memory);
+        session_release(session->main.session, memory);
 }
 
 OnnxFuseStatus onnxfuse_session_copy(OnnxFuseSession *session, void *target, const void *source, size_t bytes,
@@ -271,5 +304,5 @@ OnnxFuseStatus onnxfuse_session_copy(OnnxFuseSession *session, void *target, con
     REQUIRE_ARGUMENT(target, error);
     REQUIRE_ARGUMENT(source, error);
     Error err;
-    return publish(session_copy(session->session, target, source, bytes, &err), &err, error);
+    return publish(session_copy(session->main.session, target, source, bytes, &err), &err, error);
 }

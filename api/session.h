@@ -2,22 +2,32 @@
 #define API_SESSION_H
 
 #include "onnxfuse.h"
-#include "runtime/inputs/roles.h"
-#include "runtime/session.h"
+#include "runtime/generation/engine.h"
 
 typedef VECTOR(OnnxFusePort) PublicPorts;
 
-struct OnnxFuseSession {
-    Arena *arena;   /* holds the model, the session and this struct */
-    Arena *scratch; /* holds what the last run gave */
+/* All is zero for one that the options did not name. */
+typedef struct {
     const Model *model;
     Session *session;
     Roles roles;
+    Decoder decoder;
+} OpenModel;
+
+struct OnnxFuseSession {
+    Arena *arena;   /* holds the models, their sessions and this struct */
+    Arena *scratch; /* holds what the last run gave */
+    OpenModel main, encoder, first_step;
     int gpu;
     bool profiles, is_warm;
     const char *device;
     PublicPorts inputs, outputs;
     const OnnxFuseTensor *results; /* one for each output, or NULL */
+
+    int64_t cache_tokens;
+    Engine *engine; /* NULL until the first request */
+    VECTOR(OnnxFuseEvent) events;
+    OnnxFuseRequests requests;
 };
 
 /* As `enter`, for work that reads the model's files: it fails if they change before or during that. */

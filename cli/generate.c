@@ -18,6 +18,14 @@ static const Flag generate_flags[] = {
     {"top-k", "N", FOR_LIBRARY, "draw from the N likeliest tokens"},
     {"top-p", "P", FOR_LIBRARY, "draw from the fewest tokens that hold this share of\nthe probability"},
     {"seed", "N", FOR_LIBRARY, "the seed of the draws (default 0)"},
+    {"repetition-penalty", "X", FOR_LIBRARY, "above 1, makes the text's tokens less likely"},
+    {"log-probabilities", NULL, FOR_LIBRARY, "print each token as ID:LOG-PROBABILITY"},
+    {"encoder", "FILE", FOR_LIBRARY, "the encoder that the decoder attends to"},
+    {"first-step", "FILE", FOR_LIBRARY, "the decoder for the prompt, if MODEL needs a past"},
+    {"source", "IDS", FOR_LIBRARY, "the encoder's token ids, between commas"},
+    {"inputs", "DIR", FOR_PROGRAM, "further inputs, as NAME.npy or input_N.pb files"},
+    {"port", "NAME=ROLE", FOR_LIBRARY, "what a port is for, if the graph does not prove it"},
+    {"cache-tokens", "N", FOR_LIBRARY, "the most tokens that all prompts may hold at once"},
     {0},
 };
 
@@ -30,7 +38,7 @@ typedef struct {
     OnnxFusePrompt *prompts;
     Row *answers;
     size_t count;
-    bool out_of_memory;
+    bool streams, out_of_memory;
 } Batch;
 
 static bool append(Row *row, int64_t token)
@@ -73,7 +81,7 @@ static void print_token(size_t position, int64_t token)
 static int take_token(void *context, size_t prompt, int64_t token)
 {
     Batch *batch = context;
-    if (prompt == 0) {
+    if (prompt == 0 && batch->streams) {
         print_token(batch->answers[0].count, token);
         fflush(stdout);
     }
@@ -81,13 +89,18 @@ static int take_token(void *context, size_t prompt, int64_t token)
     return batch->out_of_memory || ferror(stdout);
 }
 
-static void print_later_answers(const Batch *batch)
+static void print_answers(const Batch *batch, const float *const *log_probabilities)
 {
-    if (batch->answers[0].count)
-        putchar('\n');
-    for (const Row *answer = batch->answers + 1; answer < batch->answers + batch->count && answer->count; answer++) {
-        for (size_t i = 0; i < answer->count; i++)
+    size_t lines = batch->count;
+    while (lines > 0 && batch->answers[lines - 1].count == 0)
+        lines--;
+    for (size_t line = 0; line < lines; line++) {
+        const Row *answer = &batch->answers[line];
+        for (size_t i = 0; i < answer->count && (line > 0 || !batch->streams); i++) {
             print_token(i, answer->tokens[i]);
+            if (log_probabilities)
+                printf(":%.6f", (double)log_probabilities[line][i]);
+        }
         putchar('\n');
     }
     fflush(stdout);
@@ -98,9 +111,13 @@ static ExitStatus continue_prompts(const Call *call, OnnxFuseSession *session, v
     Batch *batch = context;
     const OnnxFuseGeneration *summary;
     OnnxFuseError error;
+    const char *inputs = call_value(call, "inputs");
+    if (inputs && onnxfuse_options_set(call->options, "request_inputs", inputs, &error) != ONNXFUSE_OK)
+        return exit_status_of(error.status, &error);
+    batch->streams = !call_value(call, "log-probabilities");
     OnnxFuseStatus status = onnxfuse_session_generate(session, batch->prompts, batch->count, call->options, take_token,
                                                       batch, &summary, &error);
-    print_later_answers(batch);
+    print_answers(batch, summary ? summary->log_probabilities : NULL);
     if (status != ONNXFUSE_OK)
         return exit_status_of(status, &error);
     if (batch->out_of_memory)
@@ -150,6 +167,8 @@ const Command generate_command = {
                 "  # The likeliest 32 tokens, or fewer if token 2 comes\n"
                 "  onnx-run generate llama.onnx --prompt 1,450,7483 --max-new-tokens 32 --stop 2\n"
                 "  # Two prompts at once, with sampling\n"
-                "  onnx-run generate llama.onnx --prompt 1,450 --prompt 1 --top-p 0.9 --seed 7\n",
+                "  onnx-run generate llama.onnx --prompt 1,450 --prompt 1 --top-p 0.9 --seed 7\n"
+                "  # T5, whose answer starts with token 0\n"
+                "  onnx-run generate dec.onnx --encoder enc.onnx --source 37,1 --prompt 0\n",
     .perform = generate,
 };

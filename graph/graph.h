@@ -99,7 +99,7 @@ struct Node {
     const char *name, *domain, *op_type, *overload;
     const OpDef *op;     /* set by ops/; NULL for an operator that we do not know */
     const char *refusal; /* why its operator's entry does not cover this node, which then counts as unknown; or NULL */
-    void *payload;       /* of an operator that no file holds: what attributes cannot say */
+    void *payload;       /* the executor's own: what attributes cannot say */
     uint32_t id;         /* dense within the model */
     int input_count, output_count;
     Value **inputs, **outputs; /* NULL for an optional one that is left out; change them only by the functions below */

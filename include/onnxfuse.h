@@ -85,13 +85,24 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   gpu_memory      0, for no limit: the MiB that weights, caches and activations may take on the GPU
  *   replay          1: capture runs as CUDA graphs. Set 0 if another thread may synchronize the whole device
  *
- * Generating
+ * Sessions that generate
+ *   encoder         a model that runs once for each request, and whose first output the decoder attends to
+ *   first_step      a model that takes the prompt, where the decoder needs a past (Optimum's decoder_model.onnx)
+ *   port            list of NAME=ROLE, for a port whose role the graph does not prove; see docs/generation.md
+ *   cache_tokens    0, for half of the host's memory or all of the GPU's: the most tokens that all requests may hold
+ *
+ * Generating, for each request
  *   max_new_tokens  64, for each prompt
  *   temperature     0, which takes the likeliest token; 1 if only top_k or top_p is set
  *   top_k           0, for all: draw from this many of the likeliest tokens
  *   top_p           1: draw from the fewest tokens that hold this share of the probability
  *   stop            list of token ids that end a prompt's text
  *   seed            0: of the draws, and of a benchmark's inputs
+ *   variant         0: requests with the same prompt and seed draw differently if this differs
+ *   source          list of the encoder's token ids
+ *   request_inputs  a folder of further inputs, as for onnxfuse_session_run_files
+ *   repetition_penalty  1: divides the positive logits of tokens that the text has, and multiplies the negative ones
+ *   log_probabilities   switch: give each token's, by the model's own logits
  *
  * Benchmarks, where a size that is not set is the model's fixed one or a small default
  *   batch           the rows of a run
@@ -255,7 +266,10 @@ ONNXFUSE_API OnnxFuseStatus onnxfuse_session_run(OnnxFuseSession *session, const
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_warm_up(OnnxFuseSession *session, const OnnxFuseTensor *inputs,
                                                      size_t count, OnnxFuseError *error);
 
-/* Gives back the memory that runs took, and with it the last results. Returns the bytes still held on the GPU. */
+/*
+ * Gives back the memory that runs took, with the last results and the pages kept for reuse. Returns the bytes still
+ * held on the GPU.
+ */
 ONNXFUSE_API size_t onnxfuse_session_trim(OnnxFuseSession *session);
 
 /*
@@ -301,17 +315,64 @@ typedef int OnnxFuseTokenHandler(void *context, size_t prompt, int64_t token);
 typedef struct {
     int64_t tokens; /* of all prompts */
     double seconds_to_first_token;
-    double tokens_per_second; /* of all prompts, after their first tokens; 0 if there were no more */
+    double tokens_per_second;              /* of all prompts, after their first tokens; 0 if there were no more */
+    const float *const *log_probabilities; /* by prompt and token, with that option; otherwise NULL */
 } OnnxFuseGeneration;
 
 /*
  * Continues a batch of prompts, which may differ in length, with a model that has a KV cache. The handler must not use
- * the session. It and `summary` may be NULL; the summary is valid until the next run.
+ * the session. It and `summary` may be NULL; the summary is valid until the next run. No request may be open. If a
+ * prompt fails, the others still finish.
  */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_generate(OnnxFuseSession *session, const OnnxFusePrompt *prompts,
                                                       size_t count, const OnnxFuseOptions *options,
                                                       OnnxFuseTokenHandler *handler, void *context,
                                                       const OnnxFuseGeneration **summary, OnnxFuseError *error);
+
+/*
+ * Adds a request, at any time between steps, and copies all that it is given. `inputs` are further inputs on the host,
+ * for the encoder or else the decoder. A prompt that begins with tokens whose pages are still held reuses them.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_add_request(OnnxFuseSession *session, const OnnxFusePrompt *prompt,
+                                                         const OnnxFuseTensor *inputs, size_t count,
+                                                         const OnnxFuseOptions *options, uint64_t *request,
+                                                         OnnxFuseError *error);
+/* Ends a request without an event. Returns 0 if it was not open. */
+ONNXFUSE_API int onnxfuse_session_cancel(OnnxFuseSession *session, uint64_t request);
+
+typedef enum {
+    ONNXFUSE_GOES_ON = 0,
+    ONNXFUSE_ENDED_BY_STOP = 1,
+    ONNXFUSE_ENDED_BY_LIMIT = 2,
+    ONNXFUSE_ENDED_BY_ERROR = 3,
+} OnnxFuseEnding;
+
+/* A request's next token, or its failure. */
+typedef struct {
+    uint64_t request;
+    int64_t token;         /* -1 with an error */
+    float log_probability; /* NaN without that option */
+    OnnxFuseEnding ending;
+    const OnnxFuseError *error; /* NULL without one */
+} OnnxFuseEvent;
+
+/*
+ * Runs the model once for the open requests. Each gets at most one event, and none while it waits or its prompt is
+ * being read. A request that fails does not fail the step.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_step(OnnxFuseSession *session, OnnxFuseError *error);
+/* One of the last step's events; NULL past the last. It is valid until the next step or run. */
+ONNXFUSE_API const OnnxFuseEvent *onnxfuse_session_event(const OnnxFuseSession *session, size_t index);
+
+typedef struct {
+    int64_t waiting, running;
+    int64_t tokens_held, tokens_kept,
+        token_limit;                        /* in whole pages: those in use, those kept for reuse, and the most */
+    int64_t tokens_computed, tokens_reused; /* since the session was opened */
+} OnnxFuseRequests;
+
+/* How things stand now. All is 0 before the first request. */
+ONNXFUSE_API const OnnxFuseRequests *onnxfuse_session_requests(OnnxFuseSession *session);
 
 typedef struct {
     int64_t batch, shortest, longest, context, runs; /* as they were run */

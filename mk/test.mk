@@ -35,7 +35,7 @@ test-integration:
 	$(PYTEST) tests/integration
 
 test-models:
-	@$(INSTALL_PACKAGES) build
+	@$(INSTALL_PACKAGES) build models
 	@$(INSTALL_REQUIREMENTS) test models
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
 	$(PYTEST) tests/pretrained

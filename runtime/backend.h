@@ -72,6 +72,7 @@ typedef struct {
     Status (*copy)(void *state, const View *source, const View *target, Error *err);
     /* `logits` is [batch, vocabulary] with any row stride, and `tokens` int64 [batch, 1]. */
     Status (*sample)(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err);
+    bool packs_decoders; /* see real_tokens.h, whose many small copies suit only the host */
 } Backend;
 
 #endif

@@ -8,28 +8,13 @@
 
 enum { SLOT_AXIS = 2, PRESENT_KEY = 1, PRESENT_VALUE = 2 };
 
-void cache_truncate(Cache *cache, int64_t length)
-{
-    for (size_t i = 0; i < cache->count; i++)
-        if (length >= 0 && length < cache->slots[i].length)
-            cache->slots[i].length = length;
-}
-
-void cache_close(Cache *cache)
-{
-    if (!cache)
-        return;
-    for (size_t i = 0; i < cache->count; i++)
-        memory_let_go(&cache->planner->memory, cache->slots[i].memory);
-    arena_destroy(cache->arena);
-}
-
 /* Each view gets a buffer of its own, so that a copy of the shorter one on the other side is not taken for it. */
 static View borrow_slot(Planner *planner, const CacheSlot *slot, int64_t length)
 {
     View view = view_narrowed(&slot->whole, slot->axis, 0, length);
     view.buffer = memory_borrow(&planner->memory, slot->memory, view_bytes(&slot->whole), planner->device.state);
     view.buffer->cache = slot;
+    view.buffer->paged = slot->kind == CACHE_PAGED ? &slot->paged : NULL;
     return view;
 }
 
@@ -57,10 +42,22 @@ static bool is_front_of(const CacheSlot *slot, const View *view)
            memcmp(view->strides, slot->whole.strides, view->rank * sizeof *view->strides) == 0;
 }
 
+/* Whether the graph gives it out as that present, also by way of a branch. */
+static bool becomes(const Value *value, const Value *present)
+{
+    value = after_eviction(value);
+    for (const Use *use = value->uses; use && value != present && node_is(value->graph->owner, "If"); use = use->next) {
+        const Value *outer = use->node == value->graph->sink ? node_output(value->graph->owner, use->index) : NULL;
+        if (outer && becomes(outer, present))
+            return true;
+    }
+    return value == present;
+}
+
 bool extend_in_place(Planner *planner, const View *past, const Value *value, View *present)
 {
     const CacheSlot *slot = past->buffer->cache;
-    if (!slot || slot->present != after_eviction(value) || !is_front_of(slot, past) ||
+    if (!slot || slot->kind == CACHE_WRITTEN_ONCE || !becomes(value, slot->present) || !is_front_of(slot, past) ||
         past->dims[slot->axis] != slot->length || !fits_but_for_length(slot, present) ||
         present->dims[slot->axis] > slot->whole.dims[slot->axis])
         return false;
@@ -72,6 +69,8 @@ static Status prepare_present(Planner *planner, const View *past, const Value *v
 {
     if (past && view_is_on_device(past) == on_device && extend_in_place(planner, past, value, present))
         return OK;
+    if (past && past->buffer->paged)
+        return fail(planner->err, BAD_INPUT, "'%s' does not fit the pages of its past", value->name);
     TRY(memory_allocate(&planner->memory, present, on_device, planner->err));
     int64_t length = past ? past->dims[SLOT_AXIS] : 0;
     View front = view_narrowed(present, SLOT_AXIS, 0, length);
@@ -95,7 +94,8 @@ Status prepare_presents(Planner *planner, const Node *node, const View *const *i
 
 static Status check_present(const Planner *planner, const CacheSlot *slot, const View *present)
 {
-    if (!fits_but_for_length(slot, present))
+    if (!fits_but_for_length(slot, present) ||
+        (slot->kind == CACHE_REPLACED && !view_same_shape(present, &slot->whole)))
         return fail(planner->err, BAD_INPUT, "output '%s' is %s %s, which is no longer form of input '%s'",
                     slot->present->name, dtype_name(present->dtype),
                     shape_format(planner->scratch, present->rank, present->dims), slot->past->name);
@@ -118,19 +118,66 @@ static Status detach_present(Planner *planner, const CacheSlot *slot)
     return OK;
 }
 
-Status cache_collect(Cache *cache)
+Status cache_resize(Cache *cache, CacheSlot *slot, const View *whole)
 {
     Planner *planner = cache->planner;
-    for (size_t i = 0; i < cache->count; i++)
-        TRY(detach_present(planner, &cache->slots[i]));
-    for (size_t i = 0; i < cache->count; i++) {
-        CacheSlot *slot = &cache->slots[i];
-        const View *present = &planner->values[slot->present->id];
-        slot->length = present->dims[slot->axis];
-        if (!is_front_of(slot, present)) {
-            View target = borrow_slot(planner, slot, slot->length);
-            TRY(planner_copy(planner, present, &target));
-        }
+    View before = slot->whole, after = *whole;
+    void *old = slot->memory;
+    TRY(memory_hold(&planner->memory, view_bytes(whole), &slot->memory, planner->err));
+    slot->whole = *whole;
+    Buffer from = memory_outside(old, view_bytes(&before), planner->device.state);
+    Buffer to = memory_outside(slot->memory, view_bytes(&after), planner->device.state);
+    before.buffer = &from;
+    after.buffer = &to;
+    Status status = planner_clear(planner, &after);
+    if (status == OK && slot->length > 0) {
+        before = view_narrowed(&before, slot->axis, 0, slot->length);
+        after = view_narrowed(&after, slot->axis, 0, slot->length);
+        status = planner_copy(planner, &before, &after);
     }
+    if (old && planner->memory.queue && status == OK)
+        status = queue_submit(planner->memory.queue, planner->err);
+    if (old)
+        memory_let_go(&planner->memory, old);
+    return status;
+}
+
+Status cache_replace(Cache *cache, CacheSlot *slot, const View *source)
+{
+    View whole = view_dense(source->dtype, source->rank, source->dims);
+    if (whole.rank != slot->whole.rank || whole.dtype != slot->whole.dtype)
+        return fail(cache->planner->err, BAD_INPUT, "input '%s' cannot take a %s tensor of shape %s", slot->past->name,
+                    dtype_name(whole.dtype), shape_format(cache->planner->scratch, whole.rank, whole.dims));
+    slot->length = 0;
+    TRY(cache_resize(cache, slot, &whole));
+    slot->length = whole.dims[slot->axis];
+    Buffer target = memory_outside(slot->memory, view_bytes(&whole), cache->planner->device.state);
+    whole.buffer = &target;
+    return planner_copy(cache->planner, source, &whole);
+}
+
+static Status collect_slot(Cache *cache, CacheSlot *slot)
+{
+    Planner *planner = cache->planner;
+    if (slot->kind == CACHE_WRITTEN_ONCE && (slot->length > 0 || !slot->present))
+        return OK;
+    const View *present = &planner->values[slot->present->id];
+    if (slot->kind == CACHE_WRITTEN_ONCE)
+        return view_count(present) > 0 ? cache_replace(cache, slot, present) : OK;
+    slot->length = present->dims[slot->axis];
+    if (is_front_of(slot, present))
+        return OK;
+    View target = borrow_slot(planner, slot, slot->length);
+    return planner_copy(planner, present, &target);
+}
+
+Status cache_collect(Cache *cache)
+{
+    for (size_t i = 0; i < cache->count; i++)
+        if (cache->slots[i].kind != CACHE_WRITTEN_ONCE)
+            TRY(detach_present(cache->planner, &cache->slots[i]));
+    for (size_t i = 0; i < cache->count; i++)
+        TRY(collect_slot(cache, &cache->slots[i]));
+    cache->has_run = true;
     return OK;
 }

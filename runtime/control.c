@@ -38,17 +38,27 @@ static View take_output(Planner *planner, const Graph *graph, size_t index)
     return view_retain(slot_of(planner, graph_output(graph, index)));
 }
 
-static Status run_if(Planner *planner, const Step *step)
+Status enter_branch(Planner *planner, const Step *step, Program **branch)
 {
     int64_t condition;
     TRY(read_scalar(planner, step->node->inputs[0], &condition));
-    Program *branch = step->subprograms[condition != 0];
-    if (branch->graph->inputs.count > 0)
-        return fail(planner->err, BAD_MODEL, "a branch may have no inputs");
-    TRY(planner_run(planner, branch));
+    *branch = step->subprograms[condition != 0];
+    return (*branch)->graph->inputs.count ? fail(planner->err, BAD_MODEL, "a branch may have no inputs") : OK;
+}
+
+void leave_branch(Planner *planner, const Step *step, const Program *branch)
+{
     for (int i = 0; i < step->node->output_count; i++)
         planner_set(planner, step->node->outputs[i], take_output(planner, branch->graph, i));
     release_ports(planner, branch->graph);
+}
+
+static Status run_if(Planner *planner, const Step *step)
+{
+    Program *branch;
+    TRY(enter_branch(planner, step, &branch));
+    TRY(planner_run(planner, branch));
+    leave_branch(planner, step, branch);
     return OK;
 }
 

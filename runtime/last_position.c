@@ -1,6 +1,7 @@
 #include "runtime/last_position.h"
 
 #include "ops/infer.h"
+#include "runtime/by_token.h"
 #include "runtime/program.h"
 
 enum { TOKEN_RANK = 3, TOKEN_AXIS = 1 }; /* [batch, tokens, channels] */
@@ -32,45 +33,12 @@ static bool takes_last_token(const Node *node)
            (is_single(axes, TOKEN_AXIS, TOKEN_AXIS) || is_single(axes, -2, -2));
 }
 
-typedef enum { INPUT_BY_TOKEN, INPUT_SHARED, INPUT_MIXED } InputUse;
-
-/* Tokens lie along the axis before the last. The sizes here may rest on assumptions, so only the axes count. */
-static InputUse use_of_input(const Node *node, int input)
-{
-    const Value *value = node->inputs[input], *result = node->outputs[0];
-    int rank = value->type.rank;
-    if (node->op->traits & OP_ELEMENTWISE)
-        return rank == 0 || rank == 1 ? INPUT_SHARED : INPUT_BY_TOKEN;
-    Dim index[MAX_RANK] = {0}, token = dim_number(node->graph->model->dims, &op_last_position);
-    index[result->type.rank - 2] = token;
-    Dependence on = node_dependence(node, 0, input, index);
-    InputUse use = INPUT_SHARED;
-    for (int axis = 0; axis < rank && use != INPUT_MIXED; axis++)
-        if (!(on.combined >> axis & 1) && dim_mentions(on.index[axis], dim_atom(token)))
-            use = axis == rank - 2 ? INPUT_BY_TOKEN : INPUT_MIXED;
-    return use;
-}
-
-static bool works_by_token(const Node *node)
-{
-    if (node->op->traits & (OP_RANDOM | OP_ELEMENTWISE))
-        return !(node->op->traits & OP_RANDOM);
-    int rank = node_output(node, 0) && node_input(node, 0) ? node->inputs[0]->type.rank : RANK_UNKNOWN;
-    if (rank < 2 || node->outputs[0]->type.rank != rank || !node_spares_leading_axes(node, rank - 1) ||
-        node->op->traits & OP_ROUNDS_BY_RANGE)
-        return false;
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] &&
-            (i == 0 ? use_of_input(node, i) != INPUT_BY_TOKEN : use_of_input(node, i) == INPUT_MIXED))
-            return false;
-    return true;
-}
-
 typedef struct {
     Graph *graph;
     bool always;
-    bool *cut;      /* by node id: it computes the last token alone */
-    Value **copies; /* by value id: its LastPosition */
+    const bool *is_state; /* by output: it must stay whole; may be NULL */
+    bool *cut;            /* by node id: it computes the last token alone */
+    Value **copies;       /* by value id: its LastPosition */
 } Cutter;
 
 static bool reads_last_only(const Cutter *cutter, const Use *use)
@@ -78,7 +46,8 @@ static bool reads_last_only(const Cutter *cutter, const Use *use)
     if (use->node->graph != cutter->graph)
         return false;
     if (use_is_graph_output(use))
-        return !cutter->always && cutter->graph->outputs.items[use->index].rank == TOKEN_RANK;
+        return !cutter->always && cutter->graph->outputs.items[use->index].rank == TOKEN_RANK &&
+               !(cutter->is_state && cutter->is_state[use->index]);
     if (use->node->op == &op_last_position)
         return false;
     if (cutter->cut[use->node->id])
@@ -115,10 +84,10 @@ static void cut_input(Cutter *cutter, Node *node, int index)
     node_set_input(node, index, cutter->copies[input->id]);
 }
 
-static void cut_graph(Graph *graph, bool always)
+static void cut_graph(Graph *graph, bool always, const bool *is_state)
 {
     Arena *arena = arena_create_child(graph->model->arena);
-    Cutter cutter = {graph, always, NEW_ARRAY(arena, bool, graph->model->node_count),
+    Cutter cutter = {graph, always, is_state, NEW_ARRAY(arena, bool, graph->model->node_count),
                      NEW_ARRAY(arena, Value *, graph->model->value_count)};
     FOR_EACH_NODE_BACKWARDS (node, graph)
         cutter.cut[node->id] = can_cut(&cutter, node);
@@ -136,18 +105,18 @@ static void cut_graph(Graph *graph, bool always)
     arena_destroy(arena);
 }
 
-static bool has_cache_output(const Graph *graph)
+static bool has_cache_output(const Graph *graph, const bool *is_state)
 {
     for (size_t i = 0; i < graph->outputs.count; i++)
-        if (graph->outputs.items[i].rank > TOKEN_RANK)
+        if (graph->outputs.items[i].rank > TOKEN_RANK || (is_state && is_state[i]))
             return true;
     return false;
 }
 
-void cut_to_last_position(Graph *graph)
+void cut_to_last_position(Graph *graph, const bool *is_state)
 {
-    cut_graph(graph, true);
+    cut_graph(graph, true, is_state);
     /* Only generation asks for it, and in an encoder the cut would stand in the way of fusions. */
-    if (has_cache_output(graph))
-        cut_graph(graph, false);
+    if (has_cache_output(graph, is_state))
+        cut_graph(graph, false, is_state);
 }

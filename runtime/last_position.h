@@ -13,6 +13,6 @@ extern const OpDef op_last_position;
 bool is_always_last(const Node *node);
 
 /* Places such nodes as early as they can stand. The graph must be sorted and inferred. */
-void cut_to_last_position(Graph *graph);
+void cut_to_last_position(Graph *graph, const bool *is_state);
 
 #endif

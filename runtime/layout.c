@@ -3,6 +3,7 @@
 #include "runtime/cache.h"
 #include "runtime/last_position.h"
 #include "runtime/placement.h"
+#include "runtime/real_tokens.h"
 #include "runtime/token_places.h"
 
 static Status give(Planner *planner, const Step *step, View view, bool *done)
@@ -221,6 +222,8 @@ Shortcut *find_shortcut(const Node *node)
     };
     if (node->op == &op_last_position)
         return keep_last;
+    if (find_packing_shortcut(node))
+        return find_packing_shortcut(node);
     if (find_place_shortcut(node))
         return find_place_shortcut(node);
     if ((node->op->traits & OP_RESHAPES) && !node_output(node, 1))

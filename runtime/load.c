@@ -3,6 +3,7 @@
 #include "runtime/attention_features.h"
 #include "runtime/byte_products.h"
 #include "runtime/last_position.h"
+#include "runtime/real_tokens.h"
 #include "runtime/token_places.h"
 #include "simplify/expand/expand.h"
 #include "simplify/simplify.h"
@@ -126,7 +127,7 @@ static Status fuse_for(Graph *graph, const Backend *backend, Error *err)
     return backend->prepare ? backend->prepare(backend->state, graph, err) : OK;
 }
 
-Status prepare_model(Model *model, const Backend *backend, Error *err)
+Status prepare_model(Model *model, const Backend *backend, const SessionOptions *options, Error *err)
 {
     Graph *graph = model->graph;
     TRY(inline_functions(model, err));
@@ -139,9 +140,12 @@ Status prepare_model(Model *model, const Backend *backend, Error *err)
     TRY(for_each_graph(graph, fold_for, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(infer_ranks(graph, err));
+    const bool *is_state = options->inspect ? options->inspect(options->inspect_context, graph) : NULL;
 
     absorb_head_norms(graph);
-    cut_to_last_position(graph);
+    cut_to_last_position(graph, is_state);
+    if (backend->packs_decoders)
+        pack_real_tokens(graph);
     TRY(for_each_graph(graph, fuse_for, backend, err));
     TRY(graph_sort(graph, err));
     graph_sweep(graph);

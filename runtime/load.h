@@ -6,7 +6,7 @@
 #include "runtime/backend.h"
 
 /* Afterwards every node has its operator, and each value has its element type and rank where those are certain. */
-Status prepare_model(Model *model, const Backend *backend, Error *err);
+Status prepare_model(Model *model, const Backend *backend, const SessionOptions *options, Error *err);
 
 /*
  * Evaluates the nodes whose inputs are all constant, whatever their size. One that fails is left for the run, and on

@@ -90,6 +90,12 @@ Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device)
     return buffer;
 }
 
+Buffer memory_outside(void *data, size_t bytes, bool on_device)
+{
+    return (Buffer){BUFFER_BORROWED, bytes, on_device ? NULL : data, on_device ? data : NULL,
+                    .made_on_device = on_device};
+}
+
 View memory_constant(Memory *memory, const Tensor *tensor)
 {
     View view = view_dense(tensor->dtype, tensor->rank, tensor->dims);

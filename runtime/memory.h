@@ -29,6 +29,8 @@ Status memory_temporary(Memory *memory, View *view, Error *err);
 void memory_end_step(Memory *memory);
 /* A buffer, with one reference, over memory that someone else owns. */
 Buffer *memory_borrow(Memory *memory, void *data, size_t bytes, bool on_device);
+/* The same for the length of one copy, which may come between runs. */
+Buffer memory_outside(void *data, size_t bytes, bool on_device);
 /* A view that lasts as long as the session. Nothing is read yet. */
 View memory_constant(Memory *memory, const Tensor *tensor);
 

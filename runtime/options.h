@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct Graph;
+
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
 
 typedef enum {
@@ -26,6 +28,12 @@ typedef struct {
     int gpu_mebibytes; /* for weights, caches and activations; 0 for no limit */
     void (*note)(void *context, NoteKind kind, const char *line); /* may be NULL; a line has no newline */
     void *note_context;
+    /*
+     * Sees the graph once it is inferred, and before a back end fuses it. Returns, by output, those that a later run
+     * will be fed, or NULL. May be NULL.
+     */
+    const bool *(*inspect)(void *context, const struct Graph *graph);
+    void *inspect_context;
 } SessionOptions;
 
 /* Reads names ("flash,math") or a number. An unknown name is BAD_USAGE, and the message lists the known ones. */

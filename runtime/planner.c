@@ -266,15 +266,30 @@ static Status run_step(Planner *planner, Step *step)
     return OK;
 }
 
+Status planner_take_step(Planner *planner, Step *step)
+{
+    bool is_once = cache_runs_once(planner->cache, step->node);
+    if (is_once && planner->cache->has_run) {
+        cache_recall(planner->cache, step->node);
+        return OK;
+    }
+    TRY(run_step(planner, step));
+    return is_once ? cache_keep(planner->cache, step->node) : OK;
+}
+
+void planner_leave_step(Planner *planner, const Step *step)
+{
+    arena_reset(planner->scratch);
+    memory_end_step(&planner->memory);
+    for (size_t use = 0; use < step->last_uses.count; use++)
+        memory_release(&planner->memory, &planner->values[step->last_uses.items[use]->id]);
+}
+
 Status planner_run(Planner *planner, Program *program)
 {
     for (size_t i = 0; i < program->steps.count; i++) {
-        Step *step = &program->steps.items[i];
-        TRY(run_step(planner, step));
-        arena_reset(planner->scratch);
-        memory_end_step(&planner->memory);
-        for (size_t use = 0; use < step->last_uses.count; use++)
-            memory_release(&planner->memory, &planner->values[step->last_uses.items[use]->id]);
+        TRY(planner_take_step(planner, &program->steps.items[i]));
+        planner_leave_step(planner, &program->steps.items[i]);
     }
     return OK;
 }

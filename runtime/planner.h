@@ -14,17 +14,25 @@ struct Planner {
     Memory memory;
     Backend host, device; /* `device.state` is NULL without one */
     Notes notes;
-    Profile *profile; /* NULL unless runs are profiled */
-    Arena *scratch;   /* reset after each step */
-    View *values;     /* by value id; each that has a buffer holds a reference to it */
+    Profile *profile;    /* NULL unless runs are profiled */
+    Arena *scratch;      /* reset after each step */
+    View *values;        /* by value id; each that has a buffer holds a reference to it */
+    struct Cache *cache; /* of the current run; may be NULL */
     bool last_position_only;
     Error *err; /* of the current run */
 };
 
 /* The graph's inputs must be set. Its outputs stay set. */
 Status planner_run(Planner *planner, Program *program);
+/* The two halves of each step of that: the second ends the values that no later step reads. */
+Status planner_take_step(Planner *planner, Step *step);
+void planner_leave_step(Planner *planner, const Step *step);
+
 /* If and Loop. */
 Status run_control_flow(Planner *planner, const Step *step);
+/* What an If does before and after its branch runs. */
+Status enter_branch(Planner *planner, const Step *step, Program **branch);
+void leave_branch(Planner *planner, const Step *step, const Program *branch);
 
 /* Takes over the view's reference. `value` may be NULL, for an output that is left out. */
 void planner_set(Planner *planner, const Value *value, View view);

@@ -21,6 +21,8 @@ struct Step {
     bool feeds_planning; /* an output decides a shape, a branch or a launch, and needs no weight */
     Program *subprograms[2];
     VECTOR(const Value *) last_uses;
+    bool is_classified;    /* by the first run with several lanes, which sets the next */
+    uint32_t token_inputs; /* those that it takes token by token, if lanes can take it together; otherwise 0 */
 };
 
 struct Program {

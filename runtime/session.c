@@ -1,8 +1,6 @@
-/* Opens and closes sessions and their caches. */
+/* Opens and closes sessions. */
 
-#include "runtime/cache.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/feeds.h"
 #include "runtime/gpu_launches/gpu.h"
 #include "runtime/load.h"
 #include "runtime/session_state.h"
@@ -104,7 +102,7 @@ static Status open_guarded(void *context, Error *err)
 
     Planner *planner = &session->planner;
     const Backend *device = planner->device.state ? &planner->device : NULL;
-    TRY(prepare_model(model, device ? device : &planner->host, err));
+    TRY(prepare_model(model, device ? device : &planner->host, opening->options, err));
     session->program = program_compile(session->arena, model, &planner->host, device, &session->facts);
     planner->values = NEW_ARRAY(session->arena, View, model->value_count);
     session->defaults = NEW_ARRAY(session->arena, View, model->graph->inputs.count);
@@ -154,70 +152,13 @@ const char *session_why_no_gpu(const Session *session)
     return session->why_no_gpu;
 }
 
+void session_warn(Session *session, const char *line)
+{
+    note_warning(&session->planner.notes, "%s", line);
+}
+
 const ProfileEvent *session_profile(const Session *session, size_t *count)
 {
     *count = session->profile.events.count;
     return session->profile.events.items;
-}
-
-typedef struct {
-    Session *session;
-    const CacheEntry *entries;
-    size_t count;
-    Cache *cache;
-} CacheOpening;
-
-static Status open_slot(Session *session, const CacheEntry *entry, CacheSlot *slot, Error *err)
-{
-    const Graph *graph = session->model->graph;
-    if (entry->input >= graph->inputs.count || entry->output >= graph->outputs.count)
-        return fail(err, BAD_USAGE, "a cache names an input or output that the model lacks");
-    const Port *port = &graph->inputs.items[entry->input];
-    if (entry->axis < 0 || entry->axis >= port->rank || !dtype_size(port->dtype) ||
-        !shape_is_sane(port->rank, entry->dims))
-        return fail(err, BAD_INPUT, "input '%s' cannot be a cache of that size", port->name);
-    *slot = (CacheSlot){port->value, graph_output(graph, entry->output), entry->output, entry->axis,
-                        view_dense(port->dtype, port->rank, entry->dims)};
-
-    Planner *planner = &session->planner;
-    View whole = slot->whole;
-    TRY(check_input_shape(port, &whole, planner->scratch, err));
-    TRY(memory_hold(&planner->memory, view_bytes(&whole), &slot->memory, err));
-    whole.buffer = &(Buffer){.kind = BUFFER_BORROWED, .made_on_device = session->device.state};
-    *(session->device.state ? &whole.buffer->device : &whole.buffer->host) = slot->memory;
-    return planner_clear(planner, &whole);
-}
-
-static Status open_cache_guarded(void *context, Error *err)
-{
-    CacheOpening *opening = context;
-    Session *session = opening->session;
-    Arena *arena = arena_create_child(session->arena);
-    Cache *cache = NEW(arena, Cache);
-    *cache = (Cache){&session->planner, arena, NEW_ARRAY(arena, CacheSlot, opening->count), opening->count};
-    opening->cache = cache;
-    session->planner.err = err;
-    Profile *profile = session->planner.profile;
-    session->planner.profile = session->queue.profile = NULL;
-    Status status = OK;
-    for (size_t i = 0; i < cache->count && status == OK; i++)
-        status = open_slot(session, &opening->entries[i], &cache->slots[i], err);
-    if (session->device.state) {
-        /* Also after a failure, or the next run would clear memory that is gone. */
-        Error later;
-        Status submitted = queue_submit(&session->queue, status == OK ? err : &later);
-        status = status == OK ? submitted : status;
-    }
-    session->planner.profile = session->queue.profile = profile;
-    return status;
-}
-
-Status cache_open(Session *session, const CacheEntry *entries, size_t count, Cache **opened, Error *err)
-{
-    CacheOpening opening = {session, entries, count};
-    Status status = arena_guard(session->arena, open_cache_guarded, &opening, err);
-    if (status != OK)
-        cache_close(opening.cache);
-    *opened = status == OK ? opening.cache : NULL;
-    return status;
 }

@@ -24,6 +24,8 @@ DeviceKind session_device(const Session *session);
 const char *session_device_name(const Session *session);
 /* Why DEVICE_AUTO took the CPU; NULL if it did not. */
 const char *session_why_no_gpu(const Session *session);
+/* Gives the caller each distinct warning once. Call it under arena_guard. */
+void session_warn(Session *session, const char *line);
 /* The path of the CUDA back end's shared object, or NULL if none is installed. It is not loaded. */
 const char *cuda_library_path(Arena *arena);
 
@@ -46,6 +48,7 @@ typedef struct {
     const Sampling *sampling; /* may be NULL */
     bool last_position_only;  /* an output projected token by token, such as logits, may hold the last token alone */
     bool leave_on_device;     /* a GPU session leaves its outputs there, and returns without waiting for them */
+    const size_t *logits;     /* the index of an output whose last position the host wants; may be NULL */
 } Run;
 
 /* The session's memory, valid until its next run begins. To feed an output to that run, copy it first. */
@@ -54,9 +57,21 @@ typedef struct {
     size_t output_count;
     /* With `sampling`: int64 [batch, 1] and without a name. The next run may read it as it is, with no wait. */
     NamedTensor tokens;
+    Tensor logits; /* if they were asked for: [batch, vocabulary], on the host */
 } RunResult;
 
 Status session_run(Session *session, const Run *run, RunResult *result, Error *err);
+
+typedef struct {
+    Tensor logits;
+    Error err; /* its status is OK if the run ended well */
+} LaneResult;
+
+/*
+ * Several runs that ask only for logits, side by side; see lanes.h. Each gives what it gives alone, and fails alone.
+ * Only on the CPU.
+ */
+Status session_run_lanes(Session *session, const Run *runs, size_t count, LaneResult *results, Error *err);
 /*
  * On a GPU, runs it a few times so that later runs of its shape are the fastest and none pays for tuning. A cache keeps
  * its length, so the run must only append to it.
@@ -81,18 +96,43 @@ Status session_copy(Session *session, void *target, const void *source, size_t b
 /* The bytes of device memory that the session holds: weights, arena and caches. */
 size_t session_device_bytes(const Session *session);
 
-/* Past keys or values that stay on the device and grow in place. */
+typedef enum {
+    CACHE_GROWING,      /* empty at first; each run appends to it in place */
+    CACHE_PAGED,        /* the same, but in the pages of cache_use_pages. Only for one row, where cache_can_page */
+    CACHE_REPLACED,     /* of a fixed shape, and zero at first */
+    CACHE_WRITTEN_ONCE, /* empty at first, and then the first run's present or what cache_load gave it */
+} CacheKind;
+
+#define NO_OUTPUT SIZE_MAX
+
+/* An input that stays on the device from run to run. */
 typedef struct {
-    size_t input, output;   /* indices of the past and of the present */
+    size_t input, output;   /* indices of the past and of the present, which may be NO_OUTPUT if it is written once */
     int axis;               /* of the tokens */
-    int64_t dims[MAX_RANK]; /* the input's sizes; along `axis`, the most tokens that it will hold */
+    int64_t dims[MAX_RANK]; /* the input's sizes; along `axis`, the tokens that it has room for */
+    CacheKind kind;
+    size_t page_offset; /* in bytes */
 } CacheEntry;
 
-/* Empty at first. Each run sets an entry's length to its present's; beyond its capacity, that is BAD_INPUT. */
+/* Each run sets an entry's length to its present's; beyond its room, that is BAD_INPUT. */
 Status cache_open(Session *session, const CacheEntry *entries, size_t count, Cache **opened, Error *err);
 void cache_close(Cache *cache);
 /* Forgets the tokens from `length` on, so that a step can be repeated or a new prompt begun. */
 void cache_truncate(Cache *cache, int64_t length);
+/* Gives the growing entries room for that many more tokens. */
+Status cache_make_room(Cache *cache, int64_t tokens, Error *err);
+/* Sets an entry that is not paged to a tensor on the host. */
+Status cache_load(Cache *cache, size_t entry, const Tensor *tensor, Error *err);
+
+/* True if nothing but one attention kernel that knows pages reads the elements of this input and this output. */
+bool cache_can_page(const Session *session, size_t input, size_t output);
+/* The paged entries now have `length` tokens in these pages. The list is kept, not copied. */
+void cache_use_pages(Cache *cache, void *const *pages, size_t count, int64_t length);
+
+/* By node id: the heavy work that follows from these inputs alone, such as a cross-attention's keys. */
+const bool *find_nodes_to_run_once(Arena *arena, const Session *session, const bool *is_fixed_input);
+/* Only the first run with this cache takes those nodes, whose results it keeps. */
+void cache_run_once(Cache *cache, const bool *nodes);
 
 /* With the option `profile`, launches are timed one by one instead of being replayed as a graph. */
 typedef struct {

@@ -2,9 +2,16 @@
 
 #include "runtime/cache.h"
 #include "runtime/feeds.h"
+#include "runtime/lanes.h"
 #include "runtime/session_state.h"
 
 #include <string.h>
+
+static void forget_variables(const Session *session, View *values)
+{
+    for (size_t i = 0; i < session->variables.count; i++)
+        values[session->variables.items[i]].buffer = NULL;
+}
 
 static void begin_run(Session *session, const Run *run, Error *err)
 {
@@ -12,8 +19,7 @@ static void begin_run(Session *session, const Run *run, Error *err)
     planner->err = err;
     planner->last_position_only = run->last_position_only;
     arena_reset(planner->scratch);
-    for (size_t i = 0; i < session->variables.count; i++)
-        planner->values[session->variables.items[i]].buffer = NULL;
+    forget_variables(session, planner->values);
     memory_begin_run(&planner->memory);
     if (planner->profile)
         profile_begin(planner->profile, planner->memory.run);
@@ -110,23 +116,41 @@ typedef struct {
     RunResult *result;
 } Running;
 
+static Status feed_run(Session *session, const Run *run)
+{
+    Planner *planner = &session->planner;
+    if (run->cache && run->cache->session != session)
+        return fail(planner->err, BAD_USAGE, "the cache belongs to another session");
+    planner->cache = run->cache;
+    if (run->cache)
+        cache_feed(run->cache);
+    TRY(feed_inputs(planner, session->model->graph, run, &session->facts));
+    return feed_defaults(session, planner->err);
+}
+
+static Status fetch_logits(Session *session, size_t output, Tensor *logits)
+{
+    View view;
+    TRY(last_logits(session, output, &view));
+    TRY(planner_fetch(&session->planner, &view));
+    *logits = view_tensor(&view);
+    return OK;
+}
+
 static Status run_guarded(void *context, Error *err)
 {
     const Running *running = context;
     Session *session = running->session;
     const Run *run = running->run;
-    if (run->cache && run->cache->planner != &session->planner)
-        return fail(err, BAD_USAGE, "the cache belongs to another session");
     begin_run(session, run, err);
-    if (run->cache)
-        cache_feed(run->cache);
-    TRY(feed_inputs(&session->planner, session->model->graph, run, &session->facts));
-    TRY(feed_defaults(session, err));
+    TRY(feed_run(session, run));
     TRY(planner_run(&session->planner, session->program));
 
     session->queue.node = NULL;
     if (run->sampling)
         TRY(sample_tokens(session, run->sampling, &running->result->tokens));
+    if (run->logits)
+        TRY(fetch_logits(session, *run->logits, &running->result->logits));
     TRY(collect_outputs(session, run, running->result));
     if (run->sampling)
         TRY(send_tokens(session, &running->result->tokens));
@@ -152,6 +176,62 @@ Status session_run(Session *session, const Run *run, RunResult *result, Error *e
 {
     *result = (RunResult){0};
     Status status = arena_guard(session->arena, run_guarded, &(Running){session, run, result}, err);
+    if (status != OK)
+        abandon_run(session, status);
+    return status;
+}
+
+typedef struct {
+    Session *session;
+    const Run *runs;
+    size_t count;
+    LaneResult *results;
+} LaneRunning;
+
+static View *values_for_lane(Session *session, const View *own, size_t lane)
+{
+    if (lane == session->lane_values.count) {
+        View *copy = arena_copy(session->arena, own, session->model->value_count * sizeof *own);
+        VECTOR_PUSH(session->arena, session->lane_values, copy);
+    }
+    forget_variables(session, session->lane_values.items[lane]);
+    return session->lane_values.items[lane];
+}
+
+static Status finish_lane(Session *session, const Run *run, LaneResult *result)
+{
+    TRY(fetch_logits(session, *run->logits, &result->logits));
+    return run->cache ? cache_collect(run->cache) : OK;
+}
+
+static Status run_lanes_guarded(void *context, Error *err)
+{
+    const LaneRunning *running = context;
+    Session *session = running->session;
+    Planner *planner = &session->planner;
+    begin_run(session, running->runs, err);
+    Lane joint = {planner->values, .err = err}, *lanes = NEW_ARRAY(planner->memory.run, Lane, running->count);
+    for (size_t i = 0; i < running->count; i++) {
+        lanes[i] = (Lane){values_for_lane(session, joint.values, i), running->runs[i].cache, &running->results[i].err};
+        lane_enter(planner, &lanes[i]);
+        lanes[i].status = feed_run(session, &running->runs[i]);
+    }
+    lanes_run(planner, session->program, lanes, running->count, &joint);
+    for (size_t i = 0; i < running->count; i++) {
+        lane_enter(planner, &lanes[i]);
+        if (lanes[i].status == OK)
+            lanes[i].status = finish_lane(session, &running->runs[i], &running->results[i]);
+        running->results[i].err.status = lanes[i].status;
+    }
+    profile_planning(planner->profile);
+    return OK;
+}
+
+Status session_run_lanes(Session *session, const Run *runs, size_t count, LaneResult *results, Error *err)
+{
+    View *own = session->planner.values;
+    Status status = arena_guard(session->arena, run_lanes_guarded, &(LaneRunning){session, runs, count, results}, err);
+    session->planner.values = own;
     if (status != OK)
         abandon_run(session, status);
     return status;

@@ -26,6 +26,7 @@ struct Session {
     ValueFacts facts;
     View *defaults;             /* of the inputs; without a buffer where there is none */
     VECTOR(uint32_t) variables; /* the ids of all values but the constants */
+    VECTOR(View *) lane_values; /* a copy of the planner's values for each lane so far */
     Profile profile;
     Tokens tokens;
 };
@@ -33,6 +34,8 @@ struct Session {
 /* Opens a session on a device of the caller's, such as one that only records. It takes the device over. */
 Status session_open_on(Model *model, const SessionOptions *options, const Device *device, Session **opened, Error *err);
 
+/* The last position of an output, as [batch, vocabulary] with adjacent channels. The view has a reference. */
+Status last_logits(Session *session, size_t output, View *logits);
 /* Queues the choice of a token for each row of the logits. */
 Status sample_tokens(Session *session, const Sampling *sampling, NamedTensor *tokens);
 /* Starts them on their way to the host, once the run is submitted. */

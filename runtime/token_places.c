@@ -35,7 +35,8 @@ static const OpDef op_places = {DOMAIN_RUNTIME,
                                 {T_FLOAT, T_CUSTOM, T_INT32, T_INT32, T_INT32},
                                 {T_INT32, T_INT32, T_INT64, T_INT64},
                                 .shape_inputs = INPUT(LAST_SLOTS) | INPUT(TOTAL) | INPUT(COUNTS),
-                                .infer = places_infer};
+                                .infer = places_infer,
+                                .purposes = {[PAST] = FOR_PAST_KEYS, FOR_LENGTHS}};
 /* The planner settles the length. */
 static const OpDef op_evict = {DOMAIN_RUNTIME, "Evict",    1,        {3, 3},
                                {1, 1},         {T_CUSTOM}, {T_AS_0}, .infer = infer_same_shape};

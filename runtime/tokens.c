@@ -24,8 +24,7 @@ static Status make_room(Session *session, int64_t rows)
     return OK;
 }
 
-/* As [batch, vocabulary], with a reference. */
-static Status last_logits(Session *session, size_t output, View *logits)
+Status last_logits(Session *session, size_t output, View *logits)
 {
     Planner *planner = &session->planner;
     const Graph *graph = session->model->graph;

@@ -21,9 +21,10 @@ typedef struct Buffer {
     uint64_t serial;        /* tells it from every earlier buffer of the session; 0 for a constant */
     int references;
     bool made_on_device;
-    bool owns_host, owns_device;   /* the copy goes back to its pool with the last reference */
-    uint64_t staged_in;            /* if not 0, `device` holds only during this round of uploads */
-    const struct CacheSlot *cache; /* the one that it is, or NULL */
+    bool owns_host, owns_device;    /* the copy goes back to its pool with the last reference */
+    uint64_t staged_in;             /* if not 0, `device` holds only during this round of uploads */
+    const struct CacheSlot *cache;  /* the one that it is, or NULL */
+    const struct PagedHeads *paged; /* of such a cache: where its elements lie, if not here */
     struct Buffer *next_unused;
 } Buffer;
 

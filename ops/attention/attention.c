@@ -86,6 +86,20 @@ static Status attention_infer(Infer *infer)
     return read_form(infer, &form);
 }
 
+bool attention_read_form(const Node *node, Arena *scratch, AttentionForm *form)
+{
+    const Type **in = NEW_ARRAY(scratch, const Type *, (size_t)node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        in[i] = node->inputs[i] ? &node->inputs[i]->type : NULL;
+        if (in[i] && in[i]->rank == RANK_UNKNOWN)
+            return false;
+    }
+    Error ignored;
+    Infer infer = infer_again(node, in, scratch, &ignored);
+    infer.pool = node->graph->model->dims;
+    return read_form(&infer, form) == OK;
+}
+
 static HeadView view_of(HeadLayout layout, int index, int64_t tokens, int64_t heads, int64_t size)
 {
     return layout == LAYOUT_BY_HEADS ? view_by_heads(index, tokens, heads, size)

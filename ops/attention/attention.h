@@ -102,6 +102,7 @@ typedef struct {
     int64_t query_slot;                   /* of the first query, for causality and windows; may be negative */
     int64_t key_end;                      /* no query sees this slot or a later one */
     int64_t unmasked_begin, unmasked_end; /* `mask_value` is added outside these slots */
+    int64_t key_begin; /* no query sees an earlier slot. Only a back end sets it, in place of a bias */
 } AttentionRow;
 
 bool node_is_attention(const Node *node);

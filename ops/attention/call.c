@@ -105,14 +105,35 @@ static const HeadView *present_of(const AttentionDescription *d, Part part)
     return part == PART_KEY ? &d->present_key : &d->present_value;
 }
 
-static void read_slot(const AttentionCall *call, Part part, int64_t row, int64_t slot, int64_t head, float *channels)
+static Tensor present_head(const AttentionCall *call, Part part, int64_t row, int64_t slot, int64_t head)
 {
     const HeadView *present = present_of(&call->description, part);
-    if (present->index == ABSENT)
+    const PagedHeads *paged = part == PART_KEY ? &call->paged_keys : &call->paged_values;
+    const Tensor *output = &call->out[present->index];
+    char *start = paged->pages ? (char *)paged->pages[slot / PAGE_TOKENS] + paged->offset : output->data;
+    int64_t first = paged->pages ? (head * PAGE_TOKENS + slot % PAGE_TOKENS) * size_of(&call->description, part)
+                                 : head_offset(present, row, slot, head);
+    return (Tensor){output->dtype, .data = start + first * (int64_t)dtype_size(output->dtype)};
+}
+
+Tensor attention_present_key(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head)
+{
+    return present_head(call, PART_KEY, row, slot, kv_head);
+}
+
+Tensor attention_present_value(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head)
+{
+    return present_head(call, PART_VALUE, row, slot, kv_head);
+}
+
+static void read_slot(const AttentionCall *call, Part part, int64_t row, int64_t slot, int64_t head, float *channels)
+{
+    if (present_of(&call->description, part)->index == ABSENT) {
         read_past_or_new(call, part, row, slot, head, channels);
-    else
-        read_floats(&call->out[present->index], head_offset(present, row, slot, head),
-                    size_of(&call->description, part), channels);
+        return;
+    }
+    Tensor source = present_head(call, part, row, slot, head);
+    read_floats(&source, 0, size_of(&call->description, part), channels);
 }
 
 void attention_read_query(const AttentionCall *call, int64_t row, int64_t query, int64_t head, float *channels)
@@ -150,8 +171,8 @@ static void write_present_part(const AttentionCall *call, Part part, int64_t row
             read_past_or_new(call, part, row, slot, head, channels);
         else
             memset(channels, 0, (size_t)size * sizeof *channels);
-        write_elements(&call->out[present->index], head_offset(present, row, slot, head), 1, size, DTYPE_FLOAT32,
-                       channels);
+        Tensor target = present_head(call, part, row, slot, head);
+        write_elements(&target, 0, 1, size, DTYPE_FLOAT32, channels);
     }
 }
 

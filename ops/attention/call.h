@@ -8,14 +8,23 @@
 
 #include "ops/attention/attention.h"
 
+enum { PAGE_TOKENS = 96 };
+
+/* Where one row's present keys or values lie, as [head, PAGE_TOKENS, channel] at `offset` bytes into each page. */
+typedef struct PagedHeads {
+    void *const *pages; /* NULL if they lie in the output */
+    size_t offset;
+} PagedHeads;
+
 typedef struct {
     AttentionDescription description; /* the caller may change the strides of its views */
     const Tensor *const *in;
     Tensor *out;
     const AttentionRow *rows;
     const float *qkv_bias, *query_scale, *key_scale; /* each may be NULL */
-    const Tensor *projection; /* the caller sets it to the product, if the description has `weights` */
-    bool past_is_in_present;  /* the caller sets it if so; the past inputs are then never read */
+    const Tensor *projection;            /* the caller sets it to the product, if the description has `weights` */
+    bool past_is_in_present;             /* the caller sets it if so; the past inputs are then never read */
+    PagedHeads paged_keys, paged_values; /* only with that */
 } AttentionCall;
 
 /* Describes the node, and checks all lengths and positions. Nothing below can fail. */
@@ -27,6 +36,10 @@ void attention_read_query(const AttentionCall *call, int64_t row, int64_t query,
 void attention_read_key(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head, float *channels);
 void attention_read_value(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head, float *channels);
 void attention_write_output(const AttentionCall *call, int64_t row, int64_t query, int64_t head, const float *channels);
+
+/* A tensor that begins at one head of a present output. Of its fields only the type and the data count. */
+Tensor attention_present_key(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head);
+Tensor attention_present_value(const AttentionCall *call, int64_t row, int64_t slot, int64_t kv_head);
 
 /* Fills one head of the present outputs, which must be done before its keys are read. `channels` is scratch. */
 void attention_write_present(const AttentionCall *call, int64_t row, int64_t kv_head, float *channels);

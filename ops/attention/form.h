@@ -35,6 +35,9 @@ typedef Status AttentionReader(Infer *infer, AttentionForm *form);
 AttentionReader read_group_query_attention, read_multi_head_attention, read_projecting_attention,
     read_standard_attention, read_packed_attention, read_packed_multi_head_attention;
 
+/* From the inferred types of the node's inputs. False if they do not tell. */
+bool attention_read_form(const Node *node, Arena *scratch, AttentionForm *form);
+
 /* The `eval` of every attention operator. */
 Status attention_eval(Eval *eval);
 

@@ -86,5 +86,6 @@ SlotRange attention_visible_slots(const AttentionDescription *description, const
         range.end = clamp(slot + clamp(description->keys_after, 0, INT32_MAX) + 1, 0, row->key_end);
     if (description->keys_before != UNBOUNDED)
         range.begin = clamp(slot - clamp(description->keys_before, 0, INT32_MAX), 0, range.end);
+    range.begin = clamp(row->key_begin, range.begin, range.end);
     return range;
 }

@@ -18,6 +18,7 @@ from onnx_fuse._errors import (
     UsageError,
 )
 from onnx_fuse._fuse import fuse, inspect
+from onnx_fuse._generate import Event, Requests
 from onnx_fuse._library import VERSION
 from onnx_fuse._providers import GraphOptimizationLevel, SessionOptions, get_available_providers
 from onnx_fuse._report import Report
@@ -31,6 +32,7 @@ __all__ = [
     "DeviceError",
     "DeviceTensor",
     "Error",
+    "Event",
     "FileError",
     "GraphOptimizationLevel",
     "InferenceSession",
@@ -41,6 +43,7 @@ __all__ = [
     "OutOfMemoryError",
     "PerformanceWarning",
     "Report",
+    "Requests",
     "SessionOptions",
     "UnsupportedError",
     "UsageError",

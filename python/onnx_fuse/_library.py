@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, Structure, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,29 @@ class CPrompt(Structure):
     _fields_ = (("tokens", POINTER(c_int64)), ("count", c_size_t))
 
 
+class CEvent(Structure):
+    _fields_ = (
+        ("request", c_uint64),
+        ("token", c_int64),
+        ("log_probability", c_float),
+        ("ending", c_int),
+        ("error", POINTER(CError)),
+    )
+
+
+class CRequests(Structure):
+    _fields_ = (
+        ("waiting", c_int64),
+        ("running", c_int64),
+        ("tokens_held", c_int64),
+        ("tokens_kept", c_int64),
+        ("token_limit", c_int64),
+        ("tokens_computed", c_int64),
+        ("tokens_reused", c_int64),
+    )
+
+
 MessageHandler = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
-TokenHandler = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, c_int64)
 
 _HANDLE, _NEW_HANDLE, _NEW_TEXT = c_void_p, POINTER(c_void_p), POINTER(c_char_p)
 
@@ -69,7 +90,8 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "session_allocate": (_HANDLE, c_size_t, _NEW_HANDLE),
     "session_copy": (_HANDLE, c_void_p, c_void_p, c_size_t),
     "session_profile": (_HANDLE, c_int, _NEW_TEXT),
-    "session_generate": (_HANDLE, POINTER(CPrompt), c_size_t, _HANDLE, TokenHandler, c_void_p, _NEW_HANDLE),
+    "session_add_request": (_HANDLE, POINTER(CPrompt), POINTER(CTensor), c_size_t, _HANDLE, POINTER(c_uint64)),
+    "session_step": (_HANDLE,),
 }
 
 # The result, then the arguments, of the others.
@@ -90,6 +112,9 @@ _INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "session_output": (POINTER(CPort), _HANDLE, c_size_t),
     "session_result": (POINTER(CTensor), _HANDLE, c_size_t),
     "session_release": (None, _HANDLE, c_void_p),
+    "session_cancel": (c_int, _HANDLE, c_uint64),
+    "session_event": (POINTER(CEvent), _HANDLE, c_size_t),
+    "session_requests": (POINTER(CRequests), _HANDLE),
 }
 
 

@@ -14,7 +14,17 @@ from numpy.typing import NDArray
 
 from onnx_fuse._dlpack import wait_for_producers
 from onnx_fuse._errors import InputError, UsageError
-from onnx_fuse._generate import TokenCallback, generate_tokens
+from onnx_fuse._generate import (
+    Event,
+    Request,
+    Requests,
+    TokenCallback,
+    count_requests,
+    generate_tokens,
+    read_tokens,
+    requests_for,
+    take_step,
+)
 from onnx_fuse._handle import SessionHandle
 from onnx_fuse._library import DEVICE, HOST, CPort, CTensor, PathLike, call, library
 from onnx_fuse._providers import CPU, CUDA, Providers, SessionOptions, options_of_providers
@@ -82,6 +92,10 @@ class InferenceSession:
         tf32: bool | None = None,
         gpu_memory: int | None = None,
         replay: bool = True,
+        encoder: PathLike | None = None,
+        first_step: PathLike | None = None,
+        ports: Mapping[str, str] | None = None,
+        cache_tokens: int | None = None,
     ) -> None:
         """The keywords are onnx-run's flags. They win over the arguments before them, which are ONNX Runtime's.
 
@@ -95,6 +109,10 @@ class InferenceSession:
             "sdpa_kernel": sdpa_kernel,
             "tf32": tf32,
             "gpu_memory": gpu_memory,
+            "encoder": encoder,
+            "first_step": first_step,
+            "port": [f"{name}={role}" for name, role in (ports or {}).items()],
+            "cache_tokens": cache_tokens,
         }
         values.update({name: value for name, value in keywords.items() if value is not None})
         self._handle = _open(
@@ -171,10 +189,46 @@ class InferenceSession:
         seed: int | None = None,
         stop: int | Iterable[int] = (),
         on_token: TokenCallback | None = None,
+        repetition_penalty: float | None = None,
+        sources: Sequence[Iterable[int]] | None = None,
+        inputs: Sequence[Mapping[str, Any]] | None = None,
     ) -> list[list[int]]:
         """Continues each prompt of token ids, and returns the new tokens. The keywords are `onnx-run generate`'s.
 
         `on_token(row, token)` sees each token as it comes. An exception from it ends the generation.
+        `sources` and `inputs` have an entry for each prompt; see `add_request`.
+        """
+        values = {
+            "max_new_tokens": max_new_tokens,
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "seed": seed,
+            "stop": list(stop) if isinstance(stop, Iterator) else stop,
+            "repetition_penalty": repetition_penalty,
+        }
+        requests = requests_for(prompts, values, sources, inputs)
+        with self._handle.use() as session:
+            return generate_tokens(session, requests, self._input_types, on_token)
+
+    def add_request(
+        self,
+        prompt: Iterable[int],
+        *,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: int | Iterable[int] = (),
+        repetition_penalty: float | None = None,
+        log_probabilities: bool = False,
+        source: Iterable[int] = (),
+        inputs: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Returns the request's number. It joins the others at the next step.
+
+        `source` holds the encoder's token ids, and `inputs` any further inputs by name, with a batch of one.
         """
         values = {
             "max_new_tokens": max_new_tokens,
@@ -183,9 +237,32 @@ class InferenceSession:
             "top_p": top_p,
             "seed": seed,
             "stop": stop,
+            "repetition_penalty": repetition_penalty,
+            "log_probabilities": log_probabilities,
+            "source": read_tokens(source),
         }
+        request = Request(read_tokens(prompt), values, inputs or {})
         with self._handle.use() as session:
-            return generate_tokens(session, prompts, values, on_token)
+            return request.add_to(session, self._input_types)
+
+    def step(self) -> list[Event]:
+        """Runs the model once. A request gets no event while it waits or its prompt is being read."""
+        with self._handle.use() as session:
+            return take_step(session)
+
+    def stream(self) -> Iterator[Event]:
+        """Steps until no request is open. Meanwhile any thread may add and cancel requests."""
+        while self.requests().open:
+            yield from self.step()
+
+    def cancel(self, request: int) -> bool:
+        """False if the request was not open."""
+        with self._handle.use() as session:
+            return bool(library.onnxfuse_session_cancel(session, request))
+
+    def requests(self) -> Requests:
+        with self._handle.use() as session:
+            return count_requests(session)
 
     def profile(self, *, trace: bool = False) -> str:
         """The last run's times as a table, or as a Chrome trace. The session needs `profile=True`."""

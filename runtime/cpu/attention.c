@@ -3,11 +3,16 @@
 #include "runtime/cpu/flash.h"
 #include "runtime/cpu/floats.h"
 #include "runtime/cpu/product.h"
+#include "runtime/padded_queries.h"
 
-static void take_cache_strides(const Call *call, HeadView *present)
+#include <string.h>
+
+static void locate_cache(const Call *call, HeadView *present, PagedHeads *paged)
 {
     if (present->index == ABSENT)
         return;
+    if (call->out[present->index]->buffer->paged)
+        *paged = *call->out[present->index]->buffer->paged;
     const int64_t *strides = call->out[present->index]->strides;
     *present =
         (HeadView){present->index, .batch_stride = strides[0], .head_stride = strides[1], .token_stride = strides[2]};
@@ -42,6 +47,41 @@ static Status project(const Call *call, AttentionCall *attention)
     return product_run(call, &product);
 }
 
+/* False if its real keys have gaps. */
+static bool find_real_keys(const Call *call, const AttentionCall *attention, int64_t index, AttentionRow *row)
+{
+    float *terms = NEW_ARRAY(call->scratch, float, (size_t)row->key_end);
+    attention_read_terms(attention, index, 0, 0, (SlotRange){0, row->key_end}, terms);
+    while (row->key_end > 0 && terms[row->key_end - 1] != 0)
+        row->key_end--;
+    while (row->key_begin < row->key_end && terms[row->key_begin] != 0)
+        row->key_begin++;
+    for (int64_t slot = row->key_begin; slot < row->key_end; slot++)
+        if (terms[slot] != 0)
+            return false;
+    return true;
+}
+
+/* Padding at either end becomes a range of keys, and the queries after it give zeros. */
+static void leave_out_padding(const Call *call, AttentionCall *attention)
+{
+    AttentionDescription *d = &attention->description;
+    AttentionRow *rows = arena_copy(call->scratch, attention->rows, (size_t)d->batch * sizeof *rows);
+    bool is_short = false;
+    for (int64_t i = 0; i < d->batch; i++) {
+        if (d->bias.index != ABSENT &&
+            (d->bias.query_stride || d->bias.head_stride || !find_real_keys(call, attention, i, &rows[i])))
+            return;
+        int64_t real = rows[i].key_end > rows[i].query_slot ? rows[i].key_end - rows[i].query_slot : 0;
+        is_short |= real < rows[i].queries;
+        rows[i].queries = real < rows[i].queries ? real : rows[i].queries;
+    }
+    if (is_short)
+        memset(attention->out->data, 0, tensor_bytes(attention->out));
+    attention->rows = rows;
+    d->bias = (ScoreView){ABSENT};
+}
+
 static Status run_attention(const Call *call)
 {
     cpu_begin(call);
@@ -55,12 +95,14 @@ static Status run_attention(const Call *call)
     take_score_strides(call, &d->bias);
     if (node_is(call->node, "Attention"))
         take_score_strides(call, &d->mask);
+    if (spares_padded_queries(call->node))
+        leave_out_padding(call, &attention);
     if (d->weights != ABSENT) {
         TRY(project(call, &attention));
     } else {
         attention.past_is_in_present = true;
-        take_cache_strides(call, &d->present_key);
-        take_cache_strides(call, &d->present_value);
+        locate_cache(call, &d->present_key, &attention.paged_keys);
+        locate_cache(call, &d->present_value, &attention.paged_values);
     }
     return flash_attend(call, &attention);
 }

@@ -109,7 +109,11 @@ Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err)
     cpu->simd = simd_available(0);
     cpu->threads = thread_pool_create(arena, threads);
     arena_defer(arena, close_cpu, cpu);
-    *backend = (Backend){
-        .state = cpu, .find_kernel = find_kernel, .prepare = fuse_for_cpu, .copy = copy, .sample = cpu_sample};
+    *backend = (Backend){.state = cpu,
+                         .find_kernel = find_kernel,
+                         .prepare = fuse_for_cpu,
+                         .copy = copy,
+                         .sample = cpu_sample,
+                         .packs_decoders = true};
     return OK;
 }

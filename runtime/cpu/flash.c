@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { TILE_KEYS = 96, TASK_PANELS = 8, TASKS_FOR_EACH_THREAD = 4 };
+enum { TILE_KEYS = PAGE_TOKENS, TASK_PANELS = 8, TASKS_FOR_EACH_THREAD = 4 };
 
 typedef struct {
     const AttentionCall *call;
@@ -31,9 +31,9 @@ typedef struct {
     const Flash *flash;
     int64_t row, kv_head;
     SlotRange slots;
-    const float *keys, *values; /* [TILE_KEYS, size] */
-    float *staging;             /* room for both */
-    float *scores, *terms;      /* [TILE_KEYS, width] */
+    Matrix keys, values;   /* a row for each slot */
+    float *staging;        /* room for both */
+    float *scores, *terms; /* [TILE_KEYS, width] */
     float *channels;
 } Tile;
 
@@ -145,8 +145,8 @@ static void attend_to_tile(const Tile *tile, QueryPanel *panel)
     if (keys <= 0)
         return;
     int64_t columns = parts_of(panel->count, simd->lanes) * simd->lanes;
-    Matrix key_rows = {tile->keys + skipped * d->head_size, d->head_size, 1};
-    Matrix value_columns = {tile->values + skipped * d->value_size, 1, d->value_size};
+    Matrix key_rows = {tile->keys.data + skipped * tile->keys.row_stride, tile->keys.row_stride, 1};
+    Matrix value_columns = {tile->values.data + skipped * tile->values.row_stride, 1, tile->values.row_stride};
     simd->multiply(
         &(PanelProduct){keys, d->head_size, columns, key_rows, panel->queries, tile->scores, simd->panel_width});
     weigh_scores(tile, panel, slots);
@@ -154,31 +154,55 @@ static void attend_to_tile(const Tile *tile, QueryPanel *panel)
                                    simd->panel_width, .accumulate = true});
 }
 
-/* A tile of a float32 cache is used where it lies. NULL for any other. */
-static const float *cached_tile(const Tile *tile, const HeadView *present, int64_t size)
+static bool has_float_cache(const AttentionCall *call)
 {
-    const Tensor *cache = present->index == ABSENT ? NULL : &tile->flash->call->out[present->index];
-    if (!cache || cache->dtype != DTYPE_FLOAT32 || present->token_stride != size)
-        return NULL;
-    return (const float *)cache->data + head_offset(present, tile->row, tile->slots.begin, tile->kv_head);
+    const AttentionDescription *d = &call->description;
+    return d->present_key.index != ABSENT && d->present_value.index != ABSENT &&
+           call->out[d->present_key.index].dtype == DTYPE_FLOAT32 &&
+           call->out[d->present_value.index].dtype == DTYPE_FLOAT32 && d->present_key.token_stride == d->head_size &&
+           d->present_value.token_stride == d->value_size;
 }
 
-static void load_tile(Tile *tile)
+static bool has_plain_float_keys(const AttentionCall *call)
+{
+    const AttentionDescription *d = &call->description;
+    return d->past_slots == 0 && d->weights == ABSENT && (!call->qkv_bias || d->bias_on_query_only) &&
+           !call->key_scale && d->rotation.cos == ABSENT && call->in[d->key.index]->dtype == DTYPE_FLOAT32 &&
+           call->in[d->value.index]->dtype == DTYPE_FLOAT32;
+}
+
+static Matrix input_tile(const Tile *tile, const HeadView *view)
+{
+    const AttentionCall *call = tile->flash->call;
+    int64_t token = call->rows[tile->row].first_token + tile->slots.begin;
+    const float *start = call->in[view->index]->data;
+    return (Matrix){start + head_offset(view, tile->row, token, tile->kv_head), view->token_stride, 1};
+}
+
+/* A float32 cache is used where it lies, and so are keys that one panel alone will read. */
+static void load_tile(Tile *tile, int64_t panels)
 {
     const AttentionCall *call = tile->flash->call;
     const AttentionDescription *d = &call->description;
-    tile->keys = cached_tile(tile, &d->present_key, d->head_size);
-    tile->values = cached_tile(tile, &d->present_value, d->value_size);
-    if (tile->keys && tile->values)
+    if (has_float_cache(call)) {
+        int64_t first = tile->slots.begin;
+        tile->keys = (Matrix){attention_present_key(call, tile->row, first, tile->kv_head).data, d->head_size, 1};
+        tile->values = (Matrix){attention_present_value(call, tile->row, first, tile->kv_head).data, d->value_size, 1};
         return;
+    }
+    if (panels == 1 && has_plain_float_keys(call)) {
+        tile->keys = input_tile(tile, &d->key);
+        tile->values = input_tile(tile, &d->value);
+        return;
+    }
     float *keys = tile->staging, *values = keys + TILE_KEYS * d->head_size;
     /* One after the other, so that the processor sees a steady stride and fetches ahead. */
     for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++)
         attention_read_key(call, tile->row, slot, tile->kv_head, keys + i * d->head_size);
     for (int64_t slot = tile->slots.begin, i = 0; slot < tile->slots.end; slot++, i++)
         attention_read_value(call, tile->row, slot, tile->kv_head, values + i * d->value_size);
-    tile->keys = keys;
-    tile->values = values;
+    tile->keys = (Matrix){keys, d->head_size, 1};
+    tile->values = (Matrix){values, d->value_size, 1};
 }
 
 static float *carve(float **scratch, int64_t count)
@@ -227,10 +251,12 @@ static void attend_part(const void *context, int64_t index, int worker)
         panels[i].count = part_at(i * width, queries, width);
         open_panel(&tile, &panels[i]);
     }
+    bool is_paged = flash->call->paged_keys.pages || flash->call->paged_values.pages;
     int64_t end = panels[count - 1].end[(queries - 1) % width];
-    for (int64_t slot = panels[0].begin[0]; slot < end; slot += TILE_KEYS) {
-        tile.slots = (SlotRange){slot, slot + part_at(slot, end, TILE_KEYS)};
-        load_tile(&tile);
+    for (int64_t slot = panels[0].begin[0]; slot < end; slot = tile.slots.end) {
+        int64_t room = is_paged ? TILE_KEYS - slot % TILE_KEYS : TILE_KEYS;
+        tile.slots = (SlotRange){slot, slot + part_at(slot, end, room)};
+        load_tile(&tile, count);
         for (int64_t i = 0; i < count; i++)
             attend_to_tile(&tile, &panels[i]);
     }

@@ -123,6 +123,10 @@ typedef struct {
     void (*from_bytes)(const void *source, ByteScale by, float *target, int64_t count);
     void (*softmax_step)(const SoftmaxStep *step);
     void (*softmax)(const float *source, float *target, int64_t count);
+    /* NaN if there is one. */
+    float (*largest)(const float *source, int64_t count);
+    /* exp((x - largest) / temperature). Returns their sum. */
+    float (*weigh)(const float *source, float largest, float temperature, float *target, int64_t count);
     void (*normalize)(const RowNorm *norm, const float *source, float *target);
     void (*unary)(Unary operation, float alpha, const float *source, float *target, int64_t count);
     void (*binary)(Binary operation, const float *a, const float *b, float *target, int64_t count);

@@ -2,6 +2,7 @@
 
 #include "graph/table.h"
 #include "ops/attention/attention.h"
+#include "runtime/token_places.h"
 
 #include <math.h>
 #include <string.h>
@@ -82,8 +83,8 @@ static void note_attention(Search *search, const Use *use)
     enum { GROUP_QUERY_POSITIONS = 9 };
     int past = attention_past_input(use->node), offset = use->index - past;
     bool is_stacked = node_is_microsoft(use->node, "Attention");
-    if (past != ABSENT && (offset == 0 || (offset == 1 && !is_stacked)))
-        follow(search, node_output(use->node, 1 + offset), STAGE_EXTENDED);
+    if (past != ABSENT && (offset == 0 || (offset == 1 && !is_stacked)) && node_output(use->node, 1 + offset))
+        follow(search, after_eviction(use->node->outputs[1 + offset]), STAGE_EXTENDED);
     search->clues.turns |= node_is_microsoft(use->node, "GroupQueryAttention") && use->index == GROUP_QUERY_POSITIONS;
 }
 

@@ -41,7 +41,12 @@ static int64_t free_size(const InputRole *input, const Batch *batch, int axis)
     case ROLE_SEGMENTS:
     case ROLE_POSITIONS:
         return from_end == 1 ? batch->length : from_end == 2 ? batch->batch : 1;
+    case ROLE_PAST_LENGTH:
+    case ROLE_TOTAL_LENGTH:
+    case ROLE_LAST_SLOT:
+        return axis == 0 ? batch->batch : 1;
     case ROLE_MASK:
+    case ROLE_SOURCE_MASK:
         return axis == 0 ? batch->batch : from_end == 1 ? slots : from_end == 2 ? batch->length : 1;
     case ROLE_CACHE:
     case ROLE_DATA:
@@ -102,11 +107,12 @@ static void fill_mask(const Roles *roles, const InputRole *mask, const Batch *ba
         first_row += earlier->role == ROLE_MASK;
     int64_t slots = tensor->dims[tensor->rank - 1], queries = tensor->rank > 2 ? tensor->dims[tensor->rank - 2] : 1;
     int64_t lines = tensor_count(tensor) / slots, begin, end;
+    int64_t used = batch->fills_from_start ? batch->past + batch->length : slots;
     for (int64_t line = 0; line < lines; line++) {
-        find_real_slots(batch, first_row + (tensor->rank > 1 ? line / (lines / tensor->dims[0]) : 0), slots, &begin,
+        find_real_slots(batch, first_row + (tensor->rank > 1 ? line / (lines / tensor->dims[0]) : 0), used, &begin,
                         &end);
-        int64_t causal_end = slots - queries + line % queries + 1;
-        if (roles_first(roles, ROLE_CACHE) && causal_end < end)
+        int64_t causal_end = used - queries + line % queries + 1;
+        if (mask->role == ROLE_MASK && roles_first(roles, ROLE_CACHE) && causal_end < end)
             end = causal_end;
         for (int64_t slot = 0; slot < slots; slot++)
             store_double(tensor->dtype, tensor->data, line * slots + slot, slot >= begin && slot < end ? kept : hidden);
@@ -117,6 +123,10 @@ static double make_up_element(const InputRole *input, const Batch *batch, Random
 {
     if (input->role == ROLE_CACHE_FLAG)
         return batch->past > 0;
+    if (input->role == ROLE_PAST_LENGTH)
+        return (double)batch->past;
+    if (input->role == ROLE_TOTAL_LENGTH || input->role == ROLE_LAST_SLOT)
+        return (double)(batch->past + batch->length - (input->role == ROLE_LAST_SLOT));
     if (input->role == ROLE_TOKENS)
         return (double)random_below(random, input->table_rows ? input->table_rows : UNKNOWN_VOCABULARY);
     /* A speed, a temperature or a scale must be positive, and is often divided by. */
@@ -132,29 +142,37 @@ static void fill_input(const Roles *roles, const InputRole *input, const Batch *
     Random random = random_open(batch->seed, (uint64_t)(input - roles->inputs));
     if (input->role == ROLE_POSITIONS)
         fill_positions(batch, tensor);
-    else if (input->role == ROLE_MASK)
+    else if (input->role == ROLE_MASK || input->role == ROLE_SOURCE_MASK)
         fill_mask(roles, input, batch, tensor);
     else
         for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
             store_double(tensor->dtype, tensor->data, i, make_up_element(input, batch, &random));
 }
 
+Status make_up_input(const Roles *roles, const InputRole *input, const Batch *batch, Arena *arena, Tensor *tensor,
+                     Error *err)
+{
+    const Port *port = input->port;
+    if (port->rank == RANK_UNKNOWN || !dtype_is_number(port->dtype))
+        return fail(err, UNSUPPORTED, "input '%s' cannot be made up: it is not declared as numbers of a known rank",
+                    port->name);
+    *tensor = made_up_shape(input, batch);
+    if (tensor_allocate(arena, tensor, err) != OK)
+        return add_context(err, "input '%s'", port->name);
+    if (tensor_count(tensor) > 0)
+        fill_input(roles, input, batch, tensor);
+    return OK;
+}
+
 Status make_up_inputs(const Roles *roles, const Batch *batch, Arena *arena, Feed *feed, Error *err)
 {
     *feed = (Feed){0};
     for (const InputRole *input = roles->inputs; input < roles->inputs + roles->count; input++) {
-        const Port *port = input->port;
         if (input->role == ROLE_DEFAULTED || (input->role == ROLE_CACHE && batch->has_session_cache))
             continue;
-        if (port->rank == RANK_UNKNOWN || !dtype_is_number(port->dtype))
-            return fail(err, UNSUPPORTED, "input '%s' cannot be made up: it is not declared as numbers of a known rank",
-                        port->name);
-        Tensor tensor = made_up_shape(input, batch);
-        if (tensor_allocate(arena, &tensor, err) != OK)
-            return add_context(err, "input '%s'", port->name);
-        if (tensor_count(&tensor) > 0)
-            fill_input(roles, input, batch, &tensor);
-        VECTOR_PUSH(arena, *feed, (NamedTensor){port->name, tensor});
+        Tensor tensor;
+        TRY(make_up_input(roles, input, batch, arena, &tensor, err));
+        VECTOR_PUSH(arena, *feed, (NamedTensor){input->port->name, tensor});
     }
     return OK;
 }

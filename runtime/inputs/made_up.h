@@ -12,8 +12,9 @@ typedef struct {
     bool pads_left;
     bool has_session_cache; /* a Cache feeds the past, so it is not made up */
     uint64_t seed;
-    int64_t patches;     /* along each free side of an image or a sound; 0 for a usual number */
-    bool staggers_masks; /* each further mask takes its padding from one row further on */
+    int64_t patches;       /* along each free side of an image or a sound; 0 for a usual number */
+    bool fills_from_start; /* a mask of fixed length hides the slots after the new tokens */
+    bool staggers_masks;   /* each further mask takes its padding from one row further on */
 } Batch;
 
 typedef VECTOR(NamedTensor) Feed;
@@ -29,6 +30,8 @@ Tensor made_up_shape(const InputRole *input, const Batch *batch);
 double mask_element(const InputRole *mask, bool is_real);
 /* On the host. Positions count each row's real tokens. The same seed gives the same values. */
 Status make_up_inputs(const Roles *roles, const Batch *batch, Arena *arena, Feed *feed, Error *err);
+Status make_up_input(const Roles *roles, const InputRole *input, const Batch *batch, Arena *arena, Tensor *tensor,
+                     Error *err);
 /* One short row. */
 Status make_up_default_inputs(const Roles *roles, Arena *arena, Feed *feed, Error *err);
 

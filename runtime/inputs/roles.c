@@ -102,7 +102,7 @@ static MaskSense sense_of_mask(const Port *port)
     return sense ? sense : port->rank == SCORES_RANK ? SENSE_ADDED : SENSE_ZERO_HIDES;
 }
 
-static int last_free_axis(const InputRole *input)
+int last_free_axis(const InputRole *input)
 {
     for (int axis = input->port->rank - 1; axis > 0; axis--)
         if (input->sizes[axis] < 0)

@@ -17,6 +17,11 @@ typedef enum {
     ROLE_MASK,
     ROLE_CACHE,
     ROLE_CACHE_FLAG, /* chooses the branch of an If: true if there is a past */
+    /* Only generation tells these apart. */
+    ROLE_SOURCE_MASK, /* over an encoder's states */
+    ROLE_PAST_LENGTH,
+    ROLE_TOTAL_LENGTH,
+    ROLE_LAST_SLOT,
 } Role;
 
 typedef struct {
@@ -43,6 +48,8 @@ typedef struct {
 Roles roles_find(Arena *arena, const Graph *graph);
 /* Once the graph is inferred: takes the sizes of a cache that its readers force and its port leaves open. */
 void roles_learn_sizes(Arena *arena, Roles *roles);
+/* The last axis after the first whose size is free, or -1. */
+int last_free_axis(const InputRole *input);
 /* The first input in that role, or NULL. */
 const InputRole *roles_first(const Roles *roles, Role role);
 /* The cache that this output continues, or NULL. */

@@ -86,8 +86,8 @@ static void fill(float value, float *target, int64_t count)
 #define SIMD_LOOPS(name)                                                                                               \
     {                                                                                                                  \
         name, LANES, PANEL_WIDTH, TILE_ROWS, BYTE_PLANES, multiply, dequantize, multiply_coded, multiply_bytes,        \
-            take_row, round_row, widen_range, to_bytes, from_bytes, softmax_step, softmax, normalize, unary, binary,   \
-            select_by, fill, widen, narrow                                                                             \
+            take_row, round_row, widen_range, to_bytes, from_bytes, softmax_step, softmax, find_largest, weigh,        \
+            normalize, unary, binary, select_by, fill, widen, narrow                                                   \
     }
 
 #endif

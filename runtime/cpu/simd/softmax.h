@@ -50,6 +50,32 @@ static void softmax_step(const SoftmaxStep *step)
     }
 }
 
+static float find_largest(const float *source, int64_t count)
+{
+    Floats maxima = splat(-INFINITY);
+    Ints has_nan = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats x = load_up_to(source + i, count - i, -INFINITY);
+        maxima = larger(x, maxima);
+        has_nan |= ~(x >= -INFINITY);
+    }
+    float maximum = -INFINITY;
+    for (int i = 0; i < LANES; i++)
+        maximum = has_nan[i] ? NAN : maxima[i] > maximum ? maxima[i] : maximum;
+    return maximum;
+}
+
+static float weigh(const float *source, float largest, float temperature, float *target, int64_t count)
+{
+    Floats totals = splat(0);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats weights = decay((load_up_to(source + i, count - i, -INFINITY) - largest) / temperature);
+        store_up_to(target + i, count - i, weights);
+        totals += weights;
+    }
+    return sum_lanes(totals);
+}
+
 static void softmax(const float *source, float *target, int64_t count)
 {
     Floats maxima = splat(-INFINITY), totals = splat(0);

@@ -22,6 +22,10 @@ Demo demo_open_fused(const char *name, int64_t positions)
     for (size_t i = 0; i < graph->outputs.count; i++)
         graph->outputs.items[i].name = arena_printf(demo.arena, "b%zu", i);
     demo.roles = roles_find(demo.arena, graph);
-    ASSERT_DONE(demo, session_open(model, &(SessionOptions){DEVICE_CPU, .threads = 1}, &demo.session, &demo.err));
+    SessionOptions options = {DEVICE_CPU, .threads = 1};
+    Decoder *decoder = NEW(demo.arena, Decoder);
+    decoder_read_on_opening(demo.arena, (PortRoles){0}, decoder, &options);
+    demo.decoder = decoder;
+    ASSERT_DONE(demo, session_open(model, &options, &demo.session, &demo.err));
     return demo;
 }

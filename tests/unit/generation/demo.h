@@ -3,8 +3,7 @@
 
 /* A demo model in a CPU session, with names that tell nothing. */
 
-#include "runtime/inputs/roles.h"
-#include "runtime/session.h"
+#include "runtime/generation/decoder.h"
 #include "tests/unit/suite.h"
 
 enum { DEMO_POSITIONS = 2048 };
@@ -13,6 +12,7 @@ typedef struct {
     Arena *arena;
     Roles roles;
     Session *session;
+    const Decoder *decoder;
     Error err;
 } Demo;
 
