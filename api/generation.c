@@ -10,6 +10,8 @@
 
 static Status open_engine(OnnxFuseSession *session, Error *err)
 {
+    if (session->origin)
+        return fail(err, BAD_USAGE, "a shared handle does not generate: add requests to the one that was opened");
     EngineParts parts = {{session->main.session, &session->main.decoder},
                          {session->first_step.session, &session->first_step.decoder},
                          session->encoder.session,

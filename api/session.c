@@ -63,6 +63,7 @@ static Status open_session(void *context, Error *err)
     const Session *session = opened->main.session;
     const Graph *graph = session_graph(session);
     opened->arena = arena;
+    atomic_init(&opened->handles, 1);
     opened->scratch = arena_create_child(arena);
     opened->gpu = session_device(session) == DEVICE_CUDA ? options->session.device_index : -1;
     opened->profiles = options->session.profile;
@@ -88,9 +89,54 @@ OnnxFuseStatus onnxfuse_session_open(const char *model, const OnnxFuseOptions *o
     return status;
 }
 
+typedef struct {
+    Arena *arena;
+    OnnxFuseSession *origin, *shared;
+} Sharing;
+
+/* It reads only what never changes in the origin. */
+static Status share_session(void *context, Error *err)
+{
+    Sharing *sharing = context;
+    const OnnxFuseSession *origin = sharing->origin;
+    OnnxFuseSession *shared = NEW(sharing->arena, OnnxFuseSession);
+    *shared = (OnnxFuseSession){sharing->arena,
+                                arena_create_child(sharing->arena),
+                                sharing->origin,
+                                .main = {origin->main.model, .roles = origin->main.roles},
+                                .gpu = origin->gpu,
+                                .profiles = origin->profiles,
+                                .device = origin->device,
+                                .inputs = origin->inputs,
+                                .outputs = origin->outputs};
+    TRY(session_share(origin->main.session, sharing->arena, &shared->main.session, err));
+    sharing->shared = shared;
+    return OK;
+}
+
+OnnxFuseStatus onnxfuse_session_share(OnnxFuseSession *session, OnnxFuseSession **shared, OnnxFuseError *error)
+{
+    REQUIRE_ARGUMENT(shared, error);
+    *shared = NULL;
+    REQUIRE_ARGUMENT(session, error);
+    Sharing sharing = {arena_create(), session->origin ? session->origin : session};
+    OnnxFuseStatus status = enter(sharing.arena, share_session, &sharing, error);
+    if (status == ONNXFUSE_OK)
+        atomic_fetch_add(&sharing.origin->handles, 1);
+    else
+        arena_destroy(sharing.arena);
+    *shared = sharing.shared;
+    return status;
+}
+
 void onnxfuse_session_close(OnnxFuseSession *session)
 {
-    if (!session)
+    OnnxFuseSession *origin = session ? session->origin : NULL;
+    if (origin) {
+        arena_destroy(session->arena);
+        session = origin;
+    }
+    if (!session || atomic_fetch_sub(&session->handles, 1) > 1)
         return;
     engine_close(session->engine);
     session_close(session->first_step.session);

@@ -4,6 +4,8 @@
 #include "onnxfuse.h"
 #include "runtime/generation/engine.h"
 
+#include <stdatomic.h>
+
 typedef VECTOR(OnnxFusePort) PublicPorts;
 
 /* All is zero for one that the options did not name. */
@@ -15,8 +17,10 @@ typedef struct {
 } OpenModel;
 
 struct OnnxFuseSession {
-    Arena *arena;   /* holds the models, their sessions and this struct */
-    Arena *scratch; /* holds what the last run gave */
+    Arena *arena;            /* holds the models, their sessions and this struct */
+    Arena *scratch;          /* holds what the last run gave */
+    OnnxFuseSession *origin; /* whose model it shares; NULL if it has its own */
+    atomic_int handles;      /* of an origin: itself, and those that share with it */
     OpenModel main, encoder, first_step;
     int gpu;
     bool profiles, is_warm;

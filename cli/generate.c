@@ -117,7 +117,7 @@ static ExitStatus continue_prompts(const Call *call, OnnxFuseSession *session, v
     batch->streams = !call_value(call, "log-probabilities");
     OnnxFuseStatus status = onnxfuse_session_generate(session, batch->prompts, batch->count, call->options, take_token,
                                                       batch, &summary, &error);
-    print_answers(batch, summary ? summary->log_probabilities : NULL);
+    print_answers(batch, status == ONNXFUSE_OK ? summary->log_probabilities : NULL);
     if (status != ONNXFUSE_OK)
         return exit_status_of(status, &error);
     if (batch->out_of_memory)

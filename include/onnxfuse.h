@@ -242,6 +242,13 @@ ONNXFUSE_API OnnxFuseStatus onnxfuse_session_open(const char *model, const OnnxF
                                                   OnnxFuseSession **session, OnnxFuseError *error);
 ONNXFUSE_API void onnxfuse_session_close(OnnxFuseSession *session);
 
+/*
+ * Opens another handle on the same weights, so that two threads can run at once. It may be called while `session` is in
+ * use, and the handles may be closed in any order. The new one does not generate. On a GPU it is ONNXFUSE_UNSUPPORTED.
+ */
+ONNXFUSE_API OnnxFuseStatus onnxfuse_session_share(OnnxFuseSession *session, OnnxFuseSession **shared,
+                                                   OnnxFuseError *error);
+
 /* The number of the GPU that the session runs on, or -1 for the CPU. */
 ONNXFUSE_API int onnxfuse_session_gpu(const OnnxFuseSession *session);
 /* For people: the GPU's name, or "cpu" with the reason why `device` auto took no GPU. */

@@ -5,7 +5,8 @@ PREFIX ?= /usr/local
 INSTALL ?= install
 DESTINATION = $(DESTDIR)$(PREFIX)
 # Under sudo, nvcc may have left the path, but the back end that it built is still wanted.
-SHARED_OBJECTS = $(SHARED_LIBRARY) $(or $(CUDA_LIBRARY),$(wildcard $(BUILD)/lib/libonnxfuse_cuda.so))
+SHARED_OBJECTS = $(SHARED_LIBRARY) $(or $(CUDA_LIBRARY),$(wildcard $(BUILD)/lib/libonnxfuse_cuda.so)) \
+                 $(if $(ORT_INCLUDE),$(PLUGIN))
 
 MANUAL_PAGES := $(BUILD)/man/onnx-fuse.1 $(BUILD)/man/onnx-run.1
 SUMMARY_onnx-fuse := fuse the attention of an ONNX model
@@ -36,7 +37,7 @@ install: programs libraries $(MANUAL_PAGES)
 
 uninstall:
 	cd "$(DESTINATION)" && rm -f bin/onnx-fuse bin/onnx-run include/onnxfuse.h lib/pkgconfig/onnxfuse.pc \
-	    lib/$(SONAME) lib/libonnxfuse.so lib/libonnxfuse.a lib/libonnxfuse_cuda.so \
+	    lib/$(SONAME) lib/libonnxfuse.so lib/libonnxfuse.a lib/libonnxfuse_cuda.so lib/libonnxfuse_ep.so \
 	    share/man/man1/onnx-fuse.1 share/man/man1/onnx-run.1 share/onnx-fuse/report.schema.json \
 	    share/bash-completion/completions/onnx-fuse share/bash-completion/completions/onnx-run
 

@@ -8,7 +8,7 @@ SHELL_SCRIPTS = .ci/run $(filter %.sh,$(SOURCE_FILES))
 # Without the toolkit there are no headers to analyse its users with.
 NEEDS_TOOLKIT = runtime/cuda_device/% tests/gpu/% bench/%
 TIDY_SOURCES = $(filter-out $(if $(filter 0,$(CUDA)),$(NEEDS_TOOLKIT)),$(filter %.c,$(C_FILES)))
-TIDY_FLAGS = -std=c11 $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(if $(filter 1,$(CUDA)),$(CUDA_CPPFLAGS))
+TIDY_FLAGS = -std=c11 $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(ORT_CPPFLAGS) $(if $(filter 1,$(CUDA)),$(CUDA_CPPFLAGS))
 
 lint:
 	@$(INSTALL_PACKAGES) build test lint

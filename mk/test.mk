@@ -31,7 +31,7 @@ test-e2e:
 test-integration:
 	@$(INSTALL_PACKAGES) build test integration
 	@$(INSTALL_REQUIREMENTS) test integration
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all plugin
 	$(PYTEST) tests/integration
 
 test-models:

@@ -188,8 +188,10 @@ bool cache_can_page(const Session *session, size_t input, size_t output)
     const Graph *graph = session_graph(session);
     const Value *present = graph_output(graph, output);
     const Use *use = only_reading_use(graph->inputs.items[input].value);
-    const Node *node = use ? use->node : NULL;
-    if (session->device.state || !node_is_attention(node) || node != present->producer || !only_reading_use(present) ||
+    if (!use || session->device.state)
+        return false;
+    const Node *node = use->node;
+    if (!node_is_attention(node) || node != present->producer || !only_reading_use(present) ||
         present->output_index != 1 + use->index - attention_past_input(node))
         return false;
     const Backend *host = &session->planner.host;

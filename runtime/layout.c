@@ -89,36 +89,31 @@ static bool probe_strides(const Node *node, int output, const View *input, View 
     return true;
 }
 
-/* An index map reads the types of its node's values, so those are exchanged for this run's while it is probed. */
-static void exchange_types(const Node *node, Type *types, bool restoring)
+static Value *with_type(Arena *scratch, const Value *value, Type type)
 {
-    int count = node->input_count + node->output_count;
-    for (int n = 0; n < count; n++) {
-        int i = restoring ? count - 1 - n : n;
-        Value *value = i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
-        if (value) {
-            Type other = value->type;
-            value->type = types[i];
-            types[i] = other;
-        }
-    }
+    Value *copy = arena_copy(scratch, value, sizeof *value);
+    copy->type = type;
+    return copy;
 }
 
+/* An index map reads the types of its node's values, so it is asked about a copy that has this run's. */
 static bool probe_outputs(Planner *planner, const Node *node, const View *const *in, View *views)
 {
-    Type *types = NEW_ARRAY(planner->scratch, Type, node->input_count + node->output_count);
+    Arena *scratch = planner->scratch;
+    Node typed = *node;
+    typed.inputs = NEW_ARRAY(scratch, Value *, node->input_count);
+    typed.outputs = NEW_ARRAY(scratch, Value *, node->output_count);
     for (int i = 0; i < node->input_count; i++)
         if (in[i])
-            types[i] = i > 0 ? view_constant_type(in[i], planner->scratch) : view_type(in[i]);
+            typed.inputs[i] =
+                with_type(scratch, node->inputs[i], i > 0 ? view_constant_type(in[i], scratch) : view_type(in[i]));
     for (int i = 0; i < node->output_count; i++)
-        types[node->input_count + i] = view_type(&views[i]);
-
-    exchange_types(node, types, false);
-    bool linear = true;
-    for (int i = 0; i < node->output_count && linear; i++)
-        linear = !node->outputs[i] || probe_strides(node, i, in[0], &views[i]);
-    exchange_types(node, types, true);
-    return linear;
+        if (node->outputs[i])
+            typed.outputs[i] = with_type(scratch, node->outputs[i], view_type(&views[i]));
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && !probe_strides(&typed, i, in[0], &views[i]))
+            return false;
+    return true;
 }
 
 static bool runs_backwards(const View *view)

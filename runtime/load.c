@@ -25,6 +25,15 @@ static Status for_each_graph(Graph *graph, GraphPass *pass, const Backend *backe
     return OK;
 }
 
+void restore_guard_metadata(Node *node)
+{
+    Arena *arena = node->graph->model->arena;
+    if (node_is_guard(node))
+        property_set(arena, &node->metadata, GUARD_RULE, "the model's report explains it");
+    if (node_is_guard(node) && strstr(node->name, GUARD_PREFIX "consecutive_positions_in_a_first_prompt"))
+        property_set(arena, &node->metadata, GUARD_AUDIENCE, "onnxruntime");
+}
+
 bool node_has_guard_rule(const Node *node)
 {
     return property_get(&node->metadata, GUARD_RULE);

@@ -14,6 +14,8 @@ Status prepare_model(Model *model, const Backend *backend, const SessionOptions 
  */
 void fold_all_constants(Graph *graph, bool keep_spelled_weights);
 
+/* For a node that came without its metadata: its name tells whether it is a guard, and for whom. */
+void restore_guard_metadata(Node *node);
 bool node_has_guard_rule(const Node *node);
 /* Turns the failure of a guard into the rule that the inputs broke. Returns the status. */
 Status explain_guard(const Node *node, Error *err);

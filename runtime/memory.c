@@ -11,14 +11,15 @@ static void close_memory(void *resource)
         side_release(memory->device.device, memory->held.items[i].start);
 }
 
-void memory_open(Memory *memory, Arena *arena, Queue *queue, size_t device_limit)
+void memory_open(Memory *memory, Arena *arena, Queue *queue, Store *store, size_t device_limit)
 {
     *memory =
         (Memory){.lasting = arena,
                  .run = arena_create_child(arena),
                  .host = {.arena = arena},
                  .device = {.arena = arena, .device = queue ? queue->device : NULL, .limit = queue ? device_limit : 0},
-                 .queue = queue};
+                 .queue = queue,
+                 .store = store};
     arena_defer(arena, close_memory, memory);
 }
 
@@ -145,15 +146,25 @@ static Status download(Memory *memory, Buffer *buffer, Error *err)
     return OK;
 }
 
+static Status make_resident(void *context, Arena *lasting, Arena *scratch, void **made, Error *err)
+{
+    const Tensor *resident;
+    (void)scratch;
+    TRY(tensor_make_resident(lasting, context, &resident, err));
+    *made = resident->data ? resident->data : NEW(lasting, char);
+    return OK;
+}
+
 Status memory_to_host(Memory *memory, Buffer *buffer, Error *err)
 {
     if (buffer->host)
         return OK;
     if (buffer->kind != BUFFER_CONSTANT)
         return download(memory, buffer, err);
-    const Tensor *resident;
-    TRY(tensor_make_resident(memory->lasting, buffer->constant, &resident, err));
-    buffer->host = resident->data ? resident->data : NEW(memory->lasting, char);
+    const intptr_t key = (intptr_t)buffer->constant;
+    void *elements;
+    TRY(store_get(memory->store, &key, sizeof key, make_resident, (void *)buffer->constant, &elements, err));
+    buffer->host = elements;
     return OK;
 }
 

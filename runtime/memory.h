@@ -5,12 +5,14 @@
 
 #include "runtime/pool.h"
 #include "runtime/queue.h"
+#include "runtime/store.h"
 #include "runtime/view.h"
 
 typedef struct {
     Arena *lasting, *run; /* `run` is reset when a run begins */
     Pool host, device;
     Queue *queue; /* NULL without a device */
+    Store *store; /* for the constants that have to be worked out */
     Buffer *unused;
     uint64_t buffer_count;
     VECTOR(View) temporaries;
@@ -18,7 +20,7 @@ typedef struct {
 } Memory;
 
 /* The arena releases it. A limit of 0 bytes is none. */
-void memory_open(Memory *memory, Arena *arena, Queue *queue, size_t device_limit);
+void memory_open(Memory *memory, Arena *arena, Queue *queue, Store *store, size_t device_limit);
 /* Ends all buffers but the constants. */
 void memory_begin_run(Memory *memory);
 

@@ -245,7 +245,7 @@ static void place_node(Packer *packer, Node *node)
     for (int i = 0; stage && i < node->output_count; i++)
         if (node->outputs[i] && node->outputs[i]->type.rank == TOKEN_RANK)
             packer->values[node->outputs[i]->id] = (TokenValue){stage, true};
-    if (cuts || spares_padded_queries(node))
+    if (node->output_count > 0 && node->outputs[0] && (cuts || spares_padded_queries(node)))
         packer->values[node->outputs[0]->id].stage = cuts ? STAGE_CUT : STAGE_WHOLE;
 }
 

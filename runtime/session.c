@@ -47,11 +47,11 @@ static Status open_planner(Session *session, const SessionOptions *options, Erro
     planner->profile = options->profile ? &session->profile : NULL;
     if (queue)
         TRY(queue_open(queue, session->arena, &session->device, NULL, err));
-    memory_open(&planner->memory, session->arena, queue, (size_t)options->gpu_mebibytes * MEBIBYTE);
+    memory_open(&planner->memory, session->arena, queue, session->store, (size_t)options->gpu_mebibytes * MEBIBYTE);
     notes_open(&planner->notes, session->arena, options);
     if (queue)
         gpu_backend_open(&planner->memory, &planner->notes, &planner->device);
-    return cpu_backend_open(session->arena, options->threads, &planner->host, err);
+    return cpu_backend_open(session->arena, options->threads, session->store, &planner->host, err);
 }
 
 static void note_variable(Session *session, const Value *value)
@@ -89,25 +89,50 @@ typedef struct {
     Session *session;
 } Opening;
 
+static void compile(Session *session)
+{
+    Planner *planner = &session->planner;
+    const Model *model = session->model;
+    const Backend *device = planner->device.state ? &planner->device : NULL;
+    session->program = program_compile(session->arena, model, &planner->host, device, &session->facts);
+    planner->values = NEW_ARRAY(session->arena, View, model->value_count);
+    session->defaults = NEW_ARRAY(session->arena, View, model->graph->inputs.count);
+    lay_out_values(session, model->graph);
+    session->queue.profile = planner->profile;
+}
+
 static Status open_guarded(void *context, Error *err)
 {
     Opening *opening = context;
     Model *model = opening->model;
     opening->arena = arena_create_child(model->arena);
     Session *session = opening->session = NEW(opening->arena, Session);
-    session->arena = opening->arena;
-    session->model = model;
+    *session = (Session){opening->arena, model, store_open(opening->arena), *opening->options};
+    if (!session->store)
+        return fail(err, OUT_OF_MEMORY, "out of memory");
     TRY(choose_device(session, opening->options, opening->device, err));
     TRY(open_planner(session, opening->options, err));
+    const Planner *planner = &session->planner;
+    TRY(prepare_model(model, planner->device.state ? &planner->device : &planner->host, opening->options, err));
+    compile(session);
+    return OK;
+}
 
-    Planner *planner = &session->planner;
-    const Backend *device = planner->device.state ? &planner->device : NULL;
-    TRY(prepare_model(model, device ? device : &planner->host, opening->options, err));
-    session->program = program_compile(session->arena, model, &planner->host, device, &session->facts);
-    planner->values = NEW_ARRAY(session->arena, View, model->value_count);
-    session->defaults = NEW_ARRAY(session->arena, View, model->graph->inputs.count);
-    lay_out_values(session, model->graph);
-    session->queue.profile = planner->profile;
+bool session_can_share(const Session *session)
+{
+    return !session->device.state;
+}
+
+Status session_share(const Session *origin, Arena *arena, Session **opened, Error *err)
+{
+    if (!session_can_share(origin))
+        return fail(err, UNSUPPORTED, "a session on a GPU does not share its weights");
+    arena = arena_create_child(arena);
+    Session *session = NEW(arena, Session);
+    *session = (Session){arena, origin->model, origin->store, origin->options, .why_no_gpu = origin->why_no_gpu};
+    TRY(open_planner(session, &session->options, err));
+    compile(session);
+    *opened = session;
     return OK;
 }
 

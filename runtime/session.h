@@ -2,7 +2,7 @@
 #define RUNTIME_SESSION_H
 
 /*
- * Runs a model. A session belongs to one thread at a time, shares nothing with another, and stays usable after an
+ * Runs a model. A session belongs to one thread at a time, and stays usable after an
  * error. These functions guard against a failed allocation themselves.
  */
 
@@ -15,6 +15,13 @@ typedef struct Cache Cache;
 /* Rewrites the model for its own use. The session lives in the model's arena, and is closed with it at the latest. */
 Status session_open(Model *model, const SessionOptions *options, Session **opened, Error *err);
 void session_close(Session *session);
+
+bool session_can_share(const Session *session);
+/*
+ * A session on the same weights, for session_run on another thread. `origin` may be running meanwhile, and must outlast
+ * it. Call this under the guard of `arena`, which is of another family than the origin's.
+ */
+Status session_share(const Session *origin, Arena *arena, Session **opened, Error *err);
 
 /* Its ports are the inputs and outputs. An input whose value has an initializer need not be fed. */
 const Graph *session_graph(const Session *session);

@@ -18,6 +18,8 @@ typedef struct {
 struct Session {
     Arena *arena;
     const Model *model;
+    Store *store;
+    SessionOptions options;
     Device device; /* `state` is NULL on the CPU */
     const char *why_no_gpu;
     Queue queue;

@@ -11,6 +11,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s+"([^"/]+)/')
 
 MAY_INCLUDE = {
     "cli": set(),  # it sees only the public header
+    "plugin": {"api", "optimizer", "runtime", "simplify", "ops", "proto", "graph"},
     "api": {"optimizer", "runtime", "simplify", "ops", "proto", "graph"},
     "optimizer": {"simplify", "ops", "proto", "graph"},
     "runtime": {"kernels", "simplify", "ops", "proto", "graph"},

@@ -20,6 +20,7 @@ from onnx_fuse._errors import (
 from onnx_fuse._fuse import fuse, inspect
 from onnx_fuse._generate import Event, Requests
 from onnx_fuse._library import VERSION
+from onnx_fuse._plugin import plugin_path, register
 from onnx_fuse._providers import GraphOptimizationLevel, SessionOptions, get_available_providers
 from onnx_fuse._report import Report
 from onnx_fuse._session import InferenceSession, NodeArg
@@ -50,5 +51,7 @@ __all__ = [
     "fuse",
     "get_available_providers",
     "inspect",
+    "plugin_path",
+    "register",
     "verify",
 ]

@@ -85,6 +85,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "report_render": (_HANDLE, c_int, _NEW_TEXT),
     "report_save": (_HANDLE, c_int, c_char_p),
     "session_open": (c_char_p, _HANDLE, _NEW_HANDLE),
+    "session_share": (_HANDLE, _NEW_HANDLE),
     "session_run": (_HANDLE, POINTER(CTensor), c_size_t, c_int),
     "session_warm_up": (_HANDLE, POINTER(CTensor), c_size_t),
     "session_allocate": (_HANDLE, c_size_t, _NEW_HANDLE),

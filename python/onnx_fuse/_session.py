@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import Array, c_char_p, c_void_p
@@ -13,7 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnx_fuse._dlpack import wait_for_producers
-from onnx_fuse._errors import InputError, UsageError
+from onnx_fuse._errors import InputError, PerformanceWarning, UsageError
 from onnx_fuse._generate import (
     Event,
     Request,
@@ -66,16 +67,16 @@ def _ports(get_port: Any, session: c_void_p) -> Iterator[CPort]:
 
 def _open(model: PathLike | bytes, values: Mapping[str, object]) -> SessionHandle:
     if not isinstance(model, bytes):
-        return SessionHandle(model, values)
+        return SessionHandle.open(model, values)
     # The library maps files, and a mapping outlives the file's name.
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         file.write(model)
         file.flush()
-        return SessionHandle(file.name, values)
+        return SessionHandle.open(file.name, values)
 
 
 class InferenceSession:
-    """Runs a model, fused or not. Threads may share a session; their runs take turns."""
+    """Runs a model, fused or not. Threads may share a session. Their runs go side by side, but take turns on a GPU."""
 
     def __init__(
         self,
@@ -122,6 +123,8 @@ class InferenceSession:
             self._inputs = list(_ports(library.onnxfuse_session_input, session))
             self._outputs = list(_ports(library.onnxfuse_session_output, session))
             self._device = _text(library.onnxfuse_session_device(session))
+        if self._handle.gpu < 0 and device is None and str(values.get("device")).startswith("auto"):
+            warnings.warn(f"{CUDA} was asked for, but the session runs on {self._device}", PerformanceWarning, 2)
         self._results_in = HOST
         self._input_types = {_text(port.name): port.type for port in self._inputs}
         self._output_indices = {_text(port.name): index for index, port in enumerate(self._outputs)}
@@ -152,9 +155,9 @@ class InferenceSession:
         An input is a NumPy array, a nested list, or a tensor with `__dlpack__`, which is read in place even on the
         GPU. `run_options` is there for ONNX Runtime's callers, and has no effect.
         """
-        with self._fed(input_feed) as (session, tensors):
+        with self._fed(input_feed) as (handle, session, tensors):
             results = self._run(session, tensors, output_names, self._results_in)
-            arrays = [copy_to_host(self._handle, session, result) for result in results]
+            arrays = [copy_to_host(handle, session, result) for result in results]
             # Large outputs go straight from the GPU into their arrays, and small ones come sooner with the run.
             self._results_in = DEVICE if any(array.nbytes > LARGE_OUTPUT for array in arrays) else HOST
             return arrays
@@ -163,19 +166,20 @@ class InferenceSession:
         """As `run`, but the outputs stay on the GPU."""
         if self._handle.gpu < 0:
             raise UsageError(f"run_on_device needs a session on a GPU, and this one runs on {self._device}")
-        with self._fed(input_feed) as (session, tensors):
+        with self._fed(input_feed) as (_, session, tensors):
             results = self._run(session, tensors, output_names, DEVICE)
             return [DeviceTensor(self._handle, session, result) for result in results]
 
     def warm_up(self, input_feed: Mapping[str, Any]) -> None:
         """Tunes a GPU session for inputs of this shape, as its first run does. Give it the largest batch."""
-        with self._fed(input_feed) as (session, tensors):
+        with self._fed(input_feed) as (_, session, tensors):
             call(library.onnxfuse_session_warm_up, session, tensors, len(tensors))
 
     def trim(self) -> int:
         """Gives back the memory that runs took, and returns the bytes that the session still holds on the GPU."""
         with self._handle.use() as session:
             self._handle.recycler.clear()
+            self._handle.drop_spares()
             return int(library.onnxfuse_session_trim(session))
 
     def generate(
@@ -277,14 +281,14 @@ class InferenceSession:
         return self._output_indices[name]
 
     @contextmanager
-    def _fed(self, feed: Mapping[str, Any]) -> Iterator[tuple[c_void_p, Array[CTensor]]]:
+    def _fed(self, feed: Mapping[str, Any]) -> Iterator[tuple[SessionHandle, c_void_p, Array[CTensor]]]:
         """Holds the session and the inputs."""
         gpu = self._handle.gpu
         inputs = [describe_input(name, value, self._input_types.get(name, 0), gpu) for name, value in feed.items()]
         if any(given.tensor.memory == DEVICE for given in inputs):
             wait_for_producers(gpu)
-        with self._handle.use() as session:
-            yield session, (CTensor * len(inputs))(*(given.tensor for given in inputs))
+        with self._handle.use_any() as (handle, session):
+            yield handle, session, (CTensor * len(inputs))(*(given.tensor for given in inputs))
 
     def _run(
         self, session: c_void_p, tensors: Array[CTensor], names: Sequence[str] | None, memory: int

@@ -99,13 +99,13 @@ static void close_cpu(void *state)
     free(((Cpu *)state)->workspace);
 }
 
-Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err)
+Status cpu_backend_open(Arena *arena, int threads, Store *store, Backend *backend, Error *err)
 {
     if (threads < 0 || threads > MOST_THREADS)
         return fail(err, BAD_USAGE, "the number of threads must be 1 to %d, or 0 for one for each core, not %d",
                     MOST_THREADS, threads);
     Cpu *cpu = NEW(arena, Cpu);
-    cpu->packed_weights.arena = arena;
+    cpu->store = store;
     cpu->simd = simd_available(0);
     cpu->threads = thread_pool_create(arena, threads);
     arena_defer(arena, close_cpu, cpu);

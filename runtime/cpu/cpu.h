@@ -2,8 +2,9 @@
 #define RUNTIME_CPU_CPU_H
 
 #include "runtime/backend.h"
+#include "runtime/store.h"
 
 /* `threads` is 0 for one for each core. They start at first need, and end with the arena. */
-Status cpu_backend_open(Arena *arena, int threads, Backend *backend, Error *err);
+Status cpu_backend_open(Arena *arena, int threads, Store *store, Backend *backend, Error *err);
 
 #endif

@@ -77,7 +77,7 @@ static void pack_panel(const void *context, int64_t index, int worker)
     (void)worker;
 }
 
-static Status pack_floats(const Call *call, const Weight *weight, void **kept)
+static Status pack_floats(const Call *call, const Weight *weight, Panels *panels)
 {
     const Cpu *cpu = call->backend;
     const int width = cpu->simd->panel_width;
@@ -91,23 +91,35 @@ static Status pack_floats(const Call *call, const Weight *weight, void **kept)
         TRY(tensor_allocate(call->lasting, &packed[expert], call->err));
         thread_pool_run(cpu->threads, packed->dims[0], (double)tensor_count(packed), pack_panel,
                         &(Packing){&from, weight->columns, &packed[expert]});
+        panels[expert] = (Panels){read_packed, &packed[expert]};
     }
-    *kept = packed;
     return OK;
+}
+
+typedef struct {
+    Call call;
+    const Weight *weight;
+} Order;
+
+static Status pack_weight(void *context, Arena *lasting, Arena *scratch, void **made, Error *err)
+{
+    Order *order = context;
+    order->call.lasting = lasting;
+    order->call.scratch = scratch;
+    order->call.err = err;
+    *made = NEW_ARRAY(lasting, Panels, (size_t)order->weight->experts);
+    return (order->weight->bits ? pack_codes : pack_floats)(&order->call, order->weight, *made);
 }
 
 Status weight_panels(const Call *call, const Weight *weight, Panels *panels)
 {
-    Cpu *cpu = call->backend;
-    if (weight->bits)
-        return pack_codes(call, weight, panels);
+    const Cpu *cpu = call->backend;
     const WeightTable *table = &weight->elements;
-    const int64_t key[] = {(intptr_t)table->tensor, table->first, table->column_stride, weight->columns, weight->depth};
-    void **kept = table_slot(&cpu->packed_weights, key, sizeof key);
-    if (!*kept)
-        TRY(pack_floats(call, weight, kept));
-    for (int64_t expert = 0; expert < weight->experts; expert++)
-        panels[expert] = (Panels){read_packed, (const Tensor *)*kept + expert};
+    const int64_t key[] = {(intptr_t)table->tensor, table->first,  table->column_stride,
+                           weight->columns,         weight->depth, weight->bits ? (intptr_t)call->node : 0};
+    void *packed;
+    TRY(store_get(cpu->store, key, sizeof key, pack_weight, &(Order){*call, weight}, &packed, call->err));
+    memcpy(panels, packed, (size_t)weight->experts * sizeof *panels);
     return OK;
 }
 

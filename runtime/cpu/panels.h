@@ -44,7 +44,8 @@ typedef struct {
 StridedMatrices strided_matrices(const View *view);
 Panels strided_panels(const StridedMatrices *matrices);
 
-/* One Panels for each expert, packed for as long as the session lasts. Floats are packed once for all their readers. */
+/* One Panels for each expert, packed once for all sessions of the model. Floats are packed once for all their readers.
+ */
 Status weight_panels(const Call *call, const Weight *weight, Panels *panels);
 /* `matrix` is input `index`, perhaps transposed. A constant is packed as a weight is. */
 Status matrix_panels(const Call *call, int index, const View *matrix, Panels *panels);

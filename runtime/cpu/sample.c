@@ -129,7 +129,7 @@ Status cpu_sample(void *state, const View *logits, const Sampling *sampling, con
     FloatReader reader = float_reader(cpu->simd, logits, logits);
     for (int64_t row = 0; row < logits->dims[0]; row++) {
         Sampling own = *sampling;
-        own.draws = own.temperature == 0 ? NULL : sampling->draws + row;
+        own.draws = &(float){own.temperature == 0 ? 0 : sampling->draws[row]};
         chosen[row] = draw_token(reader_run(&reader, row * count, count, buffer), count, &own, buffer + count);
     }
     free(buffer);

@@ -3,17 +3,17 @@
 
 /* What the CPU back end's kernels share. */
 
-#include "graph/table.h"
 #include "runtime/backend.h"
 #include "runtime/cpu/blas.h"
 #include "runtime/cpu/simd.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/store.h"
 
 typedef struct {
     const Simd *simd;
     ThreadPool *threads;
     Blas blas;
-    Table packed_weights;
+    Store *store;
     /* It grows to what the hungriest kernel wanted, so that a steady run allocates nothing. */
     char *workspace;
     size_t workspace_size, workspace_wanted;

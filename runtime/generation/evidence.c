@@ -59,7 +59,7 @@ static bool counts_from_zero(const Value *value, int steps)
 {
     const Node *node = value ? value->producer : NULL;
     double start;
-    if (node_is(node, "Range"))
+    if (node && node_is(node, "Range"))
         return stored_scalar(node->inputs[0], &start) && start == 0;
     return steps > 0 && node && node_has_trait(node, OP_RESHAPES) && counts_from_zero(node->inputs[0], steps - 1);
 }

@@ -201,8 +201,8 @@ Status feed_step(const Engine *engine, const Decoder *decoder, const Request *re
     bool has_cache = decoder == engine->parts.main.decoder;
     Batch own = *batch, source = {1, source_length(&request->for_decoder)};
     own.fills_from_start = true;
-    size_t ids_at = 0;
-    *feed = (Feed){0};
+    *feed = (Feed){NEW_ARRAY(engine->step_arena, NamedTensor, roles->count), 0, roles->count};
+    *ids = feed->items;
     for (const InputRole *input = roles->inputs; input < roles->inputs + roles->count; input++) {
         const Tensor *given = find_fed(&request->for_decoder, input->port->name);
         NamedTensor fed = {input->port->name, given ? *given : (Tensor){0}};
@@ -211,10 +211,9 @@ Status feed_step(const Engine *engine, const Decoder *decoder, const Request *re
         if (!given)
             TRY(make_up_input(roles, input, input->role == ROLE_SOURCE_MASK ? &source : &own, engine->step_arena,
                               &fed.tensor, err));
-        ids_at = input == decoder->tokens ? feed->count : ids_at;
-        VECTOR_PUSH(engine->step_arena, *feed, fed);
+        *ids = input == decoder->tokens ? &feed->items[feed->count] : *ids;
+        feed->items[feed->count++] = fed;
     }
-    *ids = &feed->items[ids_at];
     return OK;
 }
 

@@ -210,8 +210,8 @@ static Status open_rectangle(Engine *engine, Error *err)
     rectangle->batch = (Batch){rows, length, 0, padding, .pads_left = true};
     rectangle->room = wanted < limit ? wanted : limit;
     engine->rectangle = rectangle;
-    TRY(encode(engine, rectangle->rows.items[0], err));
-    return open_states(engine, rectangle->rows.items[0], rows, rectangle->room, &rectangle->cache, err);
+    TRY(encode(engine, engine->queue.items[0], err));
+    return open_states(engine, engine->queue.items[0], rows, rectangle->room, &rectangle->cache, err);
 }
 
 static bool is_padded(const Rectangle *rectangle)

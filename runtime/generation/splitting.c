@@ -247,7 +247,7 @@ static const char *follow_states(Proof *proof, Arena *arena)
         const Node *node =
             decoder->kinds[i] == CACHE_GROWING ? graph_output(proof->counts.graph, input->present)->producer : NULL;
         AttentionForm form;
-        if (!node_is_attention(node))
+        if (!node || !node_is_attention(node))
             return arena_printf(arena, "'%s' is not the growing cache of a fused attention", input->port->name);
         if (!attention_read_form(node, proof->seen.arena, &form) || !node_output(node, 0) ||
             !follow_token(proof, node->outputs[0], form.query_layout == LAYOUT_BY_HEADS ? 2 : 1, -1))

@@ -268,3 +268,22 @@ def test_a_gpu_capsule_describes_its_memory_and_holds_its_owner():
     assert not released
     del capsule
     assert released
+
+
+def test_a_run_does_not_wait_for_a_generation(decoder):
+    feed, results = make_feed(DEMO_DECODER, Step("left")), []
+
+    def run_from_another_thread(*_):
+        with ThreadPoolExecutor(1) as pool:
+            results.append(pool.submit(run_session, decoder, feed).result(timeout=60))
+
+    decoder.generate([[5]], max_new_tokens=2, on_token=run_from_another_thread)
+    for found in results:
+        assert_same_on_real_tokens(found, run_stock(DEMO_DECODER, feed), feed, 1e-4)
+    assert len(results) == 2
+
+
+def test_asking_for_the_gpu_and_getting_the_cpu_warns():
+    providers = [("CUDAExecutionProvider", {"device_id": 99}), "CPUExecutionProvider"]
+    with pytest.warns(onnx_fuse.PerformanceWarning, match=r"asked for, but the session runs on cpu \(.*CUDA"):
+        onnx_fuse.InferenceSession(DEMO_ENCODER, providers=providers)

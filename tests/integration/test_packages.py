@@ -22,6 +22,18 @@ assert Path(onnx_fuse.__file__).with_name("py.typed").exists()
 print(Path("/proc/self/maps").read_text())
 """
 
+IN_ONNXRUNTIME = """
+import sys
+import onnxruntime
+import onnx_fuse
+
+onnx_fuse.register()
+session = onnxruntime.InferenceSession(sys.argv[1], providers=["OnnxFuseExecutionProvider"])
+hidden, _ = session.run(None, {port.name: [[1, 1, 0]] for port in session.get_inputs()})
+assert hidden[0, 0].any() and not hidden[0, 2].any(), "the padding was computed"
+print(session.get_providers())
+"""
+
 
 def install_and_use(folder, requirement, env=None):
     """Returns what `onnx-run --version` says there."""
@@ -41,6 +53,9 @@ def test_the_wheel(tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, env=build)
     (wheel,) = tmp_path.glob("onnx_fuse-*-py3-none-linux_*.whl")
     assert install_and_use(tmp_path, wheel) == call_run("--version").stdout
+    programs = tmp_path / "venv" / "bin"
+    run(programs / "pip", "install", "onnxruntime")
+    assert "OnnxFuseExecutionProvider" in run(programs / "python", "-c", IN_ONNXRUNTIME, DEMO_ENCODER, cwd=tmp_path)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")

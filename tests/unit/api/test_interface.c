@@ -209,8 +209,46 @@ START_TEST(threads_fuse_and_run_at_once)
 }
 END_TEST
 
+typedef struct {
+    OnnxFuseSession *origin, *own;
+    double value;
+} Sharer;
+
+static void *share_and_run(void *context)
+{
+    Sharer *sharer = context;
+    if (!sharer->own)
+        onnxfuse_session_share(sharer->origin, &sharer->own, NULL);
+    for (int i = 0; i < 3; i++)
+        if (onnxfuse_session_run(sharer->own, feed, INPUTS, ONNXFUSE_HOST, NULL) == ONNXFUSE_OK)
+            sharer->value += onnxfuse_tensor_element(onnxfuse_session_result(sharer->own, 0), 0);
+    return NULL;
+}
+
+/* No weight is packed yet when the threads start, and the origin is one of those that run. */
+START_TEST(shared_handles_run_at_once_and_outlast_their_origin)
+{
+    OnnxFuseSession *origin = open_encoder();
+    Sharer sharers[THREADS];
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        sharers[i] = (Sharer){origin, i == 0 ? origin : NULL};
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, share_and_run, &sharers[i]), 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    onnxfuse_session_close(origin);
+    for (int i = 1; i < THREADS; i++) {
+        ck_assert(sharers[i].value != 0 && sharers[i].value == sharers[0].value);
+        ck_assert_int_eq(onnxfuse_session_run(sharers[i].own, feed, INPUTS, ONNXFUSE_HOST, NULL), ONNXFUSE_OK);
+        onnxfuse_session_close(sharers[i].own);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, shared_handles_run_at_once_and_outlast_their_origin);
     tcase_add_test(tests, a_refused_option_changes_nothing);
     tcase_add_test(tests, a_report_is_read_by_path_and_survives_its_json);
     tcase_add_test(tests, null_is_refused_or_ignored);

@@ -29,7 +29,7 @@ START_TEST(even_draws_give_each_token_its_share)
     Arena *arena = arena_create();
     Backend backend;
     Error err;
-    ck_assert_int_eq(cpu_backend_open(arena, 1, &backend, &err), OK);
+    ck_assert_int_eq(cpu_backend_open(arena, 1, NULL, &backend, &err), OK);
     float row[VOCABULARY], draws[DRAWS], total = 0;
     int64_t chosen[DRAWS];
     int counts[VOCABULARY] = {0};
