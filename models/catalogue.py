@@ -31,6 +31,7 @@ CATALOGUE = {
         Entry("FacebookAI/roberta-base", {"": 12}),
         Entry("distilbert/distilbert-base-uncased", {"": 6}),
         Entry("sentence-transformers/all-mpnet-base-v2", {"": 12}),
+        Entry("cross-encoder/ms-marco-MiniLM-L6-v2", {"": 6}),
         Entry("openai-community/gpt2", {"": 12}),
         Entry("google-t5/t5-small", encoder_decoder(6)),
         Entry("openai/whisper-tiny", encoder_decoder(4)),

@@ -1,6 +1,6 @@
 """Exports Hugging Face models to FOLDER/NAME[-PART]-EXPORTER/model.onnx, and prints each path.
 
-A decoder gets mask, position and cache inputs. A text encoder is exported without its task's head.
+A decoder gets mask, position and cache inputs. A text encoder keeps a head for classes, tags or answers.
 An encoder-decoder model becomes three parts: encoder, decoder and decoder-with-past.
 """
 
@@ -16,13 +16,31 @@ from transformers import (
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForImageClassification,
+    AutoModelForQuestionAnswering,
     AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
     AutoModelForSpeechSeq2Seq,
+    AutoModelForTokenClassification,
 )
 
 from models.catalogue import CATALOGUE, EXPORTERS, Entry, export_path
 from models.exporters import export
-from models.tasks import Task, decoder_task, seq2seq_decoder_task, signal_encoder_task, text_encoder_task
+from models.tasks import (
+    BATCH_AXIS,
+    TOKEN_AXES,
+    Task,
+    decoder_task,
+    seq2seq_decoder_task,
+    signal_encoder_task,
+    text_encoder_task,
+)
+
+# A head that only served pretraining is left out, since such a model is used for its hidden states.
+TEXT_HEADS = {
+    "ForSequenceClassification": (AutoModelForSequenceClassification, {"logits": BATCH_AXIS}),
+    "ForTokenClassification": (AutoModelForTokenClassification, {"logits": TOKEN_AXES}),
+    "ForQuestionAnswering": (AutoModelForQuestionAnswering, {"start_logits": TOKEN_AXES, "end_logits": TOKEN_AXES}),
+}
 
 
 def image_task(model: Any, output: str) -> Task:
@@ -54,6 +72,9 @@ def load_tasks(repository: str) -> dict[str, Task]:
     if config.is_encoder_decoder:
         speech = hasattr(config, "num_mel_bins")
         return seq2seq_tasks(load(AutoModelForSpeechSeq2Seq if speech else AutoModelForSeq2SeqLM), speech=speech)
+    for ending, (loader, outputs) in TEXT_HEADS.items():
+        if architecture.endswith(ending):
+            return {"": text_encoder_task(load(loader), outputs)}
     if architecture.endswith(("ForCausalLM", "LMHeadModel")):
         return {"": decoder_task(load(AutoModelForCausalLM))}
     if architecture.endswith("ForImageClassification"):

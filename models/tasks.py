@@ -82,13 +82,15 @@ def encoder_task(model: Any, inputs: dict[str, Input], outputs: dict[str, Axes])
     return Task(model, inputs, outputs, call)
 
 
-def text_encoder_task(model: Any) -> Task:
+def text_encoder_task(model: Any, outputs: dict[str, Axes] | None = None) -> Task:
+    """`outputs` are those of a task's head."""
     inputs = {"input_ids": token_ids(), "attention_mask": padding_mask(NEW_TOKENS, TOKEN_AXES)}
     if getattr(model.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = Input(torch.zeros(BATCH, NEW_TOKENS, dtype=torch.int64), TOKEN_AXES)
-    outputs = {"last_hidden_state": TOKEN_AXES}
-    if getattr(model, "pooler", None) is not None:
-        outputs["pooler_output"] = BATCH_AXIS
+    if outputs is None:
+        outputs = {"last_hidden_state": TOKEN_AXES}
+        if getattr(model, "pooler", None) is not None:
+            outputs["pooler_output"] = BATCH_AXIS
     return encoder_task(model, inputs, outputs)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from feeds import Step, make_feed
 from models.catalogue import CATALOGUE, EXPORTERS, export_path
@@ -89,3 +90,15 @@ def test_smollm_gives_the_same_greedy_tokens(exported, exporter, result):
     flags = ("--prompt", ",".join(map(str, prompt)), "--max-new-tokens", NEW_TOKENS, "--device", "cpu")
     tokens = [int(token) for token in call_run("generate", result, *flags).stdout.split()]
     assert tokens == stock_greedy_tokens(original, prompt)
+
+
+def test_a_reranker_gives_its_score(exported, result):
+    entry = CATALOGUE["ms-marco-MiniLM-L6-v2"]
+    call_fuse(exported(entry, exporter="torchscript"), result)
+    passages = ["Berlin has about 3.7 million inhabitants.", "Bananas are yellow."]
+    tokenizer = AutoTokenizer.from_pretrained(entry.repository)
+    pairs = tokenizer(["How many people live in Berlin?"] * 2, passages, padding=True, return_tensors="pt")
+    wanted = AutoModelForSequenceClassification.from_pretrained(entry.repository)(**pairs).logits.detach().numpy()
+    scores = run_bundled(result, {name: value.numpy() for name, value in pairs.items()})["logits"]
+    np.testing.assert_allclose(scores, wanted, atol=1e-3)
+    assert scores[0] > 0 > scores[1]
