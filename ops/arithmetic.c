@@ -166,7 +166,7 @@ const OpDef arithmetic_ops[] = {
     ENTRY("Mul", 7, 2, 2, T_NUMBER, mul_infer, mul_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_MUL}),
     ENTRY("Div", 7, 2, 2, T_NUMBER, div_infer, div_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_DIV},
           .is_unbounded = true),
-    ENTRY("Mod", 10, 2, 2, T_NUMBER, mod_infer, mod_eval),
+    ENTRY("Mod", 10, 2, 2, T_NUMBER, mod_infer, mod_eval, .formula = {PRIMITIVE_MOD}),
     ENTRY("Sum", 6, 1, VARIADIC, T_NUMBER, add_infer, add_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_ADD}),
     ENTRY("Mean", 6, 1, VARIADIC, T_FLOAT, infer_broadcast, mean_eval),
     ENTRY("Min", 6, 1, VARIADIC, T_NUMBER, min_infer, min_eval, .halves = HALVES_FLOAT16, .formula = {PRIMITIVE_MIN}),

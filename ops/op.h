@@ -44,6 +44,7 @@ typedef enum {
     OP_LISTS_NONZERO = 1 << 11,     /* gives a column of coordinates for each element that is not 0 */
     OP_EXACT_RULES = 1 << 12,       /* no runtime takes a node that `infer` rejects, so a file with one is damaged */
     OP_INDEXES_BY_TUPLES = 1 << 13, /* writes at places that the last axis of its indices spells out */
+    OP_AVERAGES_CHANNELS = 1 << 14, /* the mean over all axes after the second, which it keeps */
 } OpTraits;
 
 /* What an operator is for, as far as the passes tell operators apart. */
@@ -99,6 +100,14 @@ typedef enum {
     PRIMITIVE_SELECT,
     PRIMITIVE_ABS,
     PRIMITIVE_CLIP,
+    PRIMITIVE_MOD,
+    /* A trace stops at the rest, and whoever knows one of them asks for its argument. */
+    PRIMITIVE_RECIPROCAL,
+    PRIMITIVE_EXP,
+    PRIMITIVE_LOG,
+    PRIMITIVE_TANH,
+    PRIMITIVE_IS_NAN,
+    PRIMITIVE_IS_INFINITE,
 } Primitive;
 
 /* An elementwise operator applies this to its inputs, and a reduction or a search to the elements that it combines. */

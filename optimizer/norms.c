@@ -204,7 +204,7 @@ Status fuse_norms(Rewrite *rw)
         Value *squared = is_summation(node) ? squared_value(node) : NULL;
         if (!squared || fuse_centred_norm(rw, node, squared) || fuse_norm_of(rw, squared, node))
             continue;
-        if (node_is(node, "ReduceMean"))
+        if (is_mean(node))
             decline(rw, NULL, PASS_NORMS, node, "", "%s", why_not_fused(node));
     }
     return rw->build->status;

@@ -24,6 +24,7 @@ typedef struct {
 #define DEFAULT_NORM_EPSILON 1e-5F
 
 bool is_rms_norm(const Node *node);
+bool is_mean(const Node *node);
 /* True for the reductions that a mean or a variance can be spelled with. */
 bool is_summation(const Node *node);
 /* The first axis that a reduction or an RMS norm covers, if it covers the last ones; otherwise -1. */

@@ -17,9 +17,14 @@ bool is_rms_norm(const Node *node)
     return node_has_trait(node, OP_KEEPS_MEAN) && node->input_count == 2 && node->op && node_output(node, 0);
 }
 
+bool is_mean(const Node *node)
+{
+    return node_is(node, "ReduceMean") || node_has_trait(node, OP_AVERAGES_CHANNELS);
+}
+
 bool is_summation(const Node *node)
 {
-    return (node_is(node, "ReduceMean") || node_is(node, "ReduceSum") || node_is(node, "ReduceSumSquare") ||
+    return (is_mean(node) || node_is(node, "ReduceSum") || node_is(node, "ReduceSumSquare") ||
             node_is(node, "ReduceL2")) &&
            node_output(node, 0);
 }
@@ -31,6 +36,8 @@ int first_reduced_axis(const Node *reduction)
         const int64_t axis = node_int(reduction, "axis", -1);
         return axis < -rank || axis >= rank ? -1 : (int)(axis < 0 ? axis + rank : axis);
     }
+    if (node_has_trait(reduction, OP_AVERAGES_CHANNELS))
+        return rank > 2 ? 2 : -1;
     const Value *input = node_input(reduction, 1);
     if (rank < 1 || (input && !input->type.constant))
         return -1;
@@ -88,7 +95,7 @@ static bool read_summation(Norm *norm, const Node *node, Formula *formula)
     Formula summand;
     formula_read_operand(&norm->reader, node->inputs[0], &summand);
     const bool squares = node_is(node, "ReduceSumSquare") || node_is(node, "ReduceL2") || is_rms_norm(node);
-    const bool averages = node_is(node, "ReduceMean") || is_rms_norm(node);
+    const bool averages = is_mean(node) || is_rms_norm(node);
     return (!squares || formula_raise(&norm->reader, &summand, 2)) &&
            sum_terms(&summand, averages ? 1 : (double)norm->width, formula) &&
            (!node_is(node, "ReduceL2") || formula_raise(&norm->reader, formula, 0.5));

@@ -76,6 +76,9 @@ bool frame_evaluate_term(const Frame *frame, const Term *term, int64_t head, int
         *number = tensor_double(tensor, integer);
         return true;
     }
+    case TERM_MIN:
+        return term->dtype == DTYPE_BOOL && frame_evaluate_term(frame, term->operands[0], head, channel, number) &&
+               (*number == 0 || frame_evaluate_term(frame, term->operands[1], head, channel, number));
     case TERM_SELECT:
         return frame_evaluate_term(frame, term->operands[0], head, channel, number) &&
                frame_evaluate_term(frame, term->operands[*number != 0 ? 1 : 2], head, channel, number);

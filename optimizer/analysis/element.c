@@ -46,12 +46,43 @@ bool element_of_input(const Element *of, int input, Element *element)
     return true;
 }
 
+/* An axis that was split and is merged again gives b * (a / b) + a % b, which is a. */
+static bool rejoin_split_axis(Dim *offset)
+{
+    for (int i = 0; offset->symbolic && i < offset->symbolic->count; i++) {
+        const Atom *const *atoms = offset->symbolic->terms[i].atoms;
+        for (int j = 0; j < MAX_DEGREE && atoms[j]; j++) {
+            const Atom *remainder = atoms[j];
+            if (remainder->kind != ATOM_MOD || !dim_has_kind(remainder->left, ATOM_INDEX))
+                continue;
+            Dim quotient = dim_div(remainder->left, remainder->right), stride, rest;
+            if (!dim_atom(quotient) || !dim_mentions(*offset, dim_atom(quotient)) ||
+                !dim_split_linear(*offset, remainder, &stride, &rest))
+                continue;
+            rest = dim_sub(rest, dim_mul(stride, dim_mul(remainder->right, quotient)));
+            if (!dim_mentions(rest, dim_atom(quotient))) {
+                *offset = dim_add(rest, dim_mul(stride, remainder->left));
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 Dim element_offset(const Element *element)
 {
     Dim offset = dim_of(0);
     for (int i = 0; i < element->value->type.rank; i++)
         offset = dim_add(dim_mul(offset, value_dim(element->value, i)), element->index[i]);
+    for (int i = 1; i < element->value->type.rank && rejoin_split_axis(&offset); i++)
+        continue;
     return offset;
+}
+
+bool same_element(const Element *a, const Element *b)
+{
+    return a->value && a->value == b->value &&
+           dim_equal(dim_without_bounds(element_offset(a)), dim_without_bounds(element_offset(b)));
 }
 
 static int from_the_front(int64_t axis, int rank)

@@ -70,26 +70,76 @@ static bool step_concat(const Element *from, Element *to)
     return false;
 }
 
-/* An assignment to a whole slice, x[:, :n] = y, is exported as a scatter of every element to its own place. */
-static bool step_scatter_nd(Tracer *tracer, const Element *from, Element *to)
+/* Along one axis of an assignment's target: the entries start, start + step and so on, `count` of them. */
+typedef struct {
+    Dim start, step, count;
+    int update_axis; /* that runs over them; -1 if there is one entry */
+} Stretch;
+
+static bool read_stretch(Dim address, const Element *any_tuple, Stretch *stretch)
 {
-    const Node *node = from->value->producer;
-    Value *indices = node->inputs[1], *updates = node->inputs[2];
-    int depth = indices->type.rank - 1;
-    if (node_string(node, "reduction", "none")[0] != 'n' || !type_same_shape(&updates->type, &from->value->type) ||
-        depth < 0 || !dim_is(value_dim(indices, -1), depth))
-        return false;
-    enum { FIRST_LABEL = 100 }; /* the proof is about all elements, not only those that `from` can be */
-    Dim any[MAX_RANK];
-    for (int i = 0; i < depth; i++)
-        any[i] = dim_index(tracer->pool, FIRST_LABEL + i, value_dim(updates, i));
-    for (int i = 0; i < depth; i++) {
-        any[depth] = dim_of(i);
-        if (!dim_equal(dim_without_bounds(index_at(read_address(tracer, indices, any), value_dim(updates, i))), any[i]))
+    *stretch = (Stretch){address, dim_of(1), dim_of(1), -1};
+    for (int axis = 0; axis < any_tuple->value->type.rank - 1; axis++) {
+        const Atom *index = dim_atom(any_tuple->index[axis]);
+        if (!index || !dim_mentions(address, index))
+            continue;
+        stretch->update_axis = axis;
+        stretch->count = value_dim(any_tuple->value, axis);
+        if (!dim_split_linear(address, index, &stretch->step, &stretch->start))
             return false;
     }
-    *to = element_of(updates, from->index);
-    return true;
+    return dim_is_constant(stretch->step) && stretch->step.constant > 0 && !dim_has_kind(stretch->start, ATOM_INDEX) &&
+           !dim_has_kind(stretch->start, ATOM_NUMBER);
+}
+
+/* x[:, 1::3] = y is exported as a scatter of each element of y to a place that follows from its index. */
+const Term *locate_update(Tracer *tracer, const Element *result, Element *update)
+{
+    enum { FIRST_LABEL = 100 }; /* the proof is about all updates, not only those that `result` can be */
+    const Node *node = result->value->producer;
+    Element any = {node->inputs[1]};
+    *update = (Element){node->inputs[2]};
+    int tuples = any.value->type.rank - 1, rank = result->value->type.rank;
+    if (node_string(node, "reduction", "none")[0] != 'n' || tuples < 0 || !dim_is_constant(value_dim(any.value, -1)))
+        return NULL;
+    int64_t depth = value_dim(any.value, -1).constant;
+    if (depth > rank || update->value->type.rank != tuples + rank - depth)
+        return NULL;
+    unsigned unplaced = 0;
+    for (int axis = 0; axis < tuples; axis++) {
+        any.index[axis] = dim_index(tracer->pool, FIRST_LABEL + axis, value_dim(any.value, axis));
+        unplaced |= (unsigned)!dim_is_constant(any.index[axis]) << axis;
+    }
+    const Term *is_written = term_number(tracer, DTYPE_BOOL, 1);
+    for (int axis = 0; axis < depth; axis++) {
+        any.index[tuples] = dim_of(axis);
+        Dim address = index_at(read_address(tracer, any.value, any.index), value_dim(result->value, axis));
+        Stretch stretch;
+        if (!read_stretch(dim_without_bounds(address), &any, &stretch))
+            return NULL;
+        Dim distance = dim_sub(result->index[axis], stretch.start), entry = dim_div(distance, stretch.step);
+        const Dim conditions[] = {distance, dim_sub(dim_sub(stretch.count, dim_of(1)), entry),
+                                  dim_negate(dim_mod(distance, stretch.step))};
+        for (size_t i = 0; i < COUNT_OF(conditions); i++)
+            is_written = term_apply(tracer, TERM_MIN, DTYPE_BOOL, is_written, term_nonnegative(tracer, conditions[i]));
+        if (stretch.update_axis < 0)
+            continue;
+        if (!(unplaced >> stretch.update_axis & 1))
+            return NULL;
+        unplaced ^= 1U << stretch.update_axis;
+        update->index[stretch.update_axis] = dim_bounded(entry, stretch.count);
+    }
+    for (int axis = (int)depth; axis < rank; axis++)
+        update->index[tuples + axis - depth] = result->index[axis];
+    return unplaced ? NULL : is_written;
+}
+
+static bool step_assignment(Tracer *tracer, const Element *from, Element *to)
+{
+    const Term *is_written = locate_update(tracer, from, to);
+    if (is_written && is_written->kind == TERM_NUMBER && is_written->number == 0)
+        *to = element_of(from->value->producer->inputs[0], from->index);
+    return is_written && is_written->kind == TERM_NUMBER;
 }
 
 static bool ranks_are_known(const Node *node)
@@ -114,7 +164,7 @@ bool step_back(Tracer *tracer, Element *element)
     else if (node_is(node, "Concat"))
         found = step_concat(element, &source);
     else if (node_is(node, "ScatterND"))
-        found = step_scatter_nd(tracer, element, &source);
+        found = step_assignment(tracer, element, &source);
     if (!found)
         return false;
     *element = (Element){source.value};

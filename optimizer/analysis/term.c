@@ -67,6 +67,20 @@ static bool holds_indices(DType dtype)
     return dtype == DTYPE_INT64 || dtype == DTYPE_INT32 || dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64;
 }
 
+/* Then all kinds of division agree. One by a size that turns out to be 0 has no result. */
+static bool divides_plainly(Dim a, Dim b)
+{
+    return dim_at_least(a, dim_of(0)) && dim_at_least(b, dim_of(dim_is_constant(b)));
+}
+
+const Term *term_remainder(Tracer *tracer, const Term *a, const Term *b)
+{
+    if (!a || !b || a->kind != TERM_INTEGER || b->kind != TERM_INTEGER || !dtype_is_integer(a->dtype) ||
+        !divides_plainly(a->integer, b->integer))
+        return NULL;
+    return term_integer(tracer, a->dtype, dim_mod(a->integer, b->integer));
+}
+
 static const Term *apply_to_integers(Tracer *tracer, TermKind kind, DType dtype, Dim a, Dim b)
 {
     if (kind == TERM_LESS)
@@ -88,7 +102,7 @@ static const Term *apply_to_integers(Tracer *tracer, TermKind kind, DType dtype,
     case TERM_MUL:
         return dtype_is_integer(dtype) ? term_integer(tracer, dtype, dim_mul(a, b)) : NULL;
     case TERM_DIV:
-        if (!dtype_is_integer(dtype) || !dim_at_least(a, dim_of(0)) || !dim_at_least(b, dim_of(1)))
+        if (!dtype_is_integer(dtype) || !divides_plainly(a, b))
             return NULL;
         return term_integer(tracer, dtype, dim_div(a, b));
     default:
@@ -166,6 +180,13 @@ const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a
     if (kind == TERM_NOT && a->kind == TERM_NUMBER)
         return term_number(tracer, DTYPE_BOOL, a->number == 0);
     return keep(tracer, (Term){kind, dtype, .operands = {a, b}});
+}
+
+const Term *term_before_casts(const Term *term)
+{
+    while (term->kind == TERM_CAST && dtype_is_float(term->dtype) && dtype_is_float(term->operands[0]->dtype))
+        term = term->operands[0];
+    return term;
 }
 
 Dim term_as_dim(Tracer *tracer, const Term *term)

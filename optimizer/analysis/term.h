@@ -50,7 +50,9 @@ typedef struct {
     Arena *arena;
     DimPool *pool;
     Dim key, key_count; /* the one axis over which reductions are followed, if any */
-    bool (*is_opaque)(const Value *value, const void *context); /* may be NULL */
+    /* Either may be NULL. A trace still follows an opaque value to what it is a copy of, but ends at a leaf. */
+    bool (*is_opaque)(const Value *value, const void *context);
+    bool (*is_leaf)(const Value *value, const void *context);
     const void *context;
     Table terms, numbers, *patterns;
     int depth;
@@ -60,6 +62,11 @@ typedef struct {
 Tracer tracer_create(Arena *arena, DimPool *pool, Table *patterns);
 
 const Term *trace(Tracer *tracer, Element element);
+
+/* For a load of what a function such as PRIMITIVE_EXP gives, that function's argument; otherwise NULL. */
+const Term *term_argument(Tracer *tracer, const Term *term, Primitive function);
+/* The term before any casts between floats. */
+const Term *term_before_casts(const Term *term);
 
 /* True if an input of the elementwise node that makes `of` is one known number wherever `of` can be. */
 bool input_is_uniform(Tracer *tracer, const Element *of, int input, double *number);
@@ -77,11 +84,15 @@ Dim term_as_dim(Tracer *tracer, const Term *term);
 const Term *term_of_atom(const Tracer *tracer, const Atom *atom);
 
 /* For the tracer's own files. */
+/* For the result of a ScatterND that assigns to a slice: whether the element is written, and which update it gets. */
+const Term *locate_update(Tracer *tracer, const Element *result, Element *update);
 const Term *term_number(Tracer *tracer, DType dtype, double number);
 const Term *term_integer(Tracer *tracer, DType dtype, Dim integer);
 const Term *term_nonnegative(Tracer *tracer, Dim integer);
 /* Works out what can be worked out at once. NULL if an operand is, or the term grows too large. */
 const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b);
+/* NULL unless both are indices. */
+const Term *term_remainder(Tracer *tracer, const Term *a, const Term *b);
 const Term *term_select(Tracer *tracer, const Term *condition, const Term *chosen, const Term *otherwise);
 /* Sets the index to 0 along each axis on which a constant only repeats itself, as after a folded Expand. */
 void ignore_repeats(Tracer *tracer, Element *element);

@@ -31,9 +31,13 @@ static const Term *trace_elementwise(Tracer *tracer, const Element *at, OpFormul
         [PRIMITIVE_MIN] = TERM_MIN,     [PRIMITIVE_MAX] = TERM_MAX,       [PRIMITIVE_LESS] = TERM_LESS,
         [PRIMITIVE_EQUAL] = TERM_EQUAL,
     };
+    if (formula.primitive >= PRIMITIVE_RECIPROCAL)
+        return NULL;
     DType dtype = at->value->type.dtype;
     const Term *first = trace_input(tracer, at, 0);
     switch (formula.primitive) {
+    case PRIMITIVE_MOD:
+        return term_remainder(tracer, first, trace_input(tracer, at, 1));
     case PRIMITIVE_ABS:
         return term_apply(tracer, TERM_MAX, dtype, first, term_apply(tracer, TERM_NEGATE, dtype, first, NULL));
     case PRIMITIVE_CLIP:
@@ -112,6 +116,36 @@ static const Term *trace_range(Tracer *tracer, const Element *at)
     return term_apply(tracer, TERM_ADD, dtype, trace_scalar(tracer, node->inputs[0]), steps);
 }
 
+/* A running sum of ones is how TensorFlow counts. */
+static const Term *trace_running_sum(Tracer *tracer, const Element *at)
+{
+    enum { SUMMED_LABEL = 120 };
+    const Node *node = at->value->producer;
+    DType dtype = at->value->type.dtype;
+    int axis = reduced_axis(node);
+    if (axis < 0 || (dtype_is_float(dtype) && dtype_size(dtype) < sizeof(float)))
+        return NULL;
+    Element any = element_of(node->inputs[0], at->index);
+    Dim size = value_dim(at->value, axis), index = at->index[axis];
+    any.index[axis] = dim_index(tracer->pool, SUMMED_LABEL, size);
+    const Term *summand = trace(tracer, any);
+    if (summand->kind == TERM_INTEGER ? !dim_is(summand->integer, 1)
+                                      : summand->kind != TERM_NUMBER || summand->number != 1)
+        return NULL;
+    Dim count = node_int(node, "reverse", 0) ? dim_sub(size, index) : dim_add(index, dim_of(1));
+    return term_integer(tracer, dtype, dim_sub(count, dim_of(node_int(node, "exclusive", 0) != 0)));
+}
+
+static const Term *trace_assignment(Tracer *tracer, const Element *at)
+{
+    Element update;
+    const Term *is_written = locate_update(tracer, at, &update);
+    if (!is_written)
+        return NULL;
+    const Term *kept = trace(tracer, element_of(at->value->producer->inputs[0], at->index));
+    return term_select(tracer, is_written, trace(tracer, update), kept);
+}
+
 static const Term *trace_constant_of_shape(Tracer *tracer, const Element *at)
 {
     const Tensor *fill = node_tensor(at->value->producer, "value");
@@ -164,9 +198,10 @@ static const struct {
     const char *op_type;
     const Term *(*trace)(Tracer *tracer, const Element *at);
 } rules[] = {
-    {"Concat", trace_concat}, {"Pad", trace_pad},
-    {"Range", trace_range},   {"ConstantOfShape", trace_constant_of_shape},
-    {"Trilu", trace_trilu},   {"MatMul", trace_outer_product},
+    {"Concat", trace_concat},      {"Pad", trace_pad},
+    {"Range", trace_range},        {"ConstantOfShape", trace_constant_of_shape},
+    {"Trilu", trace_trilu},        {"MatMul", trace_outer_product},
+    {"CumSum", trace_running_sum}, {"ScatterND", trace_assignment},
 };
 
 static const Term *known_element(Tracer *tracer, const Element *at)
@@ -198,14 +233,21 @@ static const Term *formula(Tracer *tracer, const Element *at)
     return NULL;
 }
 
+static bool is_leaf(const Tracer *tracer, const Value *value)
+{
+    return tracer->is_leaf && tracer->is_leaf(value, tracer->context);
+}
+
 const Term *trace(Tracer *tracer, Element element)
 {
     bool may_descend = ++tracer->depth < MAX_DEPTH;
     const Term *found = known_element(tracer, &element);
-    while (!found && may_descend && step_back(tracer, &element))
+    while (!found && may_descend && !is_leaf(tracer, element.value) && step_back(tracer, &element))
         found = known_element(tracer, &element);
 
-    if (element.value->type.constant)
+    if (is_leaf(tracer, element.value))
+        may_descend = false;
+    else if (element.value->type.constant)
         ignore_repeats(tracer, &element);
     size_t key_size = offsetof(Element, index) + (size_t)element.value->type.rank * sizeof(Dim);
     void **known = table_slot(&tracer->terms, &element, key_size);
@@ -221,6 +263,14 @@ const Term *trace(Tracer *tracer, Element element)
     }
     tracer->depth--;
     return *known;
+}
+
+const Term *term_argument(Tracer *tracer, const Term *term, Primitive function)
+{
+    if (term->kind != TERM_LOAD || is_leaf(tracer, term->at.value))
+        return NULL;
+    const Node *node = term->at.value->producer;
+    return node && node->op && node_primitive(node) == function ? trace_input(tracer, &term->at, 0) : NULL;
 }
 
 bool input_is_uniform(Tracer *tracer, const Element *of, int input, double *number)
