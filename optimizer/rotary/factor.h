@@ -24,6 +24,9 @@ typedef struct {
     double frequency;
     const Tensor *table;
     int64_t rows, stride, column;
+    /* The operand that the graph multiplies by, if known. It holds `own_scale` times the term. */
+    Element operand;
+    double own_scale;
 } Factor;
 
 /* Multiplies a factor by a term. False if both vary. */

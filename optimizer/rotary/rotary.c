@@ -43,7 +43,7 @@ static bool may_be_wave(const Value *side)
 static bool only_rearranges(const Node *node)
 {
     return is_layout(node) || is_float_cast(node) || node_is(node, "Neg") || node_is(node, "Concat") ||
-           node_is(node, "Gather");
+           node_is(node, "Gather") || node_is(node, "ScatterND");
 }
 
 static bool is_mixed(const Search *search, const Value *value)
@@ -93,6 +93,20 @@ static bool is_opaque(const Value *value, const void *context)
         return false;
     const Value *side = node_is(node, "Mul") ? side_operand(search->rw->flow, node) : NULL;
     return !side || !side->type.constant || !is_signs(side->type.constant);
+}
+
+/* Where only some tokens turn, the rotation's input is what was cut from all of them, or written among them. */
+static bool chooses_tokens(const Value *value, const void *context)
+{
+    const Search *search = context;
+    const Node *node = value->producer;
+    if (provenance_of(search->rw->flow, value) == FROM_SIDE_DATA || is_mixed(search, value) || !only_rearranges(node))
+        return false;
+    const Value *all = node->inputs[0];
+    return node_is(node, "ScatterND") ||
+           (all->type.rank == value->type.rank && value->type.rank > 0 && !node_is(node, "Concat") &&
+            dim_equal(value_dim(all, -1), value_dim(value, -1)) &&
+            !dim_equal(type_count(&all->type), type_count(&value->type)));
 }
 
 static Tracer tracer_for(Search *search, Arena *arena)
@@ -150,7 +164,8 @@ static bool fuse_as(Search *search, Tracer *tracer, Value *value, HeadAxes axes,
 static bool repeats_heads(const Value *value)
 {
     for (const Node *node = value->producer; node && only_rearranges(node); node = node->inputs[0]->producer) {
-        if (node_is(node, "Concat") && node->inputs[0] != node->inputs[node->input_count - 1])
+        if (node_is(node, "ScatterND") ||
+            (node_is(node, "Concat") && node->inputs[0] != node->inputs[node->input_count - 1]))
             return false;
         if (node->inputs[0]->type.rank == RANK_UNKNOWN ||
             !dim_at_least(type_count(&node->inputs[0]->type), type_count(&value->type)))
@@ -182,12 +197,13 @@ static void fuse_value(Search *search, Value *value)
     const HeadAxes *orders;
     size_t order_count = repeats_heads(value) ? 0 : possible_axes(value, &orders);
     Arena *arena = arena_create_child(rw->scratch);
-    Tracer tracer = tracer_for(search, arena);
+    Tracer tracers[] = {tracer_for(search, arena), tracer_for(search, arena)};
+    tracers[1].is_leaf = chooses_tokens;
     const RotationMiss *of_whole = table_get_pointer(&search->misses, value);
     RotationMiss miss = of_whole ? *of_whole : MISS_AXES;
     bool fused = false;
-    for (size_t i = 0; i < order_count && !fused; i++)
-        fused = fuse_as(search, &tracer, value, orders[i], &miss);
+    for (size_t i = 0; i < COUNT_OF(tracers) * order_count && !fused; i++)
+        fused = fuse_as(search, &tracers[i / order_count], value, orders[i % order_count], &miss);
     arena_destroy(arena);
     if (!fused && !only_rearranges(node))
         report_miss(rw, value, miss);
@@ -199,6 +215,7 @@ Status fuse_rotary(Rewrite *rw)
 {
     Search search = {rw, {rw->scratch}, {rw->scratch}, {rw->scratch}};
     normalise_rotary_nodes(rw);
+    respell_swapping_matrices(rw);
     VECTOR(Node *) nodes = {0};
     FOR_EACH_NODE (node, rw->graph) {
         if (node->op && mixes(&search, node))

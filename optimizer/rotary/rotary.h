@@ -27,6 +27,9 @@ Value *build_rotary(Rewrite *rw, const Rotary *rotary, Value *input);
 /* Brings the RotaryEmbedding nodes of an export into that form, each over whole heads. */
 void normalise_rotary_nodes(Rewrite *rw);
 
+/* A product with a matrix that only reorders channels and flips signs becomes a Gather and a Mul. */
+void respell_swapping_matrices(Rewrite *rw);
+
 /* Every rotary embedding, however it is spelled, becomes one such node. Attention may then take it in. */
 Status fuse_rotary(Rewrite *rw);
 

@@ -59,6 +59,17 @@ static Factor negated(Factor factor)
     return factor;
 }
 
+static bool multiply_by_side(const Frame *frame, Factor *factor, const Term *product, int side, int64_t channel)
+{
+    const Factor before = *factor;
+    if (!factor_multiply(frame, factor, product->operands[side], channel))
+        return false;
+    if (!before.term && factor->term && value_made_by(product->at.value, "Mul") &&
+        element_of_input(&product->at, side, &factor->operand))
+        factor->own_scale = factor->scale / before.scale;
+    return true;
+}
+
 /* Multiplies a term out into parts. */
 static bool expand(Reader *reader, const Term *term, Factor factor, int64_t channel)
 {
@@ -77,7 +88,7 @@ static bool expand(Reader *reader, const Term *term, Factor factor, int64_t chan
                expand(reader, operands[1], term->kind == TERM_ADD ? factor : negated(factor), channel);
     case TERM_MUL: {
         int data = provenance_of_term(reader, operands[1]) > provenance_of_term(reader, operands[0]);
-        reader->has_odd_factor = !factor_multiply(reader->frame, &factor, operands[!data], channel);
+        reader->has_odd_factor = !multiply_by_side(reader->frame, &factor, term, !data, channel);
         return !reader->has_odd_factor && expand(reader, operands[data], factor, channel);
     }
     default:

@@ -3,6 +3,8 @@
 #include "graph/recipe.h"
 #include "optimizer/rotary/factor.h"
 
+#include <math.h>
+
 static Value *build_floats(Rewrite *rw, const Factor *factors, int64_t pairs, bool of_scales)
 {
     Tensor *tensor = tensor_create(rw->model->arena, DTYPE_FLOAT32, 1, &pairs, NULL);
@@ -100,10 +102,25 @@ static bool build_computed_tables(Rewrite *rw, const Frame *frame, const Factor 
     return false;
 }
 
+/* With positions on several axes, the waves of one token come together only in what the graph multiplies by. */
+static Factor *as_multiplied(Arena *arena, const Factor *factors, int64_t pairs)
+{
+    Factor *wholes = arena_copy(arena, factors, (size_t)pairs * sizeof *factors);
+    for (Factor *whole = wholes; whole < wholes + pairs; whole++) {
+        const Term load = {TERM_LOAD, .at = whole->operand};
+        whole->term = isnormal(whole->own_scale) ? arena_copy(arena, &load, sizeof load) : NULL;
+        whole->scale /= whole->term ? whole->own_scale : 1;
+    }
+    return wholes;
+}
+
 bool build_tables(Rewrite *rw, const Frame *frame, const Factor *cosines, const Factor *sines, Rotary *rotary)
 {
+    Arena *arena = frame->tracer->arena;
     if (!factors_share_tables(cosines, sines, rotary->pairs))
-        return build_computed_tables(rw, frame, cosines, sines, rotary);
+        return build_computed_tables(rw, frame, cosines, sines, rotary) ||
+               build_computed_tables(rw, frame, as_multiplied(arena, cosines, rotary->pairs),
+                                     as_multiplied(arena, sines, rotary->pairs), rotary);
     build_fixed_tables(rw, frame, cosines, sines, rotary);
     return true;
 }
