@@ -11,6 +11,9 @@ Status fuse_norms(Rewrite *rw);
 /* Spelled-out GELU becomes one node. */
 Status fuse_activations(Rewrite *rw);
 
+/* An Einsum of two operands becomes a MatMul or a Mul. */
+Status respell_einsums(Rewrite *rw);
+
 /* A residual sum, and a bias before it, move into the norm that follows. Runs after padding is removed. */
 Status fuse_residual_sums(Rewrite *rw);
 

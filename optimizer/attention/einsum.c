@@ -1,6 +1,7 @@
 /* An Einsum of two operands is a MatMul between Transposes, or a Mul. */
 
-#include "optimizer/attention/respell.h"
+#include "graph/recipe.h"
+#include "optimizer/passes.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -76,9 +77,7 @@ static Value *build_product(Builder *build, const Node *node, const Letters side
         if (*c != row && *c != column)
             append(&left, *c);
     Letters right = left, result = left;
-    /* A weight with an axis for the heads is best left to Einsum. */
-    bool has_stacked_weight = node->inputs[1]->type.constant && node->inputs[1]->type.rank > 2;
-    if (has_stacked_weight || !row || !column || !append(&left, row) || !append(&left, summed))
+    if (!row || !column || !append(&left, row) || !append(&left, summed))
         return NULL;
     append(&right, summed);
     append(&right, column);
@@ -87,6 +86,50 @@ static Value *build_product(Builder *build, const Node *node, const Letters side
     Value *first = build_arranged(build, node->inputs[0], &sides[0], &left);
     Value *product = BUILD(build, "MatMul", first, build_arranged(build, node->inputs[1], &sides[1], &right));
     return build_arranged(build, product, &result, &sides[2]);
+}
+
+static Dim size_along(const Value *value, const Letters *axes, char letter)
+{
+    return value_dim(value, (int)(strchr(axes->letters, letter) - axes->letters));
+}
+
+/* A weight with axes for the heads is a matrix all the same, if the summed axes are its first or its last. */
+static Value *build_projection(Builder *build, const Node *node, const Letters sides[3], const Letters *summed)
+{
+    const Value *weight = node->inputs[1];
+    Letters rows = {{0}}, inner = {{0}}, columns = {{0}};
+    int64_t sizes[] = {1, 1};
+    for (const char *c = sides[1].letters; *c; c++) {
+        Dim size = size_along(weight, &sides[1], *c);
+        if (has(&sides[0], *c) && (!has(summed, *c) || !dim_equal(size, size_along(node->inputs[0], &sides[0], *c))))
+            return NULL;
+        append(has(summed, *c) ? &inner : &columns, *c);
+        sizes[!has(summed, *c)] *= size.constant;
+    }
+    bool is_transposed = !has(summed, sides[1].letters[0]);
+    if (!strstr(sides[1].letters, inner.letters) || !strstr(sides[1].letters, columns.letters))
+        return NULL;
+    Dim shape[MAX_RANK];
+    int rank = 0;
+    for (const char *c = sides[0].letters; *c; c++)
+        if (!has(summed, *c) && append(&rows, *c))
+            shape[rank++] = size_along(node->inputs[0], &sides[0], *c);
+    Letters left = rows, result = rows;
+    for (const char *c = inner.letters; *c; c++)
+        append(&left, *c);
+    shape[rank] = dim_of(sizes[0]);
+    Value *tokens = build_reshape(build, build_arranged(build, node->inputs[0], &sides[0], &left), rank + 1, shape);
+
+    Arena *arena = build->graph->model->arena;
+    const Tensor *matrix =
+        tensor_reshaped(arena, weight->type.constant, INTS(sizes[is_transposed], sizes[!is_transposed]));
+    Value *flat =
+        graph_add_constant(build->graph, weight->name, is_transposed ? tensor_transposed(arena, matrix) : matrix);
+    for (const char *c = columns.letters; *c; c++)
+        if (append(&result, *c))
+            shape[rank++] = size_along(weight, &sides[1], *c);
+    return build_arranged(build, build_reshape(build, BUILD(build, "MatMul", tokens, flat), rank, shape), &result,
+                          &sides[2]);
 }
 
 static Value *build_spelled_out(Builder *build, const Node *node)
@@ -102,6 +145,9 @@ static Value *build_spelled_out(Builder *build, const Node *node)
                 append(&summed, *c);
         }
     }
+    const Value *weight = node->inputs[1];
+    if (summed.letters[0] && weight->type.constant && weight->type.rank > 2)
+        return value_only_reader(weight) ? build_projection(build, node, sides, &summed) : NULL;
     if (summed.letters[0])
         return summed.letters[1] ? NULL : build_product(build, node, sides, summed.letters[0]);
     Value *first = build_arranged(build, node->inputs[0], &sides[0], &sides[2]);

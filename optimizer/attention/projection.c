@@ -5,7 +5,7 @@
 #include "optimizer/analysis/element.h"
 #include "optimizer/analysis/flow.h"
 
-enum { MAX_STEPS = 64, OPERANDS = 3 };
+enum { MAX_STEPS = 64, OPERANDS = 3, MAX_PROJECTIONS = 4 * OPERANDS };
 enum { BITS_WEIGHT = 1, BITS_SCALES, BITS_ZERO_POINTS, BITS_GROUPS, BITS_BIAS };
 
 static const char *const quantisation_attributes[] = {"K", "bits", "block_size", "accuracy_level"};
@@ -104,21 +104,46 @@ bool projection_ending_at(Rewrite *rw, Value *result, Projection *projection)
     return found;
 }
 
+/* The results of products with a weight, each once. */
+typedef struct {
+    Value *items[MAX_PROJECTIONS];
+    int count, steps_left;
+} Projected;
+
+static bool holds(const Projected *projected, const Value *result)
+{
+    for (int i = 0; i < projected->count; i++)
+        if (projected->items[i] == result)
+            return true;
+    return false;
+}
+
+/* Follows the data upwards, and at a Concat each of the streams that it joins. */
+static void find_projected(Rewrite *rw, Value *value, Projected *projected)
+{
+    const Node *node = value->producer;
+    Projection projection;
+    if (!node || value->graph != rw->graph || projected->steps_left-- <= 0)
+        return;
+    if (is_weight_product(rw->flow, node) || (value->type.rank > 0 && projection_ending_at(rw, value, &projection))) {
+        if (!holds(projected, value) && projected->count < MAX_PROJECTIONS)
+            projected->items[projected->count++] = value;
+        return;
+    }
+    for (int i = 0; i < node->input_count && !is_product(node); i++) {
+        if (!node->inputs[i] || !is_activation(rw->flow, node->inputs[i]))
+            continue;
+        find_projected(rw, node->inputs[i], projected);
+        if (!node_is(node, "Concat"))
+            return;
+    }
+}
+
 Value *nearest_projected(Rewrite *rw, Value *value)
 {
-    Projection projection;
-    for (int step = 0; step < MAX_STEPS && value->producer && value->graph == rw->graph; step++) {
-        const Node *node = value->producer;
-        if (is_weight_product(rw->flow, node) || (value->type.rank > 0 && projection_ending_at(rw, value, &projection)))
-            return value;
-        int input = 0;
-        while (input < node->input_count && !(node->inputs[input] && is_activation(rw->flow, node->inputs[input])))
-            input++;
-        if (input == node->input_count || is_product(node))
-            break;
-        value = node->inputs[input];
-    }
-    return NULL;
+    Projected projected = {.steps_left = MAX_STEPS};
+    find_projected(rw, value, &projected);
+    return projected.items[0];
 }
 
 static int output_axis(const Projection *projection, ProjectionPart part)
@@ -196,7 +221,7 @@ static bool stored_alike(const Projection *a, const Projection *b)
 
 static const Tensor *join_part(Arena *arena, const Projection *members, int count, ProjectionPart part)
 {
-    const Tensor *tensors[OPERANDS], *any = NULL;
+    const Tensor *tensors[MAX_PROJECTIONS], *any = NULL;
     for (int i = 0; i < count; i++)
         any = members[i].parts[part] ? members[i].parts[part] : any;
     for (int i = 0; i < count && any; i++)
@@ -217,7 +242,7 @@ static const char *join_names(Arena *arena, const Projection *members, int count
 static void join(Rewrite *rw, const Projection *members, int count, Value **const operands[OPERANDS])
 {
     Projection joined = members[0];
-    int64_t widths[OPERANDS];
+    int64_t widths[MAX_PROJECTIONS];
     joined.width = 0;
     for (int i = 0; i < count; i++)
         joined.width += widths[i] = members[i].width;
@@ -258,38 +283,48 @@ static void decline_unreadable(Rewrite *rw, BlockReport *block, const Node *prod
         decline(rw, block, PASS_QKV, product, "", "it is no plain product of tokens and a matrix");
 }
 
+/* Joins the first with those that read the same input, and takes all these off the list. True if there were any. */
+static bool join_first(Rewrite *rw, BlockReport *block, Projection *found, int *count, Value **const operands[OPERANDS])
+{
+    Projection members[MAX_PROJECTIONS] = {found[0]};
+    int member_count = 1, left = 0;
+    for (int i = 1; i < *count; i++) {
+        if (found[i].input == members->input && stored_alike(members, &found[i])) {
+            members[member_count++] = found[i];
+            continue;
+        }
+        if (found[i].input == members->input && block->outcomes[PASS_QKV] != OUTCOME_DECLINED)
+            decline(rw, block, PASS_QKV, found[i].product, "Quantise the three projections alike.",
+                    "its weight is stored differently from that of %s", node_label(members->product));
+        found[left++] = found[i];
+    }
+    *count = left;
+    if (member_count > 1)
+        join(rw, members, member_count, operands);
+    return member_count > 1;
+}
+
 void join_projections(Rewrite *rw, BlockReport *block, Value **const operands[3])
 {
-    Projection found[OPERANDS];
-    Value *results[OPERANDS];
-    int count = 0, projected = 0;
+    Projected all = {0};
+    const Value *nearest[OPERANDS];
     for (int i = 0; i < OPERANDS; i++) {
-        results[i] = nearest_projected(rw, *operands[i]);
-        projected += results[i] != NULL;
-        if (!results[i] || (i > 0 && results[i] == results[0]) || (i > 1 && results[i] == results[1]))
-            continue;
-        if (projection_ending_at(rw, results[i], &found[count]))
+        nearest[i] = nearest_projected(rw, *operands[i]);
+        all.steps_left = MAX_STEPS;
+        find_projected(rw, *operands[i], &all);
+    }
+    bool is_packed = nearest[0] && nearest[0] == nearest[1] && nearest[0] == nearest[2];
+    Projection found[MAX_PROJECTIONS];
+    int count = 0;
+    for (int i = 0; i < all.count; i++) {
+        if (projection_ending_at(rw, all.items[i], &found[count]))
             count++;
-        else if (results[i] != nearest_projected(rw, *operands[(i + 1) % OPERANDS]))
-            decline_unreadable(rw, block, results[i]->producer);
+        else if (!is_packed)
+            decline_unreadable(rw, block, all.items[i]->producer);
     }
-    /* Of three, at most one group can have two members. */
-    for (int first = 0; first + 1 < count; first++) {
-        Projection members[OPERANDS] = {found[first]};
-        int member_count = 1;
-        for (int i = first + 1; i < count; i++) {
-            if (found[i].input == found[first].input && stored_alike(&found[first], &found[i]))
-                members[member_count++] = found[i];
-            else if (found[i].input == found[first].input && block->outcomes[PASS_QKV] != OUTCOME_DECLINED)
-                decline(rw, block, PASS_QKV, found[i].product, "Quantise the three projections alike.",
-                        "its weight is stored differently from that of %s", node_label(found[first].product));
-        }
-        if (member_count > 1) {
-            join(rw, members, member_count, operands);
-            projected = OPERANDS;
-            count = 1;
-        }
-    }
-    if (projected == OPERANDS && count == 1 && block->outcomes[PASS_QKV] == OUTCOME_ABSENT)
+    is_packed &= count > 0;
+    while (count)
+        is_packed |= join_first(rw, block, found, &count, operands);
+    if (is_packed && block->outcomes[PASS_QKV] == OUTCOME_ABSENT)
         block->outcomes[PASS_QKV] = OUTCOME_DONE;
 }

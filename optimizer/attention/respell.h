@@ -5,9 +5,6 @@
 
 #include "optimizer/rewrite.h"
 
-/* An Einsum of two operands becomes a MatMul or a Mul. */
-Status respell_einsums(Rewrite *rw);
-
 /* A spelled-out softmax becomes a Softmax, a factor on rows of scores one on the queries, and V' P' becomes (P V)'. */
 Status respell_attention(Rewrite *rw);
 
