@@ -120,10 +120,11 @@ static const Node *quantized_block_end(const Rewrite *rw, const Node *node)
     return NULL;
 }
 
-/* The standard operator in the shape that we write it. */
+/* The standard operator in the shape that we write it, or with valid lengths, which a bias would only slow down. */
 static bool is_already_standard(const Rewrite *rw, const Node *node)
 {
-    return rw->options->target == TARGET_ONNX && node_is(node, "Attention") && node->inputs[0]->type.rank == 3;
+    return rw->options->target == TARGET_ONNX && node_is(node, "Attention") &&
+           (node->inputs[0]->type.rank == 3 || has_valid_lengths(node));
 }
 
 Status list_blocks(Rewrite *rw)

@@ -44,6 +44,9 @@ enum { MAX_READINGS = 3 };
 int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[MAX_READINGS], Obstacle *obstacle);
 int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MAX_READINGS], Obstacle *obstacle);
 
+/* True for a standard Attention that is told how much of a fixed-size cache each row has filled. */
+bool has_valid_lengths(const Node *attention);
+
 /* Shared by the two readers. False if there are too many channels, or none. */
 bool core_set_sizes(Core *core, Tracer *tracer, Dim batch, Dim length, Dim key_count, const int64_t heads[2],
                     Dim head_size, Dim value_size);

@@ -7,10 +7,26 @@
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 enum { PRESENT_KEY = 1, SCORES_OUTPUT = 3, RANK = 4 };
 
+bool has_valid_lengths(const Node *attention)
+{
+    return node_input(attention, KEY_LENGTHS) != NULL;
+}
+
+/* Of a fixed-size cache, only the slots that some row has filled. A mask would have to be cut too. */
+static Value *build_filled_part(Builder *build, const Node *node, int input)
+{
+    Value *cache = node->inputs[input], *lengths = node_input(node, KEY_LENGTHS);
+    if (input == QUERY || !lengths || node_input(node, MASK) || node->output_count > 1)
+        return cache;
+    Value *longest =
+        BUILD(build, "Max", build_reduce(build, "ReduceMax", lengths, 0, true), build_ints(build, INTS(1)));
+    return BUILD(build, "Slice", cache, build_ints(build, INTS(0)), longest, build_ints(build, INTS(-2)));
+}
+
 /* NULL unless it is, or can be made, [batch, heads, length, size] with fixed heads. */
 static Value *build_by_head(Builder *build, const Node *node, int input)
 {
-    Value *value = node->inputs[input];
+    Value *value = build_filled_part(build, node, input);
     int64_t heads = node_int(node, input == QUERY ? "q_num_heads" : "kv_num_heads", 0);
     if (value->type.rank == RANK)
         return dim_is_constant(value_dim(value, 1)) && value_dim(value, 1).constant > 0 ? value : NULL;
@@ -59,12 +75,25 @@ static Value *build_causal_mask(Builder *build, const Node *node, const Scores *
     return BUILD(build, "LessOrEqual", build_range(build, dim_of(0), scores->key_count), slots);
 }
 
+/* Under causality the last query stands at its row's last valid key. */
+static Value *build_valid_keys(Builder *build, const Node *node, const Scores *scores)
+{
+    Value *ends = build_unsqueeze(build, node->inputs[KEY_LENGTHS], INTS(1, 2, 3));
+    if (node_int(node, "is_causal", 0)) {
+        Value *back = build_range(build, dim_sub(dim_of(1), scores->queries.length), dim_of(1));
+        ends = BUILD(build, "Add", ends, build_unsqueeze(build, back, INTS(1)));
+    }
+    return BUILD(build, "Less", build_range(build, dim_of(0), scores->key_count), ends);
+}
+
 /* The operands must agree and the mask is broadcast to the scores, which inference leaves unsaid. */
 static void unify_sizes(const Node *node, const Value *query, const Value *key, const Value *value)
 {
     dim_unify(value_dim(query, 0), value_dim(key, 0), EQUALITY_FORCED);
     dim_unify(value_dim(query, 0), value_dim(value, 0), EQUALITY_FORCED);
     dim_unify(value_dim(key, 2), value_dim(value, 2), EQUALITY_FORCED);
+    if (node_input(node, KEY_LENGTHS))
+        dim_unify(value_dim(query, 0), value_dim(node->inputs[KEY_LENGTHS], 0), EQUALITY_FORCED);
     const Value *mask = node_input(node, MASK);
     for (int axis = 1; mask && axis <= mask->type.rank && axis <= RANK; axis++)
         if (!dim_is_constant(value_dim(mask, -axis)))
@@ -79,7 +108,7 @@ static bool has_only_known_features(const Node *node)
     size_t found = 0;
     for (size_t i = 0; i < COUNT_OF(known); i++)
         found += node_attribute(node, known[i]) != NULL;
-    return found == node->attributes.count && !node_input(node, KEY_LENGTHS);
+    return found == node->attributes.count;
 }
 
 int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MAX_READINGS], Obstacle *obstacle)
@@ -114,8 +143,11 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
     core->value = (Element){value, {frame->row, frame->group, core->scores.key, core_value_channel(core)}};
     core->scale = node_attribute(node, "scale") ? node_float(node, "scale", 0) : 1 / sqrt((double)frame->size);
     core->softcap = fabsf(node_float(node, "softcap", 0));
+    Value *visible = node_input(node, KEY_LENGTHS)    ? build_valid_keys(build, node, &core->scores)
+                     : node_int(node, "is_causal", 0) ? build_causal_mask(build, node, &core->scores)
+                                                      : NULL;
     if ((node_input(node, MASK) && !add_mask(rw, core, node->inputs[MASK])) ||
-        (node_int(node, "is_causal", 0) && !add_mask(rw, core, build_causal_mask(build, node, &core->scores))))
+        (visible && !add_mask(rw, core, visible)))
         return obstruct(obstacle, node, "the shape of its mask is not known to fit the scores", "");
     return 1;
 }
