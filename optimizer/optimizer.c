@@ -7,7 +7,6 @@
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/attention.h"
 #include "optimizer/attention/blocks.h"
-#include "optimizer/attention/respell.h"
 #include "optimizer/census.h"
 #include "optimizer/foreign/foreign.h"
 #include "optimizer/guards.h"
@@ -78,7 +77,7 @@ static Status fuse_graph(Rewrite *rw)
     }
     TRY(run_pass(rw, "einsums", respell_einsums));
     flow_refresh(rw->flow, rw->graph); /* an outer product is now known as one */
-    TRY(run_pass(rw, "respelling", respell_attention));
+    TRY(run_pass(rw, "softmaxes", respell_softmaxes));
     TRY(run_pass(rw, "listing", list_blocks));
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, "rotary", fuse_rotary));

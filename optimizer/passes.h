@@ -14,6 +14,9 @@ Status fuse_activations(Rewrite *rw);
 /* An Einsum of two operands becomes a MatMul or a Mul. */
 Status respell_einsums(Rewrite *rw);
 
+/* A Softmax of scores that is spelled out becomes one node. */
+Status respell_softmaxes(Rewrite *rw);
+
 /* A residual sum, and a bias before it, move into the norm that follows. Runs after padding is removed. */
 Status fuse_residual_sums(Rewrite *rw);
 

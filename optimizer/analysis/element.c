@@ -10,6 +10,15 @@ Element element_of(Value *value, const Dim *index)
     return element;
 }
 
+Element any_element_of(Value *value)
+{
+    enum { FIRST_LABEL = 150 };
+    Element element = {value};
+    for (int axis = 0; axis < value->type.rank; axis++)
+        element.index[axis] = dim_index(value->graph->model->dims, FIRST_LABEL + axis, value_dim(value, axis));
+    return element;
+}
+
 Element element_at_offset(Value *value, Dim offset)
 {
     Element element = {value};
@@ -105,6 +114,16 @@ int reduced_axis(const Node *node)
     double axis;
     return value_scalar(node_input(node, 1), &axis) && axis >= -rank && axis < rank ? from_the_front((int)axis, rank)
                                                                                     : -1;
+}
+
+Element element_before_reduction(const Element *result, Dim along)
+{
+    const Node *node = result->value->producer;
+    int axis = reduced_axis(node), kept = node_int(node, "keepdims", 1) != 0;
+    Element operand = {node->inputs[0]};
+    for (int i = 0; i < operand.value->type.rank; i++)
+        operand.index[i] = i == axis ? along : result->index[i < axis || kept ? i : i - 1];
+    return operand;
 }
 
 bool is_float_cast(const Node *node)

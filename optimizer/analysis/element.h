@@ -11,6 +11,8 @@ typedef struct {
 } Element;
 
 Element element_of(Value *value, const Dim *index);
+/* One that stands for all. */
+Element any_element_of(Value *value);
 /* The element at a row-major offset. */
 Element element_at_offset(Value *value, Dim offset);
 /* The element of an operand that is broadcast to an index of `rank` axes. False if its shape does not tell. */
@@ -25,6 +27,8 @@ int axis_attribute(const Node *node, int64_t fallback, int rank);
 bool is_reduction(const Node *node);
 /* The one axis along which a Reduce node or a running sum works; -1 if there are several, or they are not known. */
 int reduced_axis(const Node *node);
+/* Of the input of such a Reduce node, the element at `along` among those that make `result`. */
+Element element_before_reduction(const Element *result, Dim along);
 /* A Cast between two floating types. */
 bool is_float_cast(const Node *node);
 /* True for a node that only moves the elements of its first input. */

@@ -178,15 +178,13 @@ static const Term *trace_reduction(Tracer *tracer, const Element *at)
 {
     const Node *node = at->value->producer;
     const Atom *key = dim_atom(tracer->key);
-    int axis = reduced_axis(node), kept = node_int(node, "keepdims", 1) != 0;
+    int axis = reduced_axis(node);
     if (axis < 0 || !key || !dim_equal(value_dim(node->inputs[0], axis), tracer->key_count))
         return NULL;
-    Element operand = {node->inputs[0]};
-    for (int i = 0; i < operand.value->type.rank; i++) {
-        operand.index[i] = i == axis ? tracer->key : at->index[i < axis || kept ? i : i - 1];
+    Element operand = element_before_reduction(at, tracer->key);
+    for (int i = 0; i < operand.value->type.rank; i++)
         if (i != axis && dim_mentions(operand.index[i], key))
             return NULL;
-    }
     Primitive primitive = node_primitive(node);
     TermKind kind = primitive == PRIMITIVE_MIN   ? TERM_MIN_OVER_KEYS
                     : primitive == PRIMITIVE_MAX ? TERM_MAX_OVER_KEYS

@@ -25,7 +25,8 @@ static void hand_on(AttentionPass *pass, const Block *block, const Mask *mask, c
     Scores scores = block->core.scores;
     scores.queries.tracer = NULL;
     bool is_free = block->dead_rows == DEAD_ROWS_FREE;
-    bool is_encoder = finding->is_self_attention && !mask->causal && dim_equal(scores.key_count, scores.queries.length);
+    bool is_encoder = finding->is_self_attention && !mask->causal && !block->core.sink.at.value &&
+                      dim_equal(scores.key_count, scores.queries.length);
     if (is_encoder && !is_free && mask->padding.source && packs_encoders(rw->options)) {
         Reader reader = finding->reader.node ? finding->reader : (Reader){block->core.anchor, READS_WITHOUT_KEY};
         decline(rw, block->report, PASS_PADDING, reader.node, reader_advice(&reader), "%s", reader_reason(&reader));
@@ -82,6 +83,8 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
     OperatorWriter *lower = choose_operator(rw, &block, obstacle);
     if (!lower)
         return false;
+    for (size_t i = 0; i < core->binary_sources.count; i++)
+        guard_binary(rw, core->binary_sources.items[i]);
     Node *node = lower(rw, &block);
     if (rw->build->status == OK) {
         replace_outputs(rw, &block, node);

@@ -32,16 +32,16 @@ static void report_mask(Rewrite *rw, const Finding *finding, const Mask *mask, c
                     node_label(reader->node), reader_reason(reader));
 }
 
-/* True if what is added after the gates hides every key whose score one of them changes. */
-static bool gates_are_covered(Rewrite *rw, const Finding *finding, const Core *core)
+/* A sink takes the weight of a query that sees no key, so the mask's own bias is right for every query. */
+static Mask mask_beside_sink(const Core *core, const Mask *analysed, bool frees_padding)
 {
-    Addends later = {core->addends.items, core->addends_after_gates};
-    Mask gates = mask_analyse(rw, &core->scores, &core->gates, false);
-    Mask mask = mask_analyse(rw, &core->scores, &later, finding->is_self_attention);
-    return !gates.residual.count && (!gates.causal || mask.causal) &&
-           (!gates.window || (mask.window && mask.window <= gates.window)) &&
-           (!gates.padding.source || (same_padding(&gates.padding, &mask.padding) &&
-                                      gates.padding.assumes_binary <= mask.padding.assumes_binary));
+    if (analysed->padded_queries_differ && !frees_padding)
+        return (Mask){.residual = core->addends};
+    Mask mask = *analysed;
+    if (mask.shift != 0)
+        mask.residual = core->addends;
+    mask.both_sides = (Window){0};
+    return mask;
 }
 
 bool choose_mask(Rewrite *rw, const Finding *finding, const Mask *analysed, Block *block, Obstacle *obstacle)
@@ -50,9 +50,11 @@ bool choose_mask(Rewrite *rw, const Finding *finding, const Mask *analysed, Bloc
     block->dead_rows = choose_dead_rows(rw, finding, core, analysed);
     block->frees_padding = block->dead_rows == DEAD_ROWS_FREE && analysed->padding.source && finding->is_self_attention;
     block->mask = block->dead_rows == DEAD_ROWS_ANY ? (Mask){.residual = core->addends} : *analysed;
-    if (core->gates.count && !gates_are_covered(rw, finding, core))
-        return obstruct(obstacle, core->anchor, "its scores are multiplied by something other than one constant", "");
-    if (block->dead_rows != DEAD_ROWS_FREE && (core->gates.count || !dead_rows_can_be_kept(rw, core)))
+    if (core->sink.at.value) {
+        block->dead_rows = DEAD_ROWS_FREE;
+        block->mask = mask_beside_sink(core, analysed, block->frees_padding);
+    }
+    if (block->dead_rows != DEAD_ROWS_FREE && !dead_rows_can_be_kept(rw, core))
         return obstruct(obstacle, core->anchor, "a query may see no key, and then no bias gives the same weights", "");
     report_mask(rw, finding, analysed, block);
     return true;
@@ -64,7 +66,8 @@ static bool suits_group_query(Block *block)
     const Frame *frame = &core->scores.queries;
     /* Only recent runtimes take it without causality, but MultiHeadAttention has no cap. */
     return (block->mask.causal || core->softcap) && frame->size % GROUP_QUERY_HEAD_MULTIPLE == 0 &&
-           core->value_size == frame->size &&
+           core->value_size == frame->size && !core->on_values.count &&
+           (!core->sink.at.value || sink_is_by_head(core)) &&
            read_operands(core, TAKE_GROUPS | TAKE_PAST | TAKE_FIRST_PRESENT, &block->operands) &&
            (block->operands.key.present || dim_equal(core->scores.key_count, frame->length));
 }
@@ -73,15 +76,18 @@ static OperatorWriter *find_operator(const Rewrite *rw, Block *block, Obstacle *
 {
     const Core *core = &block->core;
     bool is_standard = rw->options->target == TARGET_ONNX;
+    unsigned takes = is_standard && !core->on_values.count ? TAKE_GROUPS : 0;
     /* ONNX Runtime's MultiHeadAttention wants both halves of a cache to have one head size. */
-    unsigned multi_head_takes = core->value_size == core->scores.queries.size ? TAKE_PAST : 0;
+    if ((is_standard || core->value_size == core->scores.queries.size) && !core->on_values.count &&
+        !core->sink.at.value)
+        takes |= TAKE_PAST;
     if (!is_standard && suits_group_query(block))
         return lower_to_group_query;
     if (!is_standard && core->softcap)
         obstruct(obstacle, core->anchor,
                  "only GroupQueryAttention caps scores, and it takes no heads or keys like these",
                  "Use --target onnx.");
-    else if (!read_operands(core, is_standard ? TAKE_GROUPS | TAKE_PAST : multi_head_takes, &block->operands))
+    else if (!read_operands(core, takes, &block->operands))
         obstruct(obstacle, core->anchor, "its operands cannot be brought into a layout of tokens and heads", "");
     else
         return is_standard ? lower_to_standard : lower_to_multi_head;

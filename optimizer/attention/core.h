@@ -3,11 +3,11 @@
 
 /*
  * The heart of a block, whatever its nodes:
- *     output = softmax(cap(scale * query . key) + addends) . value
+ *     output = softmax(cap(scale * query . key) + addends, sink) . value
  * Its operands are elements at the indices of `scores`, so their layouts do not matter here.
  */
 
-#include "optimizer/mask/mask.h"
+#include "optimizer/mask/gates.h"
 
 typedef struct {
     Node *anchor;        /* the Softmax or Attention node */
@@ -18,15 +18,15 @@ typedef struct {
     int64_t value_size;
     double scale, softcap;
     Addends addends;
-    Addends gates;              /* factors on the scores, as addends that hide each key whose factor is not 1 */
-    size_t addends_after_gates; /* only those can hide such a key */
-    Element cleared;            /* a condition under which the weights are set to 0 again after the Softmax, if any */
-    bool cleared_if;
-    double floor; /* unless 0, masked scores are raised to this */
-    bool adds_after_floor;
-    bool zeroes_dead_rows; /* a query that sees no key gives 0, not NaN */
-    Value *output;         /* holds [batch, heads, length, value_size] */
-    bool output_by_token;  /* or, if set, [batch, length, heads, value_size] */
+    Addend sink; /* the score of one more key, which has no value; `at.value` is NULL if there is none */
+    Gates on_queries, on_values, on_results; /* factors that vary, but not both by query and by key */
+    VECTOR(Value *) binary_sources;          /* the reading holds only while these have nothing but 0 and 1 */
+    double floor;                            /* unless 0, masked scores are raised to this */
+    bool zeroes_dead_rows;                   /* a query that sees no key gives 0, not NaN */
+    bool dead_rows_differ;                   /* such a query gets something that the fields above do not tell */
+    Value *output;                           /* holds [batch, heads, length, value_size] */
+    bool output_by_token;                    /* or [batch, length, heads, value_size] */
+    bool output_by_channel;                  /* or [batch, heads, value_size, length] */
 } Core;
 
 /* The last node of the block that `node` anchors; NULL if it anchors none, like the Softmax of a classifier. */
@@ -57,11 +57,26 @@ bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const ch
 
 /* score_path.c: the way from the product of queries and keys to the Softmax. */
 
+/* Fills in all that happens before the Softmax, given the element of its input for a key. */
+bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle);
+/* Spreads an element over the rows of `whole`, which it is broadcast to, if only that makes it an addend. */
+bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element);
+/* True if it is the same for all rows and queries. */
+bool sink_is_by_head(const Core *core);
+bool varies_with(const Element *element, Dim index);
+void note_binary_source(Rewrite *rw, Core *core, const GateEffect *effect);
+
+/* weight_path.c: the way from the Softmax to the product with the values. */
+
+/* That product, or NULL. `*operand` says which of its inputs has the weights. */
+Node *weighted_sum_after(const Flow *flow, const Node *softmax, int *operand);
+/* Fills in all that happens to one element of the weights, and to the scores before. */
+bool read_weight_path(Rewrite *rw, Core *core, Element weight, Obstacle *obstacle);
+
+/* products.c */
+
 /* The product whose result becomes this value by scaling, masking and layouts, or NULL. */
 const Node *score_product(const Flow *flow, const Value *scores);
-/* Fills in query, key, scale, softcap and addends, given an element of the Softmax's input. */
-bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle);
-
 /* A MatMul, or a FusedMatMul, of two matrices or stacks of them. */
 bool is_plain_product(const Node *node);
 /* One operand's element in the sum for an element of such a product, and the number of terms in that sum. */

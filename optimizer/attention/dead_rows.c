@@ -52,7 +52,7 @@ static double losing_score(const Addends *addends)
 bool dead_rows_can_be_kept(Rewrite *rw, const Core *core)
 {
     const Addends *addends = &core->addends;
-    if (core->floor && (core->adds_after_floor || core->floor > absorbing_score(addends)))
+    if (core->dead_rows_differ || (core->floor && core->floor > absorbing_score(addends)))
         return false;
     for (size_t i = 0; i < addends->count && has_weak_fill(addends); i++)
         if (!addends->items[i].fill && reach_of_addends(rw, &(Addends){&addends->items[i], 1}) & REACHES_HUGE)
@@ -139,19 +139,8 @@ Value *build_exact_bias(Rewrite *rw, const Block *block)
 
 static Value *build_gated(Rewrite *rw, const Block *block, Value *tokens, double limit)
 {
-    Builder *build = rw->build;
-    const Frame *frame = &block->core.scores.queries;
-    const Type type = tokens->type;
-    Value *open = build_cast(build, build_sees_above(rw, block, limit), type.dtype);
-    if (build->status != OK)
-        return tokens;
-    if (dim_is(value_dim(open, 1), 1))
-        return BUILD(build, "Mul", tokens,
-                     build_reshape(build, open, DIMS(value_dim(open, 0), value_dim(open, 2), dim_of(1))));
-    open = build_transpose(build, build_in_head_order(build, block, open), INTS(0, 2, 1, 3));
-    Dim heads = dim_of(frame->heads), size = dim_div(type.dims[2], heads);
-    tokens = build_reshape(build, tokens, DIMS(frame->batch, frame->length, heads, size));
-    return build_reshape(build, BUILD(build, "Mul", tokens, open), type.rank, type.dims);
+    return build_scaled_heads(rw->build, block, tokens,
+                              build_cast(rw->build, build_sees_above(rw, block, limit), tokens->type.dtype));
 }
 
 bool blinds_dead_queries(Rewrite *rw, const Block *block)

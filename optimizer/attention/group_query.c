@@ -131,12 +131,18 @@ static Value *position_input(Rewrite *rw, const Block *block, bool by_guards)
     return ids;
 }
 
+static Value *build_head_sinks(Rewrite *rw, const Block *block)
+{
+    Value *sinks = BUILD(rw->build, "Reshape", build_sink(rw, block), build_ints(rw->build, INTS(-1)));
+    return build_expand(rw->build, sinks, DIMS(dim_of(block->core.scores.queries.heads)));
+}
+
 static void advise(Rewrite *rw, const Block *block, bool has_bias)
 {
     Target target = rw->options->target;
     if (!block->mask.causal)
         report_needs_onnxruntime(rw, "1.30");
-    if (block->mask.window)
+    if (block->mask.window || block->core.sink.at.value)
         report_needs_onnxruntime(rw, "1.24");
     if (target != TARGET_ORT_CPU && block->dtype == DTYPE_FLOAT32 && !rw->options->dtype)
         report_note(rw, "On CUDA, ONNX Runtime leaves a float32 GroupQueryAttention to the CPU: add --dtype fp16.");
@@ -169,9 +175,10 @@ Node *lower_to_group_query(Rewrite *rw, const Block *block)
     Value *cos = rotates ? build_table(rw, block, rotary->cos) : NULL;
     Value *sin = rotates ? build_table(rw, block, rotary->sin) : NULL;
     Value *positions = rotates ? position_input(rw, block, by_guards) : NULL;
-    Node *node = build_begin(
-        build, DOMAIN_MICROSOFT, "GroupQueryAttention",
-        VALUES(in.query, in.key, in.value, in.past_key, in.past_value, last_slots, total, cos, sin, positions, bias));
+    Value *sinks = block->core.sink.at.value ? build_head_sinks(rw, block) : NULL;
+    Node *node = build_begin(build, DOMAIN_MICROSOFT, "GroupQueryAttention",
+                             VALUES(in.query, in.key, in.value, in.past_key, in.past_value, last_slots, total, cos, sin,
+                                    positions, bias, sinks));
     node_set_int(node, "num_heads", scores->queries.heads);
     node_set_int(node, "kv_num_heads", block->operands.kv_heads);
     node_set_float(node, "scale", (float)block->operands.scale);

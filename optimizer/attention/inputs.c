@@ -56,12 +56,46 @@ static void note_positions(Rewrite *rw, const Block *block, const Operand *opera
         positions_note_block(positions, block->mask.causal ? build_block_padding(rw, block) : NULL);
 }
 
+Value *build_scaled_heads(Builder *build, const Block *block, Value *tokens, Value *factors)
+{
+    const Type type = tokens->type;
+    if (build->status != OK)
+        return tokens;
+    if (dim_is(value_dim(factors, 1), 1))
+        return BUILD(build, "Mul", tokens,
+                     build_reshape(build, factors, DIMS(value_dim(factors, 0), value_dim(factors, 2), dim_of(1))));
+    factors = build_transpose(build, build_in_head_order(build, block, factors), INTS(0, 2, 1, 3));
+    Dim heads = dim_of(block->core.scores.queries.heads);
+    tokens = build_reshape(build, tokens,
+                           DIMS(value_dim(tokens, 0), value_dim(tokens, 1), heads, dim_div(type.dims[2], heads)));
+    return build_reshape(build, BUILD(build, "Mul", tokens, factors), type.rank, type.dims);
+}
+
+Value *build_with_gates(Rewrite *rw, const Block *block, const Gates *gates, Value *tokens)
+{
+    for (size_t i = 0; i < gates->count; i++) {
+        Value *factors = build_gate(rw, &block->core.scores, gates->items[i], tokens->type.dtype);
+        if (gates == &block->core.on_values)
+            factors = build_transpose(rw->build, factors, INTS(0, 1, 3, 2));
+        tokens = build_scaled_heads(rw->build, block, tokens, factors);
+    }
+    return tokens;
+}
+
+Value *build_sink(Rewrite *rw, const Block *block)
+{
+    Addend sink = block->core.sink;
+    return build_in_head_order(rw->build, block,
+                               build_addends(rw, &block->core.scores, &(Addends){&sink, 1}, block->dtype));
+}
+
 Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options)
 {
     const Operand *operands[] = {&block->operands.query, &block->operands.key, &block->operands.value};
     Value *packed = build_packed(rw, &block->operands), *tokens[COUNT_OF(operands)] = {0};
     bool rotates_here = (operands[0]->is_rotated || operands[1]->is_rotated) && !(options & INPUTS_UNROTATED);
-    if (packed && options & INPUTS_PACKED && !rotates_here && !blinds_dead_queries(rw, block)) {
+    if (packed && options & INPUTS_PACKED && !rotates_here && !block->core.on_queries.count &&
+        !blinds_dead_queries(rw, block)) {
         tokens[0] = packed;
     } else if (packed) {
         const Node *split =
@@ -77,7 +111,9 @@ Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options)
         if (tokens[i])
             tokens[i] = finish_operand(rw, block, operands[i], tokens[i], options);
     }
-    Inputs inputs = {build_blinded_queries(rw, block, tokens[0]), tokens[1], tokens[2]};
+    Value *queries = build_with_gates(rw, block, &block->core.on_queries, tokens[0]);
+    Inputs inputs = {build_blinded_queries(rw, block, queries), tokens[1],
+                     build_with_gates(rw, block, &block->core.on_values, tokens[2])};
     inputs.past_key = build_past(rw, block, operands[1]);
     inputs.past_value = build_past(rw, block, operands[2]);
     return inputs;
@@ -95,7 +131,8 @@ Value *build_block_bias(Rewrite *rw, const Block *block, unsigned parts)
 {
     Value *bias = NULL;
     if (block->dead_rows == DEAD_ROWS_FREE)
-        bias = build_bias(rw, &block->core.scores, &block->mask, parts, block->dtype);
+        bias = build_bias(rw, &block->core.scores, &block->mask,
+                          parts | (block->core.sink.at.value ? BIAS_UNCENTRED : 0), block->dtype);
     else if (block->dead_rows == DEAD_ROWS_ANY || parts & BIAS_PADDING)
         bias = build_exact_bias(rw, block);
     return bias ? build_in_head_order(rw->build, block, bias) : NULL;

@@ -42,6 +42,12 @@ Inputs build_inputs(Rewrite *rw, const Block *block, unsigned options);
 Value *build_block_bias(Rewrite *rw, const Block *block, unsigned parts);
 /* Puts the heads of [batch, heads or 1, ...] in that order. */
 Value *build_in_head_order(Builder *build, const Block *block, Value *by_head);
+/* Multiplies [batch, tokens, heads * size] by [batch or 1, heads or 1, tokens or 1, 1] in the original's head order. */
+Value *build_scaled_heads(Builder *build, const Block *block, Value *tokens, Value *factors);
+/* The same with one of the core's lists of gates. */
+Value *build_with_gates(Rewrite *rw, const Block *block, const Gates *gates, Value *tokens);
+/* [batch or 1, heads or 1, length or 1, 1], in the operator's order. */
+Value *build_sink(Rewrite *rw, const Block *block);
 /* The keys that are real, or NULL if all are or the results of padding count too. */
 Value *build_block_padding(Rewrite *rw, const Block *block);
 

@@ -26,23 +26,50 @@ static Value *build_window_alone(Builder *build, const Block *block)
     return build_window_bias(build, build_unsqueeze(build, positions, INTS(0)), block->mask.both_sides, block->dtype);
 }
 
+/* A sink is a last key of zeros with a value of zeros, whose score comes from the bias. Returns the whole bias. */
+static Value *add_sink_as_key(Rewrite *rw, const Block *block, Inputs *in)
+{
+    enum { KEY_AXIS = 3 };
+    Builder *build = rw->build;
+    const Scores *scores = &block->core.scores;
+    Value *one_token = build_ints(build, INTS(0, 0, 0, 0, 1, 0));
+    in->key = BUILD(build, "Pad", in->key, one_token);
+    in->value = BUILD(build, "Pad", in->value, one_token);
+    Value *sink = build_sink(rw, block), *bias = build_block_bias(rw, block, BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW);
+    bias = bias ? bias : build_whole_bias(build, scores, build_scalar(build, block->dtype, 0));
+    if (build->status != OK)
+        return bias;
+    Dim shape[] = {scores->queries.batch, dim_of(scores->queries.heads), scores->queries.length, scores->key_count};
+    for (int axis = 0; axis < 2; axis++)
+        if (dim_is(value_dim(bias, axis), 1) && dim_is(value_dim(sink, axis), 1))
+            shape[axis] = dim_of(1);
+    bias = build_expand(build, bias, COUNT_OF(shape), shape);
+    shape[KEY_AXIS] = dim_of(1);
+    return build_concat(build, KEY_AXIS, VALUES(bias, build_expand(build, sink, COUNT_OF(shape), shape)));
+}
+
 Node *lower_to_multi_head(Rewrite *rw, const Block *block)
 {
     Builder *build = rw->build;
     const Frame *frame = &block->core.scores.queries;
     const Operands *operands = &block->operands;
     Inputs in = build_inputs(rw, block, 0);
-    if (frame->size == block->core.value_size && is_stored_by_head(block, &operands->key, frame->size) &&
+    bool has_sink = block->core.sink.at.value != NULL;
+    if (frame->size == block->core.value_size && !has_sink && !block->core.on_values.count &&
+        is_stored_by_head(block, &operands->key, frame->size) &&
         is_stored_by_head(block, &operands->value, frame->size)) {
         in.key = build_by_head(build, &operands->key);
         in.value = build_by_head(build, &operands->value);
     }
     bool has_band = block->mask.window || (block->mask.causal && !dim_is(frame->length, 1));
     Window window = block->mask.both_sides;
-    Value *bias = window.is_all ? build_window_alone(build, block)
-                                : build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
+    Value *bias = has_sink ? add_sink_as_key(rw, block, &in)
+                  : window.is_all
+                      ? build_window_alone(build, block)
+                      : build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
     float hidden_score = 0;
-    Value *real = has_band || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
+    Value *real =
+        has_sink || has_band || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
     Value *key_mask = real ? build_cast(build, real, DTYPE_INT32) : NULL;
     Node *node = build_begin(build, DOMAIN_MICROSOFT, "MultiHeadAttention",
                              VALUES(in.query, in.key, in.value, NULL, key_mask, bias, in.past_key, in.past_value));
@@ -63,8 +90,11 @@ Node *lower_to_standard(Rewrite *rw, const Block *block)
     const Scores *scores = &block->core.scores;
     Inputs in = build_inputs(rw, block, 0);
     /* Without a past input, is_causal lines the queries up with the first keys, not the last. */
-    bool is_causal = block->mask.causal && (in.past_key || dim_equal(scores->key_count, scores->queries.length));
-    Value *bias = build_block_bias(rw, block, BIAS_PADDING | BIAS_WINDOW | (is_causal ? 0 : BIAS_CAUSAL));
+    bool has_sink = block->core.sink.at.value != NULL;
+    bool is_causal =
+        block->mask.causal && !has_sink && (in.past_key || dim_equal(scores->key_count, scores->queries.length));
+    Value *bias = has_sink ? add_sink_as_key(rw, block, &in)
+                           : build_block_bias(rw, block, BIAS_PADDING | BIAS_WINDOW | (is_causal ? 0 : BIAS_CAUSAL));
     Node *node = build_begin(build, DOMAIN_ONNX, "Attention",
                              VALUES(in.query, in.key, in.value, bias, in.past_key, in.past_value));
     node_set_int(node, "q_num_heads", scores->queries.heads);

@@ -10,18 +10,28 @@ static bool copies(const Node *node)
            node->outputs[0]->type.rank != RANK_UNKNOWN;
 }
 
-typedef enum { BY_HEAD, BY_TOKEN, BY_TOKEN_LENGTH_FIRST } Order;
+typedef enum { BY_CHANNEL, BY_HEAD, BY_TOKEN, BY_TOKEN_LENGTH_FIRST } Order;
+
+/* Of batch, length, heads and channels. */
+static const int64_t axes_in_order[][4] = {[BY_CHANNEL] = {0, 2, 3, 1},
+                                           [BY_HEAD] = {0, 2, 1, 3},
+                                           [BY_TOKEN] = {0, 1, 2, 3},
+                                           [BY_TOKEN_LENGTH_FIRST] = {1, 0, 2, 3}};
+
+static Order own_order(const Core *core)
+{
+    return core->output_by_token ? BY_TOKEN : core->output_by_channel ? BY_CHANNEL : BY_HEAD;
+}
 
 static Dim offset_in_order(const Core *core, Order order)
 {
     const Frame *frame = &core->scores.queries;
-    const Dim indices[] = {frame->row, frame_head(frame), frame->position};
-    const Dim sizes[] = {frame->batch, dim_of(frame->heads), frame->length};
-    static const int axes[][3] = {[BY_HEAD] = {0, 1, 2}, [BY_TOKEN] = {0, 2, 1}, [BY_TOKEN_LENGTH_FIRST] = {2, 0, 1}};
+    const Dim indices[] = {frame->row, frame->position, frame_head(frame), core_value_channel(core)};
+    const Dim sizes[] = {frame->batch, frame->length, dim_of(frame->heads), dim_of(core->value_size)};
     Dim offset = dim_of(0);
-    for (int i = 0; i < 3; i++)
-        offset = dim_add(dim_mul(offset, sizes[axes[order][i]]), indices[axes[order][i]]);
-    return dim_add(dim_mul(offset, dim_of(core->value_size)), core_value_channel(core));
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        offset = dim_add(dim_mul(offset, sizes[axes_in_order[order][i]]), indices[axes_in_order[order][i]]);
+    return offset;
 }
 
 /* True if a copy of the block's output holds just its elements, in this order. */
@@ -34,14 +44,14 @@ static bool holds_output(const Core *core, Value *copy, Order order)
         if (is_float_cast(element.value->producer) ? !element_of_input(&element, 0, &element)
                                                    : !step_back(core->scores.queries.tracer, &element))
             return false;
-    return dim_equal(element_offset(&element), offset_in_order(core, core->output_by_token ? BY_TOKEN : BY_HEAD));
+    return dim_equal(element_offset(&element), offset_in_order(core, own_order(core)));
 }
 
 /* The graph goes on to merge the heads, as the fused operator has done already: find where it is through. */
 static Value *last_copy(const Core *core, Order *order)
 {
     Value *value = core->output, *last = value;
-    *order = core->output_by_token ? BY_TOKEN : BY_HEAD;
+    *order = own_order(core);
     for (int step = 0; step < MAX_STEPS && copies(value_only_reader(value)); step++) {
         value = value_only_reader(value)->outputs[0];
         for (Order candidate = BY_TOKEN_LENGTH_FIRST; candidate > BY_HEAD; candidate--) {
@@ -68,15 +78,13 @@ static void replace_output(Rewrite *rw, const Block *block, Value *result)
     const Frame *frame = &block->core.scores.queries;
     Order order;
     Value *old = last_copy(&block->core, &order);
-    result = build_without_dead_rows(rw, block, result);
-    if (order == BY_HEAD || block->operands.heads_moved)
+    result = build_with_gates(rw, block, &block->core.on_results, build_without_dead_rows(rw, block, result));
+    if (order <= BY_HEAD || block->operands.heads_moved)
         result = build_reshape(build, result,
                                DIMS(frame->batch, frame->length, dim_of(frame->heads), dim_of(block->core.value_size)));
     if (block->operands.heads_moved)
         result = build_original_heads(rw, block, result);
-    if (order != BY_TOKEN)
-        result = build_transpose(build, result, result->type.rank,
-                                 order == BY_HEAD ? (int64_t[]){0, 2, 1, 3} : (int64_t[]){1, 0, 2, 3});
+    result = build_transpose(build, result, result->type.rank, axes_in_order[order]);
     value_replace(old,
                   build_cast(build, build_reshape(build, result, old->type.rank, old->type.dims), old->type.dtype));
 }

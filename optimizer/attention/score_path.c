@@ -1,261 +1,414 @@
-#include "optimizer/analysis/flow.h"
+/* Reads the term of a Softmax's input, from the outside in, as a multiple of one product plus addends. */
+
 #include "optimizer/attention/core.h"
+#include "optimizer/attention/path.h"
 
 #include <math.h>
 
-enum { MAX_PATH_STEPS = 24, SEARCH_BUDGET = 200 };
-
-bool is_plain_product(const Node *node)
-{
-    bool is_fused = node_is_microsoft(node, "FusedMatMul") && !node_int(node, "transBatchA", 0) &&
-                    !node_int(node, "transBatchB", 0);
-    return (is_fused || node_is(node, "MatMul")) && node->op && node->inputs[0]->type.rank >= 2 &&
-           node->inputs[1]->type.rank >= 2 && node->outputs[0]->type.rank >= 2;
-}
-
-Dim product_inner_size(const Node *product)
-{
-    return value_dim(product->inputs[0], node_int(product, "transA", 0) ? -2 : -1);
-}
-
-bool product_operand(const Element *result, int operand, Dim inner, Element *element)
-{
-    const Node *product = result->value->producer;
-    int rank = result->value->type.rank;
-    Element full = *result;
-    Dim outer = result->index[operand ? rank - 1 : rank - 2];
-    bool inner_is_last = (operand == 0) == !node_int(product, operand ? "transB" : "transA", 0);
-    full.index[rank - 2] = inner_is_last ? outer : inner;
-    full.index[rank - 1] = inner_is_last ? inner : outer;
-    return element_broadcast(product->inputs[operand], rank, full.index, element);
-}
-
-static bool may_carry_scores(const Node *node, int input)
-{
-    if (node_is(node, "Where"))
-        return input > 0;
-    if (node_is(node, "Add") || node_is(node, "Sum") || node_is(node, "Mul") || node_is(node, "Max"))
-        return true;
-    return input == 0 && (is_layout(node) || is_float_cast(node) || node_is(node, "Sub") || node_is(node, "Div") ||
-                          node_is(node, "Tanh") || node_is(node, "Clip"));
-}
-
+/* A row's maximum that is subtracted, which keeps a Softmax from overflowing and changes nothing. */
 typedef struct {
-    const Flow *flow;
-    int budget;
-    const Node *product;
-    int input; /* of the first node, towards it */
-} Search;
-
-/* The product at most `steps` nodes up. */
-static bool search_up(Search *search, const Value *value, int steps)
-{
-    const Node *node = value->producer;
-    if (!node || !node->op || provenance_of(search->flow, value) == FROM_SIDE_DATA || --search->budget < 0)
-        return false;
-    if (is_plain_product(node) && provenance_of(search->flow, node->inputs[0]) != FROM_SIDE_DATA &&
-        provenance_of(search->flow, node->inputs[1]) != FROM_SIDE_DATA) {
-        search->product = node;
-        return true;
-    }
-    for (int i = 0; i < node->input_count && steps; i++) {
-        if (node->inputs[i] && may_carry_scores(node, i) && search_up(search, node->inputs[i], steps - 1)) {
-            search->input = i;
-            return true;
-        }
-    }
-    return false;
-}
-
-/* The nearest, since a bias may come from a product too. */
-static Search nearest_product(const Flow *flow, const Value *value)
-{
-    Search search = {flow};
-    for (int steps = 0; steps <= MAX_PATH_STEPS && !search.product; steps++) {
-        search.budget = SEARCH_BUDGET;
-        search_up(&search, value, steps);
-    }
-    return search;
-}
-
-const Node *score_product(const Flow *flow, const Value *scores)
-{
-    return nearest_product(flow, scores).product;
-}
+    Element at;
+    double factor;
+    Element scores; /* whose maximum it is. Its value is NULL once they have been met */
+    double scores_factor;
+} Shift;
 
 typedef struct {
     Rewrite *rw;
     Core *core;
     Obstacle *obstacle;
-    Element at;
-    double factor; /* by which the Softmax sees the current element */
-} Path;
+    Path path;
+    Element softmax_input;
+    Element at;    /* the carrier that was reached last */
+    double factor; /* by which the Softmax sees the term in hand */
+    Shift shift;   /* the one that was met last */
+    int shift_count;
+    bool merges_hidden; /* a later step treats a key that is hidden already otherwise than a sum would */
+    bool filters_nan;
+} Reader;
 
-static bool uniform_operand(const Path *path, int input, double *number)
+static const Term *stop(Reader *reader, const char *reason)
 {
-    return input_is_uniform(path->core->scores.queries.tracer, &path->at, input, number);
+    obstruct(reader->obstacle, reader->at.value->producer, reason, "");
+    return NULL;
 }
 
-static bool add_addend(Path *path, Addend addend)
+bool varies_with(const Element *element, Dim index)
 {
-    const Node *node = path->at.value->producer;
-    if (path->core->softcap)
-        return obstruct(path->obstacle, node, "it adds to the scores before they are capped", "");
-    if (!addend_is_buildable(&path->core->scores, &addend))
-        return obstruct(path->obstacle, node, "what it adds has a layout that no attention operator takes", "");
-    VECTOR_PUSH(path->rw->scratch, path->core->addends, addend);
-    return true;
+    return dim_atom(index) && dim_mentions(element_offset(element), dim_atom(index));
 }
 
-/* Subtracting each row's maximum is how a Softmax is kept from overflowing. It changes nothing. */
-static bool is_row_maximum(const Path *path, const Value *value, const Value *scores)
+bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element)
 {
-    const Node *maximum = value_made_by(value, "ReduceMax");
-    int axis = maximum && maximum->inputs[0] == scores && node_int(maximum, "keepdims", 1) ? reduced_axis(maximum) : -1;
-    return axis >= 0 && !path->core->softcap && dim_equal(path->at.index[axis], path->core->scores.key);
-}
-
-static bool read_sum(Path *path, const Node *node, int scores)
-{
-    for (int i = 0; i < node->input_count; i++) {
-        Addend addend = {.factor = node_is(node, "Sub") ? -path->factor : path->factor};
-        if (i == scores || is_row_maximum(path, node->inputs[i], node->inputs[scores]))
-            continue;
-        if (!element_of_input(&path->at, i, &addend.at))
-            return obstruct(path->obstacle, node, "the shape of what it adds is not known", "");
-        if (!add_addend(path, addend))
-            return false;
+    if (!element->value || addend_is_buildable(scores, &(Addend){*element}))
+        return element->value != NULL;
+    int rank = whole->value->type.rank, missing = rank - element->value->type.rank;
+    const Atom *row = dim_atom(scores->queries.row);
+    if (missing < 0 || !row)
+        return false;
+    Dim shape[MAX_RANK];
+    Element spread = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        bool is_row = dim_mentions(whole->index[axis], row);
+        shape[axis] = is_row           ? value_dim(whole->value, axis)
+                      : axis < missing ? dim_of(1)
+                                       : value_dim(element->value, axis - missing);
+        spread.index[axis] = is_row ? whole->index[axis] : axis < missing ? dim_of(0) : element->index[axis - missing];
     }
+    /* A layout between the two may have moved the axes. */
+    Element own;
+    if (!element_broadcast(element->value, rank, whole->index, &own) || !same_element(&own, element))
+        return false;
+    spread.value = build_expand(rw->build, element->value, rank, shape);
+    *element = spread;
+    return rw->build->status == OK && addend_is_buildable(scores, &(Addend){spread});
+}
+
+void note_binary_source(Rewrite *rw, Core *core, const GateEffect *effect)
+{
+    if (effect->binary_source)
+        VECTOR_PUSH(rw->scratch, core->binary_sources, effect->binary_source);
+}
+
+static bool add_addend(Reader *reader, Addend addend)
+{
+    Core *core = reader->core;
+    if (core->softcap)
+        return stop(reader, "it adds to the scores before they are capped");
+    if (core->on_queries.count)
+        return stop(reader, "it adds to the scores before they are scaled by something that varies");
+    if (!make_buildable(reader->rw, &core->scores, &reader->at, &addend.at))
+        return stop(reader, "what it adds has a layout that no attention operator takes");
+    core->dead_rows_differ |=
+        reader->merges_hidden && reach_of_addends(reader->rw, &(Addends){&addend, 1}) & REACHES_HIDING;
+    VECTOR_PUSH(reader->rw->scratch, core->addends, addend);
     return true;
 }
 
 /* Replacing a score by one that has no weight is the same as adding that one to it. */
-static bool read_fill(Path *path, Node *node, int scores)
+static bool add_fill(Reader *reader, Element condition, bool keeps_if, double fill)
 {
-    Builder *build = path->rw->build;
+    Builder *build = reader->rw->build;
+    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, fill);
+    condition.value = BUILD(build, "Where", condition.value, keeps_if ? zero : low, keeps_if ? low : zero);
+    return condition.value->type.rank != RANK_UNKNOWN && add_addend(reader, (Addend){condition, 1, fill});
+}
+
+static bool is_modest(const Reader *reader, const Term *leaf)
+{
+    return leaf->at.value && !(reach_of_addends(reader->rw, &(Addends){&(Addend){leaf->at, 1}, 1}) & REACHES_HIDING);
+}
+
+/* The maximum may be taken over the keys and a sink together, or over the keys and then with the sink. */
+static bool read_shift(Reader *reader, const Term *term, double factor, Shift *shift)
+{
+    const Scores *scores = &reader->core->scores;
+    term = without_factors(&reader->path, term, &factor);
+    *shift = (Shift){term->at, factor};
+    int inner = term->kind == TERM_MAX ? carried_operand(&reader->path, term, 0) : -1;
+    if (inner >= 0 && is_modest(reader, term->operands[!inner]))
+        term = term_before_casts(term->operands[inner]);
+    const Node *node = term->kind == TERM_LOAD ? term->at.value->producer : NULL;
+    if (!is_carried(&reader->path, term) || !node || !is_reduction(node) || node_primitive(node) != PRIMITIVE_MAX ||
+        reduced_axis(node) < 0 || varies_with(&term->at, scores->key))
+        return false;
+    int axis = reduced_axis(node),
+        own_axis = axis_attribute(reader->core->anchor, -1, reader->softmax_input.value->type.rank);
+    Element row = element_before_reduction(&term->at, scores->key);
+    if (dim_equal(value_dim(row.value, axis), value_dim(reader->softmax_input.value, own_axis)))
+        row.index[axis] = reader->softmax_input.index[own_axis];
+    else if (!dim_equal(value_dim(row.value, axis), scores->key_count))
+        return false;
+    shift->scores_factor = 1;
+    shift->scores = without_factors(&reader->path, trace(&reader->path.tracer, row), &shift->scores_factor)->at;
+    return shift->scores.value && factor < 0;
+}
+
+static bool are_close(double a, double b)
+{
+    const double rounding = 1e-6;
+    return fabs(a - b) <= rounding * fabs(b);
+}
+
+/* Of a sum's operands, the one beside a shift; otherwise -1. */
+static int beside_shift(Reader *reader, const Term *sum, double factor, Shift *shift)
+{
+    if (read_shift(reader, sum->operands[1], sum->kind == TERM_SUB ? -factor : factor, shift))
+        return 0;
+    return read_shift(reader, sum->operands[0], factor, shift) ? 1 : -1;
+}
+
+static const Term *read_sum(Reader *reader, const Term *sum)
+{
+    Core *core = reader->core;
+    int scores = carried_operand(&reader->path, sum, 0);
+    if (scores >= 0) {
+        double sign = sum->kind == TERM_SUB && scores == 0 ? -1 : 1;
+        if (!add_addend(reader, (Addend){sum->operands[!scores]->at, sign * reader->factor}))
+            return NULL;
+    } else {
+        Shift shift;
+        scores = beside_shift(reader, sum, reader->factor, &shift);
+        if (scores < 0 || reader->shift.scores.value || core->softcap || core->on_queries.count)
+            return stop(reader, "it combines the scores with more of them than each row's maximum");
+        reader->shift_count++;
+        reader->shift = shift;
+        reader->merges_hidden |= core->addends.count || core->floor || reader->filters_nan;
+    }
+    reader->factor *= sum->kind == TERM_SUB && scores == 1 ? -1 : 1;
+    return sum->operands[scores];
+}
+
+/* A gate beside the next addend, as in `keep * scores + (1 - keep) * -1e9`, is a fill. */
+static bool read_gate(Reader *reader, Gate gate)
+{
+    Rewrite *rw = reader->rw;
+    Core *core = reader->core;
+    if (!gate.at.value)
+        return stop(reader, "it scales the scores by something that differs from key to key");
+    if (!varies_with(&gate.at, core->scores.key) && make_buildable(rw, &core->scores, &reader->at, &gate.at)) {
+        VECTOR_PUSH(rw->scratch, core->on_queries, gate);
+        return true;
+    }
+    Addend *next = core->addends.count ? &core->addends.items[core->addends.count - 1] : NULL;
+    GateEffect effect = next ? effect_of_gate(rw, &core->scores, gate, &(Addends){next, 1}) : (GateEffect){0};
+    if (effect.is_binary && effect.is_covered && effect.open.low == 0 && effect.open.high == 0 &&
+        effect.closed.low == effect.closed.high) {
+        next->fill = effect.closed.low;
+    } else {
+        effect = effect_of_gate(rw, &core->scores, gate, &core->addends);
+        core->dead_rows_differ = true;
+    }
+    note_binary_source(rw, core, &effect);
+    return effect.is_covered || stop(reader, "it scales the scores by something that differs from key to key");
+}
+
+static const Term *read_scaling(Reader *reader, const Term *product)
+{
+    int scores = carried_operand(&reader->path, product, 0);
+    if (scores < 0 || (product->kind == TERM_DIV && scores != 0))
+        return stop(reader, "it is not linear in the scores");
+    Gate gate = {product->operands[!scores]->at, product->kind == TERM_DIV ? GATE_DIVIDES : GATE_MULTIPLIES};
+    return read_gate(reader, gate) ? product->operands[scores] : NULL;
+}
+
+static bool raise_to(Reader *reader, double floor)
+{
+    Core *core = reader->core;
+    if (!(floor * reader->factor <= MASKED_SCORE) || reader->factor <= 0 || core->on_queries.count)
+        return stop(reader, "it clamps the scores");
+    core->dead_rows_differ |= core->addends.count > 0;
+    core->floor = core->floor ? fmax(core->floor, floor * reader->factor) : floor * reader->factor;
+    return true;
+}
+
+static const Term *read_filtered(Reader *reader, const Filter *filter)
+{
+    reader->filters_nan |= filter->replaces[IF_NAN];
+    if (!filter->replaces[IF_MINUS_INFINITY])
+        return filter->kept;
+    /* Unlike a floor, it leaves the finite scores below its replacement as they are. */
+    reader->core->dead_rows_differ |= filter->replacement > -dtype_max(filter->kept->dtype);
+    return raise_to(reader, filter->replacement) ? filter->kept : NULL;
+}
+
+static const Term *read_choice(Reader *reader, const Term *choice)
+{
+    Filter filter;
+    if (read_filter(&reader->path, choice, &filter))
+        return read_filtered(reader, &filter);
+    const Term *condition = choice->operands[0];
+    int scores = carried_operand(&reader->path, choice, 1);
     double fill;
-    Addend addend = {.factor = 1};
-    if (!uniform_operand(path, scores == 1 ? 2 : 1, &fill) || !(fill * path->factor <= MASKED_SCORE) ||
-        !element_of_input(&path->at, 0, &addend.at))
-        return obstruct(path->obstacle, node, "it replaces scores by values that still carry weight", "");
-    addend.fill = fill * path->factor;
-    /* Clearing the same weights afterwards matters only in a row that sees no key, which then gives 0. */
-    Core *core = path->core;
-    if (core->cleared.value == addend.at.value && core->cleared_if == (scores == 2) && !core->addends.count &&
-        dim_equal(element_offset(&core->cleared), element_offset(&addend.at))) {
-        core->cleared.value = NULL;
-        core->zeroes_dead_rows = true;
-        addend.fill = -INFINITY;
-    }
-    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, addend.fill);
-    addend.at.value = BUILD(build, "Where", node->inputs[0], scores == 1 ? zero : low, scores == 1 ? low : zero);
-    return addend.at.value->type.rank != RANK_UNKNOWN && add_addend(path, addend);
+    if (!condition->at.value)
+        return stop(reader, "it joins the scores with others");
+    if (is_carried(&reader->path, condition))
+        return stop(reader, "it chooses keys by their scores");
+    if (scores < 0 || !leaf_is_uniform(&reader->path, choice->operands[3 - scores], &fill) ||
+        !(fill * reader->factor <= MASKED_SCORE || (fill == 0 && reader->core->addends.count)))
+        return stop(reader, "it replaces scores by values that still carry weight");
+    bool is_read = fill == 0 ? read_gate(reader, (Gate){condition->at, scores == 1 ? GATE_KEEPS_IF : GATE_CLEARS_IF})
+                             : add_fill(reader, condition->at, scores == 1, fill * reader->factor);
+    return is_read ? choice->operands[scores] : NULL;
 }
 
-/* A factor that varies is harmless if it is 1 wherever a key counts. The masks decide that later. */
-static bool read_gate(Path *path, const Node *node, int scores)
+/* A ceiling that is out of reach for some keys, and one hiding number for the others, is a fill. */
+static bool read_ceiling(Reader *reader, Element ceiling)
 {
-    Builder *build = path->rw->build;
-    Addend gate = {.factor = 1};
-    Value *factor = node->inputs[!scores];
-    if (!node_is(node, "Mul") || !path->core->addends.count || !element_of_input(&path->at, !scores, &gate.at))
-        return obstruct(path->obstacle, node, "it scales the scores by something other than one constant", "");
-    Value *is_one = BUILD(build, "Equal", factor, build_scalar(build, factor->type.dtype, 1));
-    Value *zero = build_scalar(build, DTYPE_FLOAT32, 0);
-    gate.at.value = BUILD(build, "Where", is_one, zero, build_scalar(build, DTYPE_FLOAT32, -INFINITY));
-    if (!path->core->gates.count)
-        path->core->addends_after_gates = path->core->addends.count;
-    VECTOR_PUSH(path->rw->scratch, path->core->gates, gate);
-    return true;
+    Rewrite *rw = reader->rw;
+    Element is_high = ceiling;
+    is_high.value = BUILD(rw->build, "Greater", ceiling.value, build_scalar(rw->build, ceiling.value->type.dtype, 0));
+    if (rw->build->status != OK)
+        return false;
+    GateEffect effect = effect_of_gate(rw, &reader->core->scores, (Gate){is_high, GATE_KEEPS_IF},
+                                       &(Addends){&(Addend){ceiling, reader->factor}, 1});
+    if (!effect.is_covered || effect.open.low < -MASKED_SCORE || effect.closed.low != effect.closed.high)
+        return stop(reader, "it clamps the scores");
+    note_binary_source(rw, reader->core, &effect);
+    bool is_added = add_fill(reader, is_high, true, effect.closed.low);
+    reader->merges_hidden = true;
+    return is_added;
 }
 
-static bool read_scaling(Path *path, const Node *node, int scores)
+static const Term *read_clamp(Reader *reader, const Term *clamp)
 {
+    int scores = carried_operand(&reader->path, clamp, 0);
+    if (scores < 0 || reader->factor <= 0 || reader->core->on_queries.count)
+        return stop(reader, "it clamps the scores");
+    const Term *bound = clamp->operands[!scores];
     double number;
-    if (!uniform_operand(path, !scores, &number))
-        return read_gate(path, node, scores);
-    path->factor = node_is(node, "Mul") ? path->factor * number : path->factor / number;
-    return true;
+    bool is_read = false;
+    if (leaf_is_uniform(&reader->path, bound, &number))
+        is_read = clamp->kind == TERM_MAX
+                      ? raise_to(reader, number)
+                      : number * reader->factor >= -MASKED_SCORE || stop(reader, "it clamps the scores");
+    else if (clamp->kind == TERM_MIN && bound->at.value)
+        is_read = read_ceiling(reader, bound->at);
+    else
+        stop(reader, "it clamps the scores");
+    return is_read ? clamp->operands[scores] : NULL;
 }
 
-static bool read_floor(const Path *path, const Node *node, int scores)
+static const Term *read_cap(Reader *reader, const Term *term)
 {
-    double floor;
-    bool is_clip = node_is(node, "Clip");
-    if (node->input_count == 2 && uniform_operand(path, is_clip ? 1 : !scores, &floor) &&
-        floor * path->factor <= MASKED_SCORE && path->factor > 0) {
-        Core *core = path->core;
-        core->adds_after_floor |= core->addends.count > 0;
-        core->floor = core->floor ? fmax(core->floor, floor * path->factor) : floor * path->factor;
-        return true;
+    const Term *argument = term_argument(&reader->path.tracer, term, PRIMITIVE_TANH);
+    if (!argument)
+        return stop(reader, "it changes the scores in a way that is no scale, cap or mask");
+    if (reader->core->softcap || reader->factor == 0)
+        return stop(reader, "the scores are capped twice");
+    if (reader->core->on_queries.count)
+        return stop(reader, "it caps the scores before they are scaled by something that varies");
+    reader->core->softcap = fabs(reader->factor);
+    return argument;
+}
+
+static const Term *read_step(Reader *reader, const Term *term)
+{
+    switch (term->kind) {
+    case TERM_ADD:
+    case TERM_SUB:
+        return read_sum(reader, term);
+    case TERM_MUL:
+    case TERM_DIV:
+        return read_scaling(reader, term);
+    case TERM_SELECT:
+        return read_choice(reader, term);
+    case TERM_MIN:
+    case TERM_MAX:
+        return read_clamp(reader, term);
+    default:
+        return read_cap(reader, term);
     }
-    return obstruct(path->obstacle, node, "it clamps the scores", "");
 }
 
-static bool read_step(Path *path, Node *node, int scores)
+/* The sink as the graph has it before spreading it over rows and queries, if it does so. */
+static bool place_sink(Reader *reader, const Term *leaf, double factor)
 {
-    if (node_is(node, "Add") || node_is(node, "Sum") || node_is(node, "Sub"))
-        return read_sum(path, node, scores);
-    if (node_is(node, "Mul") || node_is(node, "Div"))
-        return read_scaling(path, node, scores);
-    if (node_is(node, "Where"))
-        return read_fill(path, node, scores);
-    if (node_is(node, "Max") || node_is(node, "Clip"))
-        return read_floor(path, node, scores);
-    if (!node_is(node, "Tanh"))
-        return true;
-    if (path->core->softcap || path->factor == 0)
-        return obstruct(path->obstacle, node, "the scores are capped twice", "");
-    path->core->softcap = fabs(path->factor);
+    Core *core = reader->core;
+    const Frame *frame = &core->scores.queries;
+    Addend sink = {leaf->at, factor};
+    double number;
+    if (leaf_is_uniform(&reader->path, leaf, &number))
+        sink.at = (Element){build_scalar(reader->rw->build, DTYPE_FLOAT32, number)};
+    for (Element source = sink.at; source.value;) {
+        if (addend_is_buildable(&core->scores, &(Addend){source}))
+            core->sink = (Addend){source, factor};
+        if ((core->sink.at.value && sink_is_by_head(core)) || !step_back(frame->tracer, &source))
+            break;
+    }
+    return core->sink.at.value && !(reach_of_addends(reader->rw, &(Addends){&core->sink, 1}) & REACHES_HIDING);
+}
+
+bool sink_is_by_head(const Core *core)
+{
+    const Frame *frame = &core->scores.queries;
+    return !varies_with(&core->sink.at, frame->row) && !varies_with(&core->sink.at, frame->position);
+}
+
+/* The Softmax's one column that meets no value. It must have been shifted as the scores were. */
+static bool read_sink(Reader *reader, int axis)
+{
+    Path *path = &reader->path;
+    const Scores *scores = &reader->core->scores;
+    Element column = reader->softmax_input;
+    column.index[axis] = dim_equal(column.index[axis], scores->key) ? scores->key_count : dim_of(0);
+    double factor = 1;
+    const Term *term = without_factors(path, trace(&path->tracer, column), &factor);
+    Shift shift = {0};
+    int side = term->kind == TERM_ADD || term->kind == TERM_SUB ? beside_shift(reader, term, factor, &shift) : -1;
+    bool is_shifted = side >= 0 || read_shift(reader, term, factor, &shift);
+    if (side >= 0) {
+        factor *= term->kind == TERM_SUB && side == 1 ? -1 : 1;
+        term = without_factors(path, term->operands[side], &factor);
+    } else if (is_shifted) {
+        term = term_number(&path->tracer, DTYPE_FLOAT32, 0);
+    }
+    if (is_carried(path, term) || reader->shift_count != is_shifted ||
+        (is_shifted &&
+         !(same_element(&shift.at, &reader->shift.at) && are_close(shift.factor, reader->shift.factor))) ||
+        !place_sink(reader, term, factor))
+        return obstruct(reader->obstacle, reader->core->anchor,
+                        "it normalises over one more term, which is no fixed score beside those of the keys", "");
     return true;
 }
 
-static bool has_other_reader(const Value *value, const Node *reader)
+static bool read_product(Reader *reader)
 {
-    for (const Use *use = value->uses; use; use = use->next)
-        if (use->node != reader &&
-            !(node_is(use->node, "ReduceMax") && value_only_reader(use->node->outputs[0]) == reader))
+    Core *core = reader->core;
+    const Element *at = &reader->at;
+    const Atom *key = dim_atom(core->scores.key), *position = dim_atom(core->scores.queries.position);
+    int rank = at->value->type.rank;
+    int keys =
+        !((key && dim_mentions(at->index[rank - 2], key)) || (position && dim_mentions(at->index[rank - 1], position)));
+    core->scale = reader->factor * node_float(core->product, "alpha", 1);
+    return (product_operand(at, !keys, core->scores.queries.channel, &core->query) &&
+            product_operand(at, keys, core->scores.queries.channel, &core->key)) ||
+           stop(reader, "the shapes of its operands are not known");
+}
+
+/* A mask that is worked out as 0 * infinity makes the scores NaN, and a filter then replaces them. */
+static bool may_make_nan(Rewrite *rw, const Core *core)
+{
+    Mask mask = mask_analyse(rw, &core->scores, &core->addends, false);
+    if (!(reach_of_addends(rw, &core->addends) & REACHES_INFINITY))
+        return false;
+    for (size_t i = 0; i < mask.residual.count; i++)
+        if (!mask.residual.items[i].fill &&
+            reach_of_addends(rw, &(Addends){&mask.residual.items[i], 1}) & REACHES_HIDING)
             return true;
     return false;
 }
 
-static bool read_product(Path *path)
-{
-    Core *core = path->core;
-    const Node *product = path->at.value->producer;
-    const Atom *key = dim_atom(core->scores.key), *position = dim_atom(core->scores.queries.position);
-    int rank = path->at.value->type.rank;
-    int keys = (key && dim_mentions(path->at.index[rank - 2], key)) ||
-                       (position && dim_mentions(path->at.index[rank - 1], position))
-                   ? 0
-                   : 1;
-    core->product = product;
-    core->scale = path->factor * node_float(product, "alpha", 1);
-    if (!product_operand(&path->at, !keys, core->scores.queries.channel, &core->query) ||
-        !product_operand(&path->at, keys, core->scores.queries.channel, &core->key))
-        return obstruct(path->obstacle, product, "the shapes of its operands are not known", "");
-    return true;
-}
-
 bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle)
 {
-    Path path = {rw, core, obstacle, scores, 1};
-    const Node *product = score_product(rw->flow, scores.value);
-    for (const Node *reader = core->anchor;;) {
-        Node *node = path.at.value->producer;
-        if (has_other_reader(path.at.value, reader))
-            return obstruct_as_shared(obstacle, path.at.value, false);
-        if (node == product)
-            return core->cleared.value
-                       ? obstruct(obstacle, core->anchor, "weights of keys that it saw are set to 0", "")
-                       : read_product(&path);
-        int input = nearest_product(rw->flow, path.at.value).input;
-        if (!read_step(&path, node, input))
+    Reader reader = {rw, core, obstacle, .softmax_input = scores, scores, 1};
+    const Value *product = core->product->outputs[0];
+    if (!path_between(&reader.path, rw, core->scores.queries.tracer->arena, product, scores.value))
+        return obstruct(obstacle, core->anchor, "the shape of the scores is not known", "");
+    const Value *shared = path_shared_value(&reader.path, core->anchor);
+    if (shared)
+        return obstruct_as_shared(obstacle, shared, false);
+    for (const Term *term = trace(&reader.path.tracer, scores);;) {
+        term = without_factors(&reader.path, term, &reader.factor);
+        if (!is_carried(&reader.path, term))
+            return stop(&reader, "it joins the scores with others");
+        reader.at = term->at.value ? term->at : reader.at;
+        Shift *shift = &reader.shift;
+        if (same_element(&shift->scores, &term->at) && are_close(-shift->factor * shift->scores_factor, reader.factor))
+            shift->scores.value = NULL;
+        if (reader.at.value == product)
+            break;
+        term = read_step(&reader, term);
+        if (!term)
             return false;
-        bool followed = is_layout(node) ? step_back(core->scores.queries.tracer, &path.at)
-                                        : element_of_input(&path.at, input, &path.at);
-        if (!followed)
-            return obstruct(obstacle, node, "the shape of the scores is not known here", "");
-        reader = node;
     }
+    if (reader.shift.scores.value)
+        return obstruct(obstacle, reader.shift.at.value->producer,
+                        "it is not the maximum of the scores that it is taken from", "");
+    if (reader.filters_nan && may_make_nan(rw, core))
+        return obstruct(obstacle, core->anchor, "scores that are not numbers are replaced, and its mask may make some",
+                        "");
+    int axis = axis_attribute(core->anchor, -1, scores.value->type.rank);
+    return read_product(&reader) &&
+           (dim_equal(value_dim(scores.value, axis), core->scores.key_count) || read_sink(&reader, axis));
 }

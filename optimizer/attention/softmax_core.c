@@ -3,7 +3,7 @@
 #include "optimizer/analysis/flow.h"
 #include "optimizer/attention/core.h"
 
-enum { MAX_STEPS = 12, BY_HEAD_RANK = 4 };
+enum { MAX_STEPS = 12, MAX_HEAD_AXES = 2 };
 
 bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const char *advice)
 {
@@ -53,61 +53,14 @@ Dim core_value_channel(const Core *core)
     return dim_index(core->scores.queries.tracer->pool, INDEX_CHANNEL, dim_of(core->value_size));
 }
 
-/* Where(IsNaN(p), 0, p), as PyTorch writes it for rows that see no key. */
-static bool is_nan_filter(const Node *node)
-{
-    double replacement;
-    const Node *test = node_is(node, "Where") ? value_made_by(node->inputs[0], "IsNaN") : NULL;
-    return test && test->inputs[0] == node->inputs[2] && value_scalar(node->inputs[1], &replacement) &&
-           replacement == 0;
-}
-
-/* For a Where that chooses between the weights and 0, the input with the weights; otherwise 0. */
-static int uncleared_input(const Node *node)
-{
-    double replacement;
-    for (int input = 1; input <= 2 && node_is(node, "Where"); input++)
-        if (value_scalar(node->inputs[3 - input], &replacement) && replacement == 0)
-            return input;
-    return 0;
-}
-
-static bool passes_weights_on(const Node *node)
-{
-    return is_layout(node) || is_float_cast(node) || uncleared_input(node);
-}
-
-/* The product that the Softmax's result goes into. `*shared` is the first value on the way with a second reader. */
-static Node *weighted_sum_after(const Flow *flow, const Node *softmax, const Value **shared)
-{
-    const Value *value = node_output(softmax, 0);
-    *shared = NULL;
-    for (int step = 0; step < MAX_STEPS && value; step++) {
-        Node *next = NULL;
-        int readers = 0;
-        for (const Use *use = value->uses; use; use = use->next) {
-            Node *reader = use->node;
-            readers += !node_is(reader, "IsNaN") || !is_nan_filter(value_only_reader(reader->outputs[0]));
-            if (!use_is_graph_output(use) && reader->op && !is_plain_product(next) &&
-                (is_plain_product(reader) || passes_weights_on(reader)))
-                next = reader;
-        }
-        *shared = *shared || readers == 1 ? *shared : value;
-        if (next && is_plain_product(next))
-            return provenance_of(flow, next->inputs[next->inputs[0] == value]) != FROM_SIDE_DATA ? next : NULL;
-        value = next ? node_output(next, 0) : NULL;
-    }
-    return NULL;
-}
-
 const Node *block_end(const Rewrite *rw, const Node *node)
 {
     if (node->op && node_is(node, "Attention"))
         return node;
     if (!node->op || !node_is(node, "Softmax"))
         return NULL;
-    const Value *shared;
-    const Node *sum = weighted_sum_after(rw->flow, node, &shared);
+    int operand;
+    const Node *sum = weighted_sum_after(rw->flow, node, &operand);
     return sum ? sum : score_product(rw->flow, node->inputs[0]) ? node : NULL;
 }
 
@@ -116,6 +69,7 @@ typedef struct {
     Dim batch, length;
     int64_t heads[2]; /* groups, and heads in each */
     enum { OWN_AXES, MEMBERS_BEFORE_LENGTH, HEADS_AFTER_LENGTH, HEADS_IN_BATCH } packing;
+    int later_batch_axes; /* such as blocks of tokens or frames of a clip, which count as rows */
 } Reading;
 
 static int64_t common_factor(Dim dim)
@@ -140,16 +94,18 @@ static int64_t heads_in(const Rewrite *rw, Dim rows)
     return common_factor(rows);
 }
 
-static int list_readings(const Rewrite *rw, const Value *result, Reading *readings)
+/* Before the matrices, the last axes of a fixed size are the heads, and all others the batch. */
+static int list_readings(const Rewrite *rw, const Value *result, bool by_channel, Reading *readings)
 {
-    int rank = result->type.rank, count = 0;
-    Dim batch = rank > 2 ? value_dim(result, 0) : dim_of(1), length = value_dim(result, -2);
-    int64_t heads[2] = {1, 1}, folded = common_factor(length);
-    for (int axis = 1; axis < rank - 2; axis++) {
-        if (axis > 2 || !dim_is_constant(value_dim(result, axis)))
-            return 0;
-        heads[axis - 1] = value_dim(result, axis).constant;
-    }
+    int rank = result->type.rank, count = 0, batch_axes = rank > 2 ? rank - 2 : 0;
+    while (batch_axes > 1 && batch_axes > rank - 2 - MAX_HEAD_AXES &&
+           dim_is_constant(value_dim(result, batch_axes - 1)))
+        batch_axes--;
+    Dim batch = dim_resolve(dim_product(batch_axes, result->type.dims)),
+        length = value_dim(result, by_channel ? -1 : -2);
+    int64_t heads[2] = {1, 1}, folded = by_channel || batch_axes > 1 ? 1 : common_factor(length);
+    for (int axis = batch_axes; axis < rank - 2; axis++)
+        heads[axis - batch_axes] = value_dim(result, axis).constant;
     Dim unfolded = dim_div(length, dim_of(folded));
     if (folded > 1 && rank <= 4)
         readings[count++] = (Reading){batch, unfolded, {heads[0], folded}, MEMBERS_BEFORE_LENGTH};
@@ -159,7 +115,7 @@ static int list_readings(const Rewrite *rw, const Value *result, Reading *readin
         int64_t in_batch = heads_in(rw, batch);
         readings[count++] = (Reading){dim_div(batch, dim_of(in_batch)), length, {in_batch, 1}, HEADS_IN_BATCH};
     }
-    readings[count++] = (Reading){batch, length, {heads[0], heads[1]}, OWN_AXES};
+    readings[count++] = (Reading){batch, length, {heads[0], heads[1]}, OWN_AXES, batch_axes > 1 ? batch_axes - 1 : 0};
     return count;
 }
 
@@ -167,7 +123,13 @@ static Element result_element(const Core *core, const Reading *reading)
 {
     const Frame *frame = &core->scores.queries;
     int rank = core->output->type.rank;
-    Element element = {core->output, {frame->row, frame->group, frame->member}};
+    Element element = {core->output, {frame->row}};
+    for (int axis = reading->later_batch_axes; axis > 0; axis--) {
+        element.index[axis] = dim_mod(element.index[0], value_dim(core->output, axis));
+        element.index[0] = dim_div(element.index[0], value_dim(core->output, axis));
+    }
+    element.index[reading->later_batch_axes + 1] = frame->group;
+    element.index[reading->later_batch_axes + 2] = frame->member;
     Dim position = frame->position;
     if (reading->packing == MEMBERS_BEFORE_LENGTH)
         position = dim_add(dim_mul(frame->member, frame->length), position);
@@ -175,72 +137,41 @@ static Element result_element(const Core *core, const Reading *reading)
         position = dim_add(dim_mul(position, dim_of(frame->heads)), frame->member);
     else if (reading->packing == HEADS_IN_BATCH)
         element.index[0] = dim_add(dim_mul(frame->row, dim_of(frame->heads)), frame->group);
-    element.index[rank - 2] = position;
-    element.index[rank - 1] = core_value_channel(core);
+    element.index[rank - 2 + core->output_by_channel] = position;
+    element.index[rank - 1 - core->output_by_channel] = core_value_channel(core);
     return element_of(core->output, element.index);
-}
-
-/* The sum over keys must run along the Softmax's axis, whole, and along nothing else. */
-static bool normalises_over_keys(const Core *core, const Element *weight)
-{
-    const Atom *key = dim_atom(core->scores.key);
-    int rank = weight->value->type.rank, axis = axis_attribute(core->anchor, -1, rank);
-    for (int i = 0; i < rank; i++)
-        if (i == axis ? !dim_equal(weight->index[i], core->scores.key) : key && dim_mentions(weight->index[i], key))
-            return false;
-    return axis >= 0 && dim_equal(value_dim(weight->value, axis), core->scores.key_count);
 }
 
 static bool read_from_result(Rewrite *rw, Core *core, const Reading *reading, Obstacle *obstacle)
 {
-    const Node *sum = core->output->producer;
     Element result = result_element(core, reading), weight;
-    if (!product_operand(&result, 0, core->scores.key, &weight) ||
-        !product_operand(&result, 1, core->scores.key, &core->value))
-        return obstruct(obstacle, sum, "the shapes of its operands are not known", "");
-    while (weight.value->producer != core->anchor) {
-        const Node *node = weight.value->producer;
-        core->zeroes_dead_rows |= is_nan_filter(node);
-        if (!node || !passes_weights_on(node))
-            return obstruct(obstacle, sum, "the weights are not its left operand", "");
-        if (uncleared_input(node) && !is_nan_filter(node)) {
-            if (core->cleared.value || !element_of_input(&weight, 0, &core->cleared))
-                return obstruct(obstacle, node, "it sets some weights to 0", "");
-            core->cleared_if = uncleared_input(node) == 2;
-        }
-        if (is_layout(node) ? !step_back(core->scores.queries.tracer, &weight)
-                            : !element_of_input(&weight, uncleared_input(node), &weight))
-            return obstruct(obstacle, node, "the shape of the weights is not known here", "");
-    }
-    if (!normalises_over_keys(core, &weight))
-        return obstruct(obstacle, core->anchor, "it does not normalise over the keys that the values are summed over",
-                        "");
-    return read_score_path(rw, core, element_of(core->anchor->inputs[0], weight.index), obstacle);
+    if (!product_operand(&result, core->output_by_channel, core->scores.key, &weight) ||
+        !product_operand(&result, !core->output_by_channel, core->scores.key, &core->value))
+        return obstruct(obstacle, core->output->producer, "the shapes of its operands are not known", "");
+    return read_weight_path(rw, core, weight, obstacle);
 }
 
 int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[MAX_READINGS], Obstacle *obstacle)
 {
-    const Value *shared;
-    const Node *sum = weighted_sum_after(rw->flow, softmax, &shared);
+    int weights;
+    const Node *sum = weighted_sum_after(rw->flow, softmax, &weights);
     const Node *product = score_product(rw->flow, softmax->inputs[0]);
     if (!sum || node_float(sum, "alpha", 1) != 1)
         return obstruct(obstacle, softmax, "its result does not go straight into a product with the values", "");
     if (!product)
         return obstruct(obstacle, softmax, "its input is no scaled and masked product of queries and keys", "");
-    if (shared)
-        return obstruct_as_shared(obstacle, shared, true);
 
+    /* With the weights on the right, the product has a row for each channel. */
     Reading ways[MAX_READINGS];
-    int way_count = list_readings(rw, sum->outputs[0], ways), count = 0;
-    if (!way_count && sum->outputs[0]->type.rank > BY_HEAD_RANK)
-        return obstruct(obstacle, sum, "it has an axis beside those of rows, heads and tokens", "");
+    int way_count = list_readings(rw, sum->outputs[0], weights == 1, ways), count = 0;
     obstruct(obstacle, sum, "the number or the size of the heads is not fixed",
              "Export the model with only the batch and the lengths dynamic.");
     for (int i = 0; i < way_count; i++) {
         Core *core = &readings[count];
-        *core = (Core){softmax, .output = sum->outputs[0], .output_by_token = ways[i].packing == HEADS_AFTER_LENGTH};
+        *core =
+            (Core){softmax, product, .output = sum->outputs[0], ways[i].packing == HEADS_AFTER_LENGTH, weights == 1};
         count += core_set_sizes(core, tracer, ways[i].batch, ways[i].length, product_inner_size(sum), ways[i].heads,
-                                product_inner_size(product), value_dim(core->output, -1)) &&
+                                product_inner_size(product), value_dim(core->output, -1 - weights)) &&
                  read_from_result(rw, core, &ways[i], obstacle);
     }
     return count;

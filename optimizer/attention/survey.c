@@ -20,9 +20,26 @@ static bool may_see_no_key(Rewrite *rw, const Core *core, const Mask *mask, bool
 {
     const Scores *scores = &core->scores;
     bool is_banded = mask->window || (mask->causal && !dim_is(scores->queries.length, 1));
-    return (mask->own_key_in_doubt || (mask->padding.source && !self_attention) ||
+    return !core->sink.at.value &&
+           (mask->own_key_in_doubt || (mask->padding.source && !self_attention) ||
             (is_banded && !dim_at_least(scores->key_count, scores->queries.length))) &&
-           (core->zeroes_dead_rows || core->floor || reach_of_addends(rw, &core->addends) & REACHES_HUGE);
+           (core->zeroes_dead_rows || core->dead_rows_differ || core->floor ||
+            reach_of_addends(rw, &core->addends) & REACHES_HUGE);
+}
+
+/* All that enters the block beside its queries, keys and values. */
+static Addends side_operands(Rewrite *rw, const Core *core)
+{
+    Addends all = {0};
+    for (size_t i = 0; i < core->addends.count; i++)
+        VECTOR_PUSH(rw->scratch, all, core->addends.items[i]);
+    if (core->sink.at.value)
+        VECTOR_PUSH(rw->scratch, all, core->sink);
+    const Gates *gates[] = {&core->on_queries, &core->on_values, &core->on_results};
+    for (size_t i = 0; i < COUNT_OF(gates); i++)
+        for (size_t j = 0; j < gates[i]->count; j++)
+            VECTOR_PUSH(rw->scratch, all, (Addend){gates[i]->items[j].at});
+    return all;
 }
 
 static Surveyed survey_block(Rewrite *rw, const Core *core)
@@ -42,14 +59,16 @@ static Surveyed survey_block(Rewrite *rw, const Core *core)
                          core->query,
                          core->key,
                          core->value,
-                         core->addends,
+                         side_operands(rw, core),
                          core->output,
                          core->value_size,
                          core->output_by_token,
                          mask.padding};
+    crossing.output_by_channel = core->output_by_channel;
     crossing.may_free_padding = self_attention && !finding.may_see_no_key;
     crossing.never_reads_padding = finding.never_reads_padding =
-        !finding.may_see_no_key || (core->zeroes_dead_rows && !core->floor && mask.padded_score == -INFINITY);
+        !finding.may_see_no_key ||
+        (core->zeroes_dead_rows && !core->dead_rows_differ && !core->floor && mask.padded_score == -INFINITY);
     return (Surveyed){crossing, arena_copy(rw->scratch, &finding, sizeof finding)};
 }
 

@@ -208,9 +208,11 @@ static Interval evaluate_reduction(const Cases *cases, const Term *term, int que
 {
     const Interval nothing = {INFINITY, -INFINITY};
     Interval all = nothing, own = nothing;
+    Cases of_any_key = *cases;
+    of_any_key.pinned = NULL;
     for (int band = 0; band < cases->band_count; band++) {
         for (int passes = 0; passes < 2 && band_occurs(cases, band); passes++) {
-            Interval value = evaluate_case(cases, term->operands[0], (Case){passes, band, query_passes});
+            Interval value = evaluate_case(&of_any_key, term->operands[0], (Case){passes, band, query_passes});
             all = interval_hull(all, value);
             if (cases->starts[band] == 0 && (query_passes == QUERY_UNKNOWN || query_passes == passes))
                 own = interval_hull(own, value);
@@ -235,6 +237,8 @@ static bool has_reduction(const Term *term)
 
 static Interval evaluate_formula(const Cases *cases, const Term *term, Case when)
 {
+    if (cases->pinned && same_element(&term->at, &cases->pinned->at))
+        return (Interval){cases->pinned_truth, cases->pinned_truth};
     Token token = term->at.value == cases->flag.source ? flag_of(cases, term) : OF_NO_TOKEN;
     if (token)
         return flag_value(&cases->flag, token == OF_KEY ? when.key_passes : when.query_passes);

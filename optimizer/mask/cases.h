@@ -21,6 +21,8 @@ typedef struct {
     bool reads_query;       /* the flag at the query's own slot */
     bool has_conflict;      /* between several sources: then none counts */
     Rewrite *trusts_biases; /* if set, a float that is made of nothing that hides counts as of the size of a score */
+    const Term *pinned;     /* unless NULL, a condition that is taken to be `pinned_truth` */
+    bool pinned_truth;
     /* Band i holds the distances, key minus the query's slot, from starts[i] up to starts[i + 1]. */
     int band_count;
     int64_t starts[MAX_BANDS];
@@ -31,6 +33,9 @@ typedef struct {
     int band;
     int query_passes; /* the same at the query's own slot: 0, 1 or QUERY_UNKNOWN */
 } Case;
+
+/* One that follows reductions over the keys. */
+Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena);
 
 Cases cases_of(const Scores *scores, const Flow *flow, const Term *term);
 /* False if no query and key are that far apart, given the sizes. */

@@ -4,7 +4,7 @@
 #include "optimizer/mask/cases.h"
 #include "optimizer/mask/sources.h"
 
-enum { MAX_RECODING_STEPS = 32, ANY_FLAG_LABEL = 150 };
+enum { MAX_RECODING_STEPS = 32 };
 
 static bool comes_from_inputs(Rewrite *rw, Value *value)
 {
@@ -15,21 +15,13 @@ static bool comes_from_inputs(Rewrite *rw, Value *value)
     return false;
 }
 
-static Element any_flag(Value *value)
-{
-    Element element = {value};
-    for (int axis = 0; axis < value->type.rank; axis++)
-        element.index[axis] = dim_index(value->graph->model->dims, ANY_FLAG_LABEL + axis, value_dim(value, axis));
-    return element;
-}
-
 /* A slice from the front leaves each flag at its place, unless it is then joined to something or repeated. */
 static bool keeps_flags_in_place(const Node *node, const Value *result, bool may_cut)
 {
     const Value *input = node->inputs[0];
     if (!is_layout(node))
         return node_kind(node) == KIND_MOVER && !node_input_for(node, FOR_INDICES);
-    Element flag = any_flag((Value *)result);
+    Element flag = any_element_of((Value *)result);
     Dependence on = node_dependence(node, result->output_index, 0, flag.index);
     bool in_place = !on.combined && input->type.rank == result->type.rank;
     for (int axis = 0; in_place && axis < input->type.rank; axis++)
@@ -205,7 +197,7 @@ static bool decide(Rewrite *rw, const Padding *padding)
     if (!is_recoding(rw, padding->source, true, MAX_RECODING_STEPS, &inputs) || !inputs.count)
         return false;
     Tracer tracer = tracer_create(rw->scratch, rw->model->dims, &rw->patterns);
-    const Term *term = trace(&tracer, any_flag(padding->source));
+    const Term *term = trace(&tracer, any_element_of(padding->source));
     bool one_is_real = shows_all(padding, term, 1);
     if (one_is_real == shows_all(padding, term, 0))
         return false;

@@ -110,6 +110,7 @@ static bool structure_is_all(const Grid *grid, Mask *mask)
             all &= value->low == kept->high && value->high == kept->low && fabs(kept->low) <= largest_harmless_shift;
         }
     }
+    mask->shift = all && kept ? kept->low : 0;
     return all && kept;
 }
 
@@ -143,7 +144,7 @@ static bool hides_padding_from_itself(Grid *grid, const Term *term, double facto
     return true;
 }
 
-static Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena)
+Tracer key_tracer(Rewrite *rw, const Scores *scores, Arena *arena)
 {
     Tracer tracer = tracer_create(arena, rw->model->dims, &rw->patterns);
     tracer.key = scores->key;
@@ -231,6 +232,7 @@ static bool merge(Arena *arena, Mask *mask, const Mask *part)
     mask->ahead = narrower(mask->ahead, part->ahead);
     mask->padded_queries_differ |= part->padded_queries_differ;
     mask->is_weak |= part->is_weak;
+    mask->shift += part->shift;
     mask->padded_score += part->padded_score;
     mask->own_key_in_doubt |= part->own_key_in_doubt;
     for (size_t i = 0; i < part->residual.count; i++)

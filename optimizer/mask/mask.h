@@ -55,6 +55,7 @@ typedef struct {
     bool own_key_in_doubt;      /* the residual is not proved to leave a real query its own key */
     bool is_weak;               /* some key is hidden by a score that a large product could outweigh */
     double padded_score;        /* what every padded key gets; NaN if that is not one known number */
+    double shift;               /* what all the keys that are seen get, and the description leaves out */
 } Mask;
 
 /* In self-attention each query is one of the keys. */
@@ -81,6 +82,8 @@ unsigned reach_of_addends(Rewrite *rw, const Addends *addends);
 
 /* False if an addend's layout is none that build_bias can bring into shape. */
 bool addend_is_buildable(const Scores *scores, const Addend *addend);
+/* Stops the run unless the value holds only 0 and 1. */
+void guard_binary(Rewrite *rw, Value *source);
 /* bool [batch, key_count]. Brings the guard that it needs. */
 Value *build_real_keys(Rewrite *rw, const Scores *scores, const Padding *padding);
 /* Of those, the slots of the queries: [batch, length]. */
@@ -88,7 +91,12 @@ Value *build_last_keys(Builder *build, Value *real_keys, Dim length);
 /* The sum as [batch or 1, heads or 1, length or 1, key_count or 1]. */
 Value *build_addends(Rewrite *rw, const Scores *scores, const Addends *addends, DType dtype);
 
-typedef enum { BIAS_PADDING = 1, BIAS_CAUSAL = 2, BIAS_WINDOW = 4 } BiasParts;
+typedef enum {
+    BIAS_PADDING = 1,
+    BIAS_CAUSAL = 2,
+    BIAS_WINDOW = 4,
+    BIAS_UNCENTRED = 8, /* beside a sink, adding the same to every key is a change */
+} BiasParts;
 
 /* The residual and the given parts as [batch or 1, heads or 1, length, key_count], or NULL if all is 0. */
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype);

@@ -98,8 +98,12 @@ static Value *build_test(Builder *build, const Padding *padding)
     return padding->real_if == is_truth_value ? BUILD(build, "Not", result) : result;
 }
 
-static void guard_binary(Rewrite *rw, Value *source)
+void guard_binary(Rewrite *rw, Value *source)
 {
+    void **guarded = table_slot_pointer(&rw->masks, source);
+    if (*guarded)
+        return;
+    *guarded = rw;
     Builder *build = rw->build;
     Value *truth = build_cast(build, build_cast(build, source, DTYPE_BOOL), DTYPE_FLOAT32);
     Value *broken = BUILD(build, "Not", BUILD(build, "Equal", build_cast(build, source, DTYPE_FLOAT32), truth));
@@ -109,11 +113,8 @@ static void guard_binary(Rewrite *rw, Value *source)
 
 Value *build_real_keys(Rewrite *rw, const Scores *scores, const Padding *padding)
 {
-    void **guarded = table_slot_pointer(&rw->masks, padding->source);
-    if (padding->assumes_binary && !*guarded) {
+    if (padding->assumes_binary)
         guard_binary(rw, padding->source);
-        *guarded = rw;
-    }
     const Dim key[] = {dim_of((int64_t)(intptr_t)padding->source), dim_of(padding->test), dim_of(padding->real_if),
                        dim_of((int64_t)padding->constant), scores->key_count};
     void **known = table_slot(&rw->masks, key, sizeof key);
@@ -209,7 +210,7 @@ Value *build_whole_bias(Builder *build, const Scores *scores, Value *bias)
 Value *build_bias(Rewrite *rw, const Scores *scores, const Mask *mask, unsigned parts, DType dtype)
 {
     Builder *build = rw->build;
-    bool is_centred = bias_needs_centring(rw, &mask->residual, dtype);
+    bool is_centred = !(parts & BIAS_UNCENTRED) && bias_needs_centring(rw, &mask->residual, dtype);
     Value *visible = build_visible(rw, scores, mask, parts);
     Value *bias = build_addends(rw, scores, &mask->residual, is_centred ? DTYPE_FLOAT32 : dtype);
     if (!bias && !visible)

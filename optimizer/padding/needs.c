@@ -113,11 +113,13 @@ static void locate_query(const Crossing *block, Dim *row, Dim *position)
 {
     const Frame *frame = &block->scores.queries;
     Element element = any_element(block->output, OWN_LABELS);
-    Dim rest = dim_div(element_offset(&element), dim_of(block->value_size));
+    Dim rest = dim_div(element_offset(&element), dim_of(block->output_by_channel ? 1 : block->value_size));
     if (block->output_by_token)
         rest = dim_div(rest, dim_of(frame->heads));
     *position = dim_mod(rest, frame->length);
     rest = dim_div(rest, frame->length);
+    if (block->output_by_channel)
+        rest = dim_div(rest, dim_of(block->value_size));
     *row = block->output_by_token ? rest : dim_div(rest, dim_of(frame->heads));
 }
 

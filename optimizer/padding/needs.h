@@ -38,6 +38,7 @@ typedef struct {
     Padding padding;
     bool may_free_padding;    /* its queries are among its keys, and their results may change where those are padding */
     bool never_reads_padding; /* a real query sees some real key, or gives zeros */
+    bool output_by_channel;   /* the output has the length after the channels */
 } Crossing;
 
 /* For the tokens that are the keys of these scores. */

@@ -1,0 +1,335 @@
+/*
+ * A Softmax that is spelled out: exponentials, perhaps gated, that are divided by their sum. The division may come
+ * after the product with the values, and the sum may have one more term, which is a sink.
+ */
+
+#include "optimizer/analysis/flow.h"
+#include "optimizer/attention/core.h"
+#include "optimizer/attention/path.h"
+#include "optimizer/formula.h"
+#include "optimizer/passes.h"
+
+#include <math.h>
+
+enum { MAX_GATES = 4, MAX_STEPS = 12 };
+
+/* exp(scores), or a Softmax of them, with some keys set to 0. */
+typedef struct {
+    const Node *sum;
+    int axis;
+    Value *value, *scores;
+    bool is_normalised;
+    int gate_count;
+    struct {
+        Value *value, *integers; /* the latter is an input that must hold only 0 and 1, or NULL */
+        bool keeps_if;
+    } gates[MAX_GATES];
+} Exponentials;
+
+static bool is_number(const Term *term, double number)
+{
+    return term->kind == TERM_NUMBER ? term->number == number
+                                     : term->kind == TERM_INTEGER && dim_is(term->integer, (int64_t)number);
+}
+
+static bool term_is_flag(const Term *term, Value **integers)
+{
+    const Term *const *operands = term->operands;
+    if (term->dtype == DTYPE_BOOL || is_number(term, 0) || is_number(term, 1))
+        return true;
+    switch (term->kind) {
+    case TERM_LOAD:
+        if (!term->at.value->is_input || !dtype_is_integer(term->dtype) || (*integers && *integers != term->at.value))
+            return false;
+        *integers = term->at.value;
+        return true;
+    case TERM_CAST:
+        return term_is_flag(operands[0], integers);
+    case TERM_SUB:
+        return is_number(operands[0], 1) && term_is_flag(operands[1], integers);
+    case TERM_MUL:
+    case TERM_MIN:
+    case TERM_MAX:
+        return term_is_flag(operands[0], integers) && term_is_flag(operands[1], integers);
+    case TERM_SELECT:
+        return term_is_flag(operands[1], integers) && term_is_flag(operands[2], integers);
+    default:
+        return false;
+    }
+}
+
+/* True if a float is 0 or 1, given that the integer input which it may be made of is. */
+static bool is_flag(Rewrite *rw, Value *value, Value **integers)
+{
+    Tracer tracer = tracer_create(rw->scratch, rw->model->dims, &rw->patterns);
+    const Term *term = value->type.rank == RANK_UNKNOWN ? NULL : trace(&tracer, any_element_of(value));
+    return term && term_is_flag(term, integers);
+}
+
+static bool read_exponentials(Rewrite *rw, const Node *sum, Exponentials *found)
+{
+    *found = (Exponentials){sum, reduced_axis(sum), before_float_casts(sum->inputs[0])};
+    for (Value *value = found->value; found->axis >= 0 && type_same_shape(&value->type, &found->value->type);) {
+        const Node *node = value->producer;
+        found->is_normalised = node_is(node, "Softmax") && axis_attribute(node, -1, value->type.rank) == found->axis;
+        if (found->is_normalised || node_primitive(node) == PRIMITIVE_EXP) {
+            found->scores = node->inputs[0];
+            return score_product(rw->flow, found->scores) && (found->gate_count || !found->is_normalised);
+        }
+        if (found->gate_count == MAX_GATES)
+            return false;
+        double other;
+        int inner, gate = 0;
+        Value *integers = NULL;
+        if (node_is(node, "Where")) {
+            inner = value_scalar(node->inputs[1], &other) ? 2 : 1;
+            if (!value_scalar(node->inputs[3 - inner], &other) || other != 0)
+                return false;
+        } else if (node_is(node, "Mul")) {
+            inner = !is_activation(rw->flow, node->inputs[0]);
+            gate = !inner;
+            if (is_activation(rw->flow, node->inputs[gate]) || !is_flag(rw, node->inputs[gate], &integers))
+                return false;
+        } else {
+            return false;
+        }
+        found->gates[found->gate_count].value = node->inputs[gate];
+        found->gates[found->gate_count].integers = integers;
+        found->gates[found->gate_count++].keeps_if = inner != 2;
+        value = before_float_casts(node->inputs[inner]);
+    }
+    return false;
+}
+
+/* One that a value is divided by, or multiplied by the reciprocal of. */
+typedef struct {
+    Element total; /* of the sum's output */
+    Element numerator;
+    const Term *extra; /* what is added to the sum, or NULL */
+} Division;
+
+static bool read_division(Path *path, Value *quotient, Division *division)
+{
+    const Term *term = trace(&path->tracer, any_element_of(quotient));
+    int side = term->kind == TERM_MUL || term->kind == TERM_DIV ? carried_operand(path, term, 0) : -1;
+    if (side < 0 || (term->kind == TERM_DIV && side == 0))
+        return false;
+    *division = (Division){.numerator = term->operands[!side]->at};
+    const Term *divisor = term_before_casts(term->operands[side]);
+    double one;
+    if (term->kind == TERM_MUL)
+        divisor = divisor->kind == TERM_DIV && leaf_is_uniform(path, divisor->operands[0], &one) && one == 1
+                      ? divisor->operands[1]
+                      : term_argument(&path->tracer, divisor, PRIMITIVE_RECIPROCAL);
+    if (!divisor)
+        return false;
+    divisor = term_before_casts(divisor);
+    side = divisor->kind == TERM_ADD ? carried_operand(path, divisor, 0) : -1;
+    if (side >= 0) {
+        division->extra = divisor->operands[!side];
+        divisor = term_before_casts(divisor->operands[side]);
+    }
+    division->total = divisor->at;
+    return divisor->at.value == path->start && division->numerator.value &&
+           type_same_shape(&division->numerator.value->type, &quotient->type);
+}
+
+/*
+ * True if the element is a sum of multiples of the exponentials that make `total`, and goes nowhere but into `*reader`.
+ * That becomes the node which reads them.
+ */
+static bool is_linear_in(Tracer *tracer, const Exponentials *found, const Element *total, Element element,
+                         Node **reader, int steps)
+{
+    enum { SUMMED_LABEL = 140 };
+    if (element.value == found->value) {
+        Element summand = element_before_reduction(total, element.index[found->axis]);
+        summand.value = found->value;
+        return same_element(&summand, &element);
+    }
+    Node *node = element.value->producer;
+    if (!steps || !node || value_only_reader(element.value) != *reader)
+        return false;
+    bool is_product = is_plain_product(node);
+    for (int input = 0; input <= is_product; input++) {
+        Element source = element;
+        Node *first = node;
+        bool moved =
+            is_product
+                ? product_operand(&element, input,
+                                  dim_index(tracer->pool, SUMMED_LABEL + steps, product_inner_size(node)), &source)
+            : is_float_cast(node) ? element_of_input(&element, 0, &source)
+                                  : is_layout(node) && node->output_count == 1 && step_back(tracer, &source);
+        if (moved && node->inputs[input] != node_input(node, !input) &&
+            is_linear_in(tracer, found, total, source, &first, steps - 1)) {
+            *reader = first;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool passes_nan_on(const Node *node)
+{
+    return is_layout(node) || is_float_cast(node) || is_plain_product(node);
+}
+
+/* Without the row's maximum, a row that sees no key is 0 / 0 where a Softmax has weights. A filter would show that. */
+static bool differs_behind_filter(const Exponentials *found, Value *quotient)
+{
+    const Node *shift = value_made_by(before_float_casts(found->scores), "Sub");
+    const Value *maximum = shift ? shift->inputs[1] : NULL;
+    while (maximum && is_layout(maximum->producer))
+        maximum = maximum->producer->inputs[0];
+    if (!found->gate_count && value_made_by(maximum, "ReduceMax"))
+        return false;
+    Neighbours later = {0};
+    add_neighbour(&later, quotient);
+    for (int i = 0; i < later.count; i++) {
+        for (const Use *use = later.values[i]->uses; use; use = use->next)
+            if (use->node->op && use->index == 0 && node_output(use->node, 0) &&
+                use->node->outputs[0]->type.dtype == DTYPE_BOOL)
+                return true;
+        add_readers(&later, later.values[i], passes_nan_on);
+    }
+    return false;
+}
+
+/* The logarithm of what is added to the sum, lined up with it; NULL if that is not known. */
+static Value *build_sink_score(Path *path, const Exponentials *found, const Division *division)
+{
+    Builder *build = path->rw->build;
+    const Value *total = found->sum->outputs[0];
+    DType dtype = found->scores->type.dtype;
+    double number;
+    Element aligned;
+    Value *score = NULL;
+    if (found->is_normalised || total->type.rank != found->value->type.rank || !division->extra->at.value)
+        return NULL;
+    const Node *exp = before_float_casts(division->extra->at.value)->producer;
+    if (leaf_is_uniform(path, division->extra, &number) && number > 0)
+        score = build_scalar(build, dtype, log(number));
+    else if (node_primitive(exp) == PRIMITIVE_EXP &&
+             element_broadcast(division->extra->at.value, total->type.rank, division->total.index, &aligned) &&
+             same_element(&aligned, &division->extra->at))
+        score = build_cast(build, exp->inputs[0], dtype);
+    return score ? build_expand(build, score, total->type.rank, total->type.dims) : NULL;
+}
+
+static Value *build_weights(Rewrite *rw, const Exponentials *found, Value *sink)
+{
+    Builder *build = rw->build;
+    Value *scores = found->scores, *hidden = build_scalar(build, scores->type.dtype, -INFINITY);
+    for (int i = 0; i < found->gate_count; i++) {
+        Value *flags = build_cast(build, found->gates[i].value, DTYPE_BOOL);
+        bool keeps_if = found->gates[i].keeps_if;
+        scores = BUILD(build, "Where", flags, keeps_if ? scores : hidden, keeps_if ? hidden : scores);
+        if (found->gates[i].integers)
+            guard_binary(rw, found->gates[i].integers);
+    }
+    if (sink)
+        scores = build_concat(build, found->axis, VALUES(scores, sink));
+    Value *weights = build_on_axis(build, "Softmax", found->axis, VALUES(scores));
+    return build_cast(build, sink ? build_slice(build, weights, found->axis, 0, -1) : weights,
+                      found->value->type.dtype);
+}
+
+static bool replace_quotient(Path *path, const Exponentials *found, Value *quotient)
+{
+    Rewrite *rw = path->rw;
+    Tracer tracer = tracer_create(path->tracer.arena, rw->model->dims, &rw->patterns);
+    Division division;
+    Node *reader = quotient->producer;
+    if (!read_division(path, quotient, &division) ||
+        !is_linear_in(&tracer, found, &division.total, division.numerator, &reader, MAX_STEPS) ||
+        differs_behind_filter(found, quotient))
+        return false;
+    rewrite_at(rw, found->value->producer);
+    Value *sink = division.extra ? build_sink_score(path, found, &division) : NULL;
+    if (division.extra && !sink)
+        return false;
+    Value *weights = build_weights(rw, found, sink);
+    for (int i = 0; i < reader->input_count; i++)
+        if (reader->inputs[i] == found->value)
+            node_set_input(reader, i, weights);
+    value_replace(quotient, reader == quotient->producer ? weights : division.numerator.value);
+    return true;
+}
+
+/* exp(x - log(sum(exp(x)))), with the logarithm in the sum's node or after it. */
+static bool replace_exponential(Path *path, const Node *sum, Value *scores, Value *result)
+{
+    const Term *term = term_argument(&path->tracer, trace(&path->tracer, any_element_of(result)), PRIMITIVE_EXP);
+    term = term ? term_before_casts(term) : NULL;
+    if (!term || term->kind != TERM_SUB || carried_operand(path, term, 0) != 1)
+        return false;
+    const Term *total = term_before_casts(term->operands[1]);
+    if (!node_is(sum, "ReduceLogSumExp"))
+        total = term_argument(&path->tracer, total, PRIMITIVE_LOG);
+    const Element *minuend = &term->operands[0]->at;
+    int axis = reduced_axis(sum);
+    if (!total || total->at.value != path->start || minuend->value != scores || axis < 0)
+        return false;
+    Element summand = element_before_reduction(&total->at, minuend->index[axis]);
+    summand.value = scores;
+    Element in_place = any_element_of(result);
+    in_place.value = scores;
+    if (!type_same_shape(&scores->type, &result->type) || !same_element(&summand, minuend) ||
+        !same_element(&in_place, minuend))
+        return false;
+    Builder *build = path->rw->build;
+    rewrite_at(path->rw, result->producer);
+    value_replace(result, build_cast(build, build_on_axis(build, "Softmax", axis, VALUES(scores)), result->type.dtype));
+    return true;
+}
+
+static bool may_lead_to_weights(const Node *node)
+{
+    return node->op && (is_layout(node) || node_has_trait(node, OP_ELEMENTWISE));
+}
+
+static void respell_sum(Rewrite *rw, const Node *sum)
+{
+    Exponentials found = {.scores = sum->inputs[0]};
+    bool is_logarithm = node_is(sum, "ReduceLogSumExp");
+    if (is_logarithm ? !score_product(rw->flow, found.scores) : !read_exponentials(rw, sum, &found))
+        return;
+    Arena *arena = arena_create_child(rw->scratch);
+    Neighbours later = {0};
+    add_neighbour(&later, sum->outputs[0]);
+    for (int i = 0; i < later.count; i++) {
+        Path path;
+        Value *value = later.values[i];
+        bool is_replaced = path_between(&path, rw, arena, sum->outputs[0], value) &&
+                           ((!is_logarithm && replace_quotient(&path, &found, value)) ||
+                            (!found.gate_count && !differs_behind_filter(&found, value) &&
+                             replace_exponential(&path, sum, found.scores, value)));
+        if (!is_replaced)
+            add_readers(&later, value, may_lead_to_weights);
+    }
+    arena_destroy(arena);
+}
+
+static void respell_exponential(Rewrite *rw, Node *exp)
+{
+    const Node *logarithm = value_made_by(before_float_casts(exp->inputs[0]), "LogSoftmax");
+    if (!logarithm || !score_product(rw->flow, logarithm->inputs[0]))
+        return;
+    rewrite_at(rw, exp);
+    Value *weights =
+        build_on_axis(rw->build, "Softmax", (int)node_int(logarithm, "axis", -1), VALUES(logarithm->inputs[0]));
+    value_replace(exp->outputs[0], build_cast(rw->build, weights, exp->outputs[0]->type.dtype));
+}
+
+Status respell_softmaxes(Rewrite *rw)
+{
+    FOR_EACH_NODE (node, rw->graph) {
+        if (!node->op || !node_output(node, 0) || node->outputs[0]->type.rank == RANK_UNKNOWN)
+            continue;
+        if (node_is(node, "ReduceSum") || node_is(node, "ReduceLogSumExp"))
+            respell_sum(rw, node);
+        else if (node_primitive(node) == PRIMITIVE_EXP)
+            respell_exponential(rw, node);
+    }
+    return OK;
+}
