@@ -160,8 +160,9 @@ static bool is_over_last_axis(const Node *softmax)
 /* Flatten, Softmax, Reshape is how opset 12's Softmax is spelled later. Over the last axis it needs neither. */
 static bool unwrap_softmax(Node *reshape)
 {
-    const Node *softmax = value_made_by(reshape->inputs[0], "Softmax");
-    if (!softmax || model_opset(reshape->graph->model, DOMAIN_ONNX) < SOFTMAX_ONE_AXIS_OPSET ||
+    const Node *softmax = reshape->inputs[0]->producer;
+    if (!(node_is(softmax, "Softmax") || node_is(softmax, "LogSoftmax")) ||
+        model_opset(reshape->graph->model, DOMAIN_ONNX) < SOFTMAX_ONE_AXIS_OPSET ||
         !value_only_reader(reshape->inputs[0]) || !is_over_last_axis(softmax))
         return false;
     const Value *rows = softmax->inputs[0];
@@ -171,7 +172,7 @@ static bool unwrap_softmax(Node *reshape)
         !type_same_shape(&scores->type, &reshape->outputs[0]->type) ||
         !dim_equal(value_dim(scores, -1), value_dim(rows, -1)))
         return false;
-    reshape->op_type = "Softmax";
+    reshape->op_type = softmax->op_type;
     reshape->name = softmax->name;
     reshape->attributes.count = 0;
     node_set_int(reshape, "axis", -1);

@@ -60,7 +60,7 @@ const Value *path_shared_value(const Path *path, const Node *reader)
 
 bool is_carried(const Path *path, const Term *term)
 {
-    if (term->at.value)
+    if (term->at.value && term->kind != TERM_NUMBER)
         return path_carries(path, term->at.value);
     for (int i = 0; i < MAX_OPERANDS && term->operands[i]; i++)
         if (is_carried(path, term->operands[i]))
@@ -79,22 +79,33 @@ bool leaf_is_uniform(const Path *path, const Term *term, double *number)
     if (is_carried(path, term))
         return false;
     Tracer tracer = tracer_create(path->tracer.arena, path->tracer.pool, path->tracer.patterns);
-    if (term->at.value && !is_activation(path->rw->flow, term->at.value))
+    if (term->kind == TERM_LOAD && !is_activation(path->rw->flow, term->at.value))
         term = trace(&tracer, term->at);
     *number = term->number;
     return term->kind == TERM_NUMBER;
 }
 
+/* Of a product, or a quotient, with a constant: the other operand. Otherwise NULL. */
+static const Term *scaled_operand(const Path *path, const Term *term, double *factor)
+{
+    double number;
+    if (term->kind == TERM_NEGATE) {
+        *factor = -*factor;
+        return term->operands[0];
+    }
+    for (int side = term->kind == TERM_MUL ? 0 : term->kind == TERM_DIV ? 1 : 2; side < 2; side++) {
+        if (leaf_is_uniform(path, term->operands[side], &number)) {
+            *factor = term->kind == TERM_DIV ? *factor / number : *factor * number;
+            return term->operands[!side];
+        }
+    }
+    return NULL;
+}
+
 const Term *without_factors(const Path *path, const Term *term, double *factor)
 {
-    for (double number = -1; is_carried(path, term = term_before_casts(term)); number = -1) {
-        int kept = term->kind == TERM_MUL || term->kind == TERM_DIV ? carried_operand(path, term, 0) : 0;
-        if (term->kind != TERM_NEGATE && (!(term->kind == TERM_MUL ? kept >= 0 : term->kind == TERM_DIV && kept == 0) ||
-                                          !leaf_is_uniform(path, term->operands[!kept], &number)))
-            break;
-        *factor = term->kind == TERM_DIV ? *factor / number : *factor * number;
-        term = term->operands[kept];
-    }
+    for (const Term *inner = term; inner; inner = scaled_operand(path, term, factor))
+        term = term_before_casts(inner);
     return term;
 }
 

@@ -28,7 +28,7 @@ bool is_carried(const Path *path, const Term *term);
 int carried_operand(const Path *path, const Term *term, int first);
 /* True for a leaf that is one known number wherever its element can be. */
 bool leaf_is_uniform(const Path *path, const Term *term, double *number);
-/* Takes casts, signs and constant factors off a carried term, and multiplies `*factor` by them. */
+/* Takes casts, signs and constant factors off a term, and multiplies `*factor` by them. */
 const Term *without_factors(const Path *path, const Term *term, double *factor);
 
 typedef enum { IF_FINITE, IF_NAN, IF_MINUS_INFINITY, IF_INFINITY, NUMBER_CLASSES } NumberClass;

@@ -27,7 +27,12 @@ bool product_operand(const Element *result, int operand, Dim inner, Element *ele
     bool inner_is_last = (operand == 0) == !node_int(product, operand ? "transB" : "transA", 0);
     full.index[rank - 2] = inner_is_last ? outer : inner;
     full.index[rank - 1] = inner_is_last ? inner : outer;
-    return element_broadcast(product->inputs[operand], rank, full.index, element);
+    Value *matrices = product->inputs[operand];
+    /* A leading size that is neither 1 nor the result's may turn out to be either. */
+    for (int back = 3; back <= matrices->type.rank && back <= rank; back++)
+        if (!dim_equal(value_dim(matrices, -back), value_dim(result->value, -back)))
+            full.index[rank - back] = dim_mod(full.index[rank - back], value_dim(matrices, -back));
+    return element_broadcast(matrices, rank, full.index, element);
 }
 
 static bool may_carry_scores(const Node *node, int input)

@@ -23,6 +23,8 @@ typedef struct {
     double factor; /* by which the Softmax sees the term in hand */
     Shift shift;   /* the one that was met last */
     int shift_count;
+    double floor; /* that later steps raise the scores to. It counts once an addend may take them lower */
+    bool adds_after_floor;
     bool merges_hidden; /* a later step treats a key that is hidden already otherwise than a sum would */
     bool filters_nan;
 } Reader;
@@ -79,8 +81,11 @@ static bool add_addend(Reader *reader, Addend addend)
         return stop(reader, "it adds to the scores before they are scaled by something that varies");
     if (!make_buildable(reader->rw, &core->scores, &reader->at, &addend.at))
         return stop(reader, "what it adds has a layout that no attention operator takes");
-    core->dead_rows_differ |=
-        reader->merges_hidden && reach_of_addends(reader->rw, &(Addends){&addend, 1}) & REACHES_HIDING;
+    if ((reader->merges_hidden || reader->floor) &&
+        reach_of_addends(reader->rw, &(Addends){&addend, 1}) & REACHES_HIDING) {
+        core->floor = reader->floor;
+        core->dead_rows_differ |= reader->merges_hidden || reader->adds_after_floor;
+    }
     VECTOR_PUSH(reader->rw->scratch, core->addends, addend);
     return true;
 }
@@ -153,7 +158,7 @@ static const Term *read_sum(Reader *reader, const Term *sum)
             return stop(reader, "it combines the scores with more of them than each row's maximum");
         reader->shift_count++;
         reader->shift = shift;
-        reader->merges_hidden |= core->addends.count || core->floor || reader->filters_nan;
+        reader->merges_hidden |= core->addends.count || reader->floor || reader->filters_nan;
     }
     reader->factor *= sum->kind == TERM_SUB && scores == 1 ? -1 : 1;
     return sum->operands[scores];
@@ -197,8 +202,8 @@ static bool raise_to(Reader *reader, double floor)
     Core *core = reader->core;
     if (!(floor * reader->factor <= MASKED_SCORE) || reader->factor <= 0 || core->on_queries.count)
         return stop(reader, "it clamps the scores");
-    core->dead_rows_differ |= core->addends.count > 0;
-    core->floor = core->floor ? fmax(core->floor, floor * reader->factor) : floor * reader->factor;
+    reader->adds_after_floor |= core->addends.count > 0;
+    reader->floor = reader->floor ? fmax(reader->floor, floor * reader->factor) : floor * reader->factor;
     return true;
 }
 
@@ -208,7 +213,7 @@ static const Term *read_filtered(Reader *reader, const Filter *filter)
     if (!filter->replaces[IF_MINUS_INFINITY])
         return filter->kept;
     /* Unlike a floor, it leaves the finite scores below its replacement as they are. */
-    reader->core->dead_rows_differ |= filter->replacement > -dtype_max(filter->kept->dtype);
+    reader->merges_hidden |= filter->replacement > -dtype_max(filter->kept->dtype);
     return raise_to(reader, filter->replacement) ? filter->kept : NULL;
 }
 

@@ -174,15 +174,30 @@ static bool passes_nan_on(const Node *node)
     return is_layout(node) || is_float_cast(node) || is_plain_product(node);
 }
 
-/* Without the row's maximum, a row that sees no key is 0 / 0 where a Softmax has weights. A filter would show that. */
-static bool differs_behind_filter(const Exponentials *found, Value *quotient)
+static bool is_less_its_maximum(Tracer *tracer, Value *scores, int axis)
 {
-    const Node *shift = value_made_by(before_float_casts(found->scores), "Sub");
-    const Value *maximum = shift ? shift->inputs[1] : NULL;
-    while (maximum && is_layout(maximum->producer))
-        maximum = maximum->producer->inputs[0];
-    if (!found->gate_count && value_made_by(maximum, "ReduceMax"))
+    Element difference = any_element_of(before_float_casts(scores)), minuend, maximum;
+    if (!value_made_by(difference.value, "Sub") || !element_of_input(&difference, 0, &minuend) ||
+        !element_of_input(&difference, 1, &maximum))
         return false;
+    while (step_back(tracer, &maximum))
+        continue;
+    if (!value_made_by(maximum.value, "ReduceMax") || reduced_axis(maximum.value->producer) != axis)
+        return false;
+    Element compared = element_before_reduction(&maximum, difference.index[axis]);
+    return same_element(&compared, &minuend);
+}
+
+/* False if a finite mask may leave a whole row so far down that only a Softmax still gives it weights. */
+static bool weighs_every_row(Rewrite *rw, Tracer *tracer, const Exponentials *found)
+{
+    return !(reach_of_addends(rw, &(Addends){&(Addend){{found->scores}, 1}, 1}) & REACHES_HUGE) ||
+           (!found->gate_count && is_less_its_maximum(tracer, found->scores, found->axis));
+}
+
+/* Such a row is 0 / 0, which is unspecified unless a filter makes a number of it. */
+static bool is_filtered(Value *quotient)
+{
     Neighbours later = {0};
     add_neighbour(&later, quotient);
     for (int i = 0; i < later.count; i++) {
@@ -195,24 +210,34 @@ static bool differs_behind_filter(const Exponentials *found, Value *quotient)
     return false;
 }
 
-/* The logarithm of what is added to the sum, lined up with it; NULL if that is not known. */
-static Value *build_sink_score(Path *path, const Exponentials *found, const Division *division)
+/* NULL unless all its elements are positive. */
+static Value *build_logarithms(Builder *build, const Tensor *constant, DType dtype)
 {
-    Builder *build = path->rw->build;
+    Tensor *logarithms = tensor_create(build->graph->model->arena, dtype, constant->rank, constant->dims, NULL);
+    for (int64_t i = 0; i < tensor_count(constant); i++) {
+        if (!(tensor_double(constant, i) > 0))
+            return NULL;
+        store_double(dtype, logarithms->data, i, log(tensor_double(constant, i)));
+    }
+    return build_constant(build, logarithms);
+}
+
+/* The logarithm of what is added to the sum, lined up with it; NULL if that is not known. */
+static Value *build_sink_score(Builder *build, const Exponentials *found, const Division *division)
+{
     const Value *total = found->sum->outputs[0];
+    const Element *extra = &division->extra->at;
     DType dtype = found->scores->type.dtype;
-    double number;
     Element aligned;
-    Value *score = NULL;
-    if (found->is_normalised || total->type.rank != found->value->type.rank || !division->extra->at.value)
+    if (found->is_normalised || total->type.rank != found->value->type.rank ||
+        !element_broadcast(extra->value, total->type.rank, division->total.index, &aligned) ||
+        !same_element(&aligned, extra))
         return NULL;
-    const Node *exp = before_float_casts(division->extra->at.value)->producer;
-    if (leaf_is_uniform(path, division->extra, &number) && number > 0)
-        score = build_scalar(build, dtype, log(number));
-    else if (node_primitive(exp) == PRIMITIVE_EXP &&
-             element_broadcast(division->extra->at.value, total->type.rank, division->total.index, &aligned) &&
-             same_element(&aligned, &division->extra->at))
-        score = build_cast(build, exp->inputs[0], dtype);
+    const Node *exp = before_float_casts(extra->value)->producer;
+    const Tensor *constant = extra->value->type.constant;
+    Value *score = node_primitive(exp) == PRIMITIVE_EXP                ? build_cast(build, exp->inputs[0], dtype)
+                   : constant && tensor_count(constant) <= MAX_COLUMNS ? build_logarithms(build, constant, dtype)
+                                                                       : NULL;
     return score ? build_expand(build, score, total->type.rank, total->type.dims) : NULL;
 }
 
@@ -242,10 +267,10 @@ static bool replace_quotient(Path *path, const Exponentials *found, Value *quoti
     Node *reader = quotient->producer;
     if (!read_division(path, quotient, &division) ||
         !is_linear_in(&tracer, found, &division.total, division.numerator, &reader, MAX_STEPS) ||
-        differs_behind_filter(found, quotient))
+        (!division.extra && !weighs_every_row(rw, &tracer, found) && is_filtered(quotient)))
         return false;
     rewrite_at(rw, found->value->producer);
-    Value *sink = division.extra ? build_sink_score(path, found, &division) : NULL;
+    Value *sink = division.extra ? build_sink_score(rw->build, found, &division) : NULL;
     if (division.extra && !sink)
         return false;
     Value *weights = build_weights(rw, found, sink);
@@ -257,29 +282,29 @@ static bool replace_quotient(Path *path, const Exponentials *found, Value *quoti
 }
 
 /* exp(x - log(sum(exp(x)))), with the logarithm in the sum's node or after it. */
-static bool replace_exponential(Path *path, const Node *sum, Value *scores, Value *result)
+static bool replace_exponential(Path *path, const Exponentials *found, Value *result)
 {
     const Term *term = term_argument(&path->tracer, trace(&path->tracer, any_element_of(result)), PRIMITIVE_EXP);
     term = term ? term_before_casts(term) : NULL;
-    if (!term || term->kind != TERM_SUB || carried_operand(path, term, 0) != 1)
+    if (!term || term->kind != TERM_SUB || carried_operand(path, term, 0) != 1 || found->gate_count ||
+        !type_same_shape(&found->scores->type, &result->type))
         return false;
     const Term *total = term_before_casts(term->operands[1]);
-    if (!node_is(sum, "ReduceLogSumExp"))
+    if (!node_is(found->sum, "ReduceLogSumExp"))
         total = term_argument(&path->tracer, total, PRIMITIVE_LOG);
-    const Element *minuend = &term->operands[0]->at;
-    int axis = reduced_axis(sum);
-    if (!total || total->at.value != path->start || minuend->value != scores || axis < 0)
+    if (!total || total->at.value != path->start)
         return false;
-    Element summand = element_before_reduction(&total->at, minuend->index[axis]);
-    summand.value = scores;
-    Element in_place = any_element_of(result);
-    in_place.value = scores;
-    if (!type_same_shape(&scores->type, &result->type) || !same_element(&summand, minuend) ||
-        !same_element(&in_place, minuend))
+    Element own = any_element_of(found->scores), summand = element_before_reduction(&total->at, own.index[found->axis]);
+    summand.value = found->scores;
+    Tracer tracer = tracer_create(path->tracer.arena, path->tracer.pool, path->tracer.patterns);
+    /* Beside a score that hides, the logarithm is rounded away, and a row that sees no key has weights of 1. */
+    if (!same_element(&own, &term->operands[0]->at) || !same_element(&own, &summand) ||
+        !weighs_every_row(path->rw, &tracer, found))
         return false;
     Builder *build = path->rw->build;
     rewrite_at(path->rw, result->producer);
-    value_replace(result, build_cast(build, build_on_axis(build, "Softmax", axis, VALUES(scores)), result->type.dtype));
+    value_replace(result, build_cast(build, build_on_axis(build, "Softmax", found->axis, VALUES(found->scores)),
+                                     result->type.dtype));
     return true;
 }
 
@@ -290,9 +315,9 @@ static bool may_lead_to_weights(const Node *node)
 
 static void respell_sum(Rewrite *rw, const Node *sum)
 {
-    Exponentials found = {.scores = sum->inputs[0]};
+    Exponentials found = {sum, reduced_axis(sum), .scores = sum->inputs[0]};
     bool is_logarithm = node_is(sum, "ReduceLogSumExp");
-    if (is_logarithm ? !score_product(rw->flow, found.scores) : !read_exponentials(rw, sum, &found))
+    if (is_logarithm ? found.axis < 0 || !score_product(rw->flow, found.scores) : !read_exponentials(rw, sum, &found))
         return;
     Arena *arena = arena_create_child(rw->scratch);
     Neighbours later = {0};
@@ -300,10 +325,9 @@ static void respell_sum(Rewrite *rw, const Node *sum)
     for (int i = 0; i < later.count; i++) {
         Path path;
         Value *value = later.values[i];
-        bool is_replaced = path_between(&path, rw, arena, sum->outputs[0], value) &&
-                           ((!is_logarithm && replace_quotient(&path, &found, value)) ||
-                            (!found.gate_count && !differs_behind_filter(&found, value) &&
-                             replace_exponential(&path, sum, found.scores, value)));
+        bool is_replaced =
+            path_between(&path, rw, arena, sum->outputs[0], value) &&
+            ((!is_logarithm && replace_quotient(&path, &found, value)) || replace_exponential(&path, &found, value));
         if (!is_replaced)
             add_readers(&later, value, may_lead_to_weights);
     }
