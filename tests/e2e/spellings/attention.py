@@ -4,16 +4,17 @@ import numpy as np
 
 from spellings import norms
 from spellings.meaning import HEADS_FIRST
-from spellings.writer import BOOL
+from spellings.weights import Weights
+from spellings.writer import BOOL, FLOAT
 
 TWISTS = (
     "heads interleaved",
     "kv heads tiled",
     "heads merged out of order",
     "heads merged without a transpose",
-    "softmax over queries",
-    "softmax over heads",
     "scale for each head",
+    "scale for each query",
+    "scale for each key",
     "negative scale",
     "zero scale",
     "scale after the mask",
@@ -26,10 +27,6 @@ TWISTS = (
     "past is ignored",
     "values rotated",
     "bias after rotary",
-    "probabilities doubled",
-    "probabilities squared",
-    "probabilities masked again",
-    "probabilities are an output",
     "queries are an output",
     "keys from another source",
 )
@@ -44,6 +41,14 @@ class Attention:
         weight = w.weight(meaning.width, columns, spread=meaning.width**-0.5)
         return w.linear(x, weight, w.weight(columns) if meaning.projection_bias else None, self.inputs.token_sizes(x))
 
+    def project_into_heads(self, x, heads, size):
+        w, width = self.w, self.meaning.width
+        letters = w.pick("stacked weight", "whd", "whd", "hdw", "wdh")
+        sizes = {"w": width, "h": heads, "d": size}
+        weight = w.weight(*(sizes[letter] for letter in letters), spread=width**-0.5)
+        y = w.op("Einsum", x, weight, equation=f"bsw,{letters}->bshd")
+        return w.add(y, w.constant(w.weight(heads, size))) if self.meaning.projection_bias else y
+
     def split_heads(self, x, heads, size=None):
         w, size = self.w, size or self.meaning.head_size
         sizes = self.inputs.token_sizes(x)
@@ -57,9 +62,11 @@ class Attention:
         counts = (meaning.heads, meaning.kv_heads, meaning.kv_heads)
         key_source = w.op("Tanh", x) if w.twisted("keys from another source") else x
         joinings = ("joined", "joined heads", "joined in groups") * (key_source == x and meaning.value_size == size)
-        way = w.pick("projections", "separate", "separate", *joinings)
+        way = w.pick("projections", "separate", "separate", w.since(12, "Einsum"), *joinings)
+        parts = zip((x, key_source, x), counts, (size, size, meaning.value_size), strict=True)
+        if way == "Einsum":
+            return [self.project_into_heads(*part) for part in parts]
         if way == "separate":
-            parts = zip((x, key_source, x), counts, (size, size, meaning.value_size), strict=True)
             return [self.split_heads(self.project_once(y, heads * each), heads, each) for y, heads, each in parts]
         joined = self.project_once(x, sum(counts) * size)
         order = w.random.sample(range(3), 3)
@@ -85,7 +92,7 @@ class Attention:
         head_axis, unrotated = 2, None
         for step in steps:
             if step == "norm":
-                x = norms.rms_norm(w, x, meaning.head_size)
+                x = norms.rms_norm(w, x, meaning.head_size, rank=4)
             elif step == "rotary":
                 unrotated = x if head_axis == 1 else w.transpose(x, 0, 2, 1, 3)
                 x = self.rotary.apply(x, role == "key", head_axis)
@@ -166,6 +173,10 @@ class Attention:
         scores = self.multiply(q, k, "bhqd,bhkd->bhqk")
         if w.twisted("scale for each head"):
             scores = w.mul(scores, w.constant(w.weight(self.meaning.heads, 1, 1, mean=1)))
+        for twist, axis, spread in (("scale for each query", 2, (1,)), ("scale for each key", 3, (0,))):
+            if w.twisted(twist):
+                factors = w.add(w.cast(w.range(0, w.size(scores, axis)), FLOAT), 1.0)
+                scores = w.op("Div", scores, w.unsqueeze(factors, *spread))
         if w.twisted("negative scale") or w.twisted("zero scale"):
             scores = w.mul(scores, 0.0 if w.twisted("zero scale") else -1.0)
         return w.noise(w.times(scores, scale) if way == "scores" else scores)
@@ -174,24 +185,22 @@ class Attention:
         w, cap = self.w, self.meaning.softcap
         return w.times(w.op("Tanh", w.times(scores, 1 / cap)), cap * (0.5 if w.twisted("softcap halves differ") else 1))
 
-    def softmax(self, scores):
+    def weigh(self, weights, values):
         w = self.w
-        axis = 2 if w.twisted("softmax over queries") else 1 if w.twisted("softmax over heads") else 3
-        weights = w.op("Softmax", scores, axis=w.random.choice((axis, axis - 4)))
-        if w.chance(0.15):
-            weights = w.op("Where", w.op("IsNaN", weights), 0.0, weights)
-        if w.twisted("probabilities doubled"):
-            return w.mul(weights, 2.0)
-        if self.meaning.causal and w.twisted("probabilities masked again"):
-            return w.op("Where", w.op("Equal", w.range(0, w.size(weights, 3)), 1), 0.0, weights)
-        return w.square(weights) if w.twisted("probabilities squared") else w.noise(weights)
+        if w.pick("weights", *["on the left"] * 9, "on the right") == "on the left":
+            return self.multiply(weights, values, "bhqk,bhkd->bhqd")
+        turned = [w.transpose(x, 0, 1, 3, 2) for x in (values, weights)]
+        return w.transpose(w.op("MatMul", *turned), 0, 1, 3, 2)
 
-    def weigh(self, q, k):
+    def attend(self, q, k, v):
         w, scores = self.w, self.scaled_scores(q, k)
-        if self.meaning.softcap and w.twisted("softcap after the mask"):
-            return self.softmax(self.cap(self.masks.apply(scores)))
-        scores = self.masks.apply(self.cap(scores) if self.meaning.softcap else scores)
-        return self.softmax(w.mul(scores, 1e-4) if w.twisted("scale after the mask") else scores)
+        weights = Weights(w, self.meaning, self.inputs, self.masks.conditions)
+        caps_late = self.meaning.softcap and w.twisted("softcap after the mask")
+        scores = self.cap(scores) if self.meaning.softcap and not caps_late else scores
+        scores = self.masks.add_bias(scores) if weights.masks_later else self.masks.apply(scores)
+        scores = self.cap(scores) if caps_late else scores
+        scores = w.mul(scores, 1e-4) if w.twisted("scale after the mask") else scores
+        return weights.apply(scores, lambda x: self.weigh(x, v))
 
     def merge_heads(self, x, sizes):
         w = self.w
@@ -211,15 +220,16 @@ class Attention:
             keys_and_values.append(self.repeat_heads(w.transpose(heads, 0, 2, 1, 3), size))
         k, v = keys_and_values
         bias = self.masks.as_bias(w.cast(w.unsqueeze(self.inputs.source_mask, 1, 2), BOOL))
-        weights = self.softmax(w.add(self.scaled_scores(w.transpose(q, 0, 2, 1, 3), k), bias))
-        return self.merge_heads(self.multiply(weights, v, "bhqk,bhkd->bhqd"), self.inputs.token_sizes(x))
+        scores = w.add(self.scaled_scores(w.transpose(q, 0, 2, 1, 3), k), bias)
+        context = Weights(w, meaning, self.inputs, may_sink=False).apply(scores, lambda y: self.weigh(y, v))
+        return self.merge_heads(context, self.inputs.token_sizes(x))
 
     def standard_operator(self, q, k, v):
         """Opset 23's Attention, whose mask ONNX Runtime wants in full."""
         w, meaning, masks = self.w, self.meaning, self.masks
         batch, new = self.inputs.token_sizes()
         zeros = w.op("ConstantOfShape", w.shape(batch, 1, new, self.inputs.total))
-        mask = masks.apply(zeros)
+        mask = masks.apply(zeros, are_scores=False)
         if len(masks.conditions) == 1 and not meaning.bias and w.chance(0.5):
             mask = w.op("Expand", masks.conditions[0], w.op("Shape", zeros))
         return w.op("Attention", q, k, v, mask, scale=meaning.scale, softcap=meaning.softcap)
@@ -231,11 +241,10 @@ class Attention:
         if meaning.presents:
             k, v = self.join_cache(layer, "key", k, unrotated), self.join_cache(layer, "value", v, None)
         # Where a query sees no key, ONNX Runtime's Attention departs from the schema, and so cannot be the judge.
-        if w.opset >= 23 and not w.keeps_dead_rows and w.pick("attention", "operator", "spelled out") == "operator":
+        has_operator = w.opset >= 23 and not w.keeps_dead_rows and not meaning.sink
+        if has_operator and w.pick("attention", "operator", "spelled out") == "operator":
             return self.merge_heads(self.standard_operator(q, k, v), self.inputs.token_sizes(x))
-        weights = self.weigh(q, self.repeat_heads(k, meaning.head_size))
-        for twist, value in (("probabilities are an output", weights), ("queries are an output", q)):
-            if w.twisted(twist):
-                w.output(f"inner.{layer}", w.transpose(value, 0, 2, 1, 3), *self.inputs.token_dims, meaning.heads, None)
-        context = self.multiply(weights, self.repeat_heads(v, meaning.value_size), "bhqk,bhkd->bhqd")
+        if w.twisted("queries are an output"):
+            w.output(f"inner.{layer}", w.transpose(q, 0, 2, 1, 3), *self.inputs.token_dims, meaning.heads, None)
+        context = self.attend(q, self.repeat_heads(k, meaning.head_size), self.repeat_heads(v, meaning.value_size))
         return self.merge_heads(context, self.inputs.token_sizes(x))

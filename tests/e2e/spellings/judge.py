@@ -21,6 +21,7 @@ PACKED = {"PackedAttention", "PackedMultiHeadAttention"}
 FUSED = PACKED | {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
 ROTATING = {"RotaryEmbedding", "GroupQueryAttention"}
 SPELLED_OUT = {"Softmax", "ReduceMean", "ReduceSumSquare", "ReduceL2", "Sqrt", "Erf", "Sigmoid"}
+SPELLED_OUT |= {"LogSoftmax", "Exp", "GlobalAveragePool", "Einsum"}
 
 # The messages with which an engine may refuse an unusual input to a decoder.
 GUARD, BATCH_LIMIT = "onnx_fuse_requires_", "batch_size must be 1"
@@ -161,7 +162,9 @@ def can_fuse(meaning, target):
 def fills_weakly_beside_a_given_bias(case):
     """The bias may hide every key. Then some keep their scores and others do not, which no one bias can say."""
     fills = zip(case.choices.get("fill", ()), case.choices.get("masking", ()), strict=True)
-    return case.meaning.bias == "input" and any(fill == -1e4 and way.startswith("select") for fill, way in fills)
+    return case.meaning.bias == "input" and any(
+        fill == -1e4 and way.startswith(("select", "arithmetic")) for fill, way in fills
+    )
 
 
 def reads_mask_in_two_ways(case):
@@ -191,7 +194,7 @@ def surrounding_faults(case, operators, target):
     if not is_simple or surroundings.head not in SPARING_HEADS or reads_mask_in_two_ways(case) or target != "bundled":
         return
     # A window of one key is causal too.
-    if not meaning.causal and meaning.window != 1 and not PACKED & set(operators):
+    if not meaning.causal and meaning.window != 1 and not meaning.sink and not PACKED & set(operators):
         yield "padding is not removed"
     if meaning.causal and suits_groups(meaning) and meaning.cache_order == HEADS_FIRST:
         yield from ["not fused: GroupQueryAttention"] * (operators["GroupQueryAttention"] != meaning.layers)

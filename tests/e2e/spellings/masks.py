@@ -27,6 +27,9 @@ TWISTS = (
     "either condition",
     "one head unmasked",
     "far keys seen again",
+    "low minimum",
+    "gate without a fill",
+    "counted from the end",
 )
 
 
@@ -43,7 +46,9 @@ class Masks:
     def __init__(self, w, meaning, inputs):
         self.w, self.meaning, self.inputs = w, meaning, inputs
         self.fill = w.pick("fill", LOWEST, LOWEST, LOWEST, -1e4, -1e9, -np.inf)
-        self.way = w.pick("masking", "one bias", "one bias", "bias for each", "select", "select for each")
+        self.way = w.pick(
+            "masking", "one bias", "one bias", "bias for each", "select", "select for each", "arithmetic", "minimum"
+        )
 
     @cached_property
     def queries(self):
@@ -94,10 +99,19 @@ class Masks:
         ahead = 1 if w.twisted("next key seen") else -1 if w.twisted("own key hidden") else 0
         if w.twisted("anticausal"):
             return w.at_most(self.queries, self.keys)
-        way = w.pick("causality", "compare", "compare", "table", w.since(14, "Trilu"))
+        way = w.pick("causality", "compare", "compare", "table", "counted", "flat count", w.since(14, "Trilu"))
         if way == "table":
             table = np.tril(np.ones((1, 1, LONGEST, LONGEST), w.random.choice((np.bool_, np.uint8, np.float32))), ahead)
             seen = w.cast(w.slice(w.slice(table, 2, inputs.past_length, inputs.total), 3, 0, inputs.total), BOOL)
+        elif way == "counted":
+            ones = w.op("Expand", 1, w.shape(inputs.new, inputs.total))
+            row = w.op("CumSum", ones, 0, reverse=int(w.twisted("counted from the end")))
+            seen = w.at_most(w.op("CumSum", ones, 1), w.add(row, w.add(inputs.past_length, ahead)))
+        elif way == "flat count":
+            places = w.op("CumSum", w.op("Expand", 1, w.shape(w.mul(inputs.new, inputs.total))), 0, exclusive=1)
+            places = w.op("Reshape", places, w.shape(inputs.new, inputs.total))
+            distance = w.op("Sub", w.op("Mod", places, inputs.total), w.op("Div", places, inputs.total))
+            seen = w.at_most(distance, w.add(inputs.past_length, ahead))
         elif way == "Trilu":
             ones = w.op("Expand", 1.0, w.shape(inputs.new, inputs.total))
             upper = w.chance(0.5)
@@ -180,12 +194,27 @@ class Masks:
         by_distance = w.op("Gather", w.weight(2 * LONGEST, heads, spread=1), w.add(distance, LONGEST))
         return w.unsqueeze(w.transpose(by_distance, 2, 0, 1), 0)
 
-    def apply(self, scores):
+    def add_bias(self, scores):
+        return self.w.add(scores, self.position_bias) if self.meaning.bias else scores
+
+    def select_by_arithmetic(self, scores, seen):
+        """As tf2onnx writes a Where."""
+        w = self.w
+        kept = w.mul(w.cast(seen, FLOAT), scores)
+        if w.twisted("gate without a fill"):
+            return kept
+        return w.add(kept, w.mul(w.cast(w.op("Not", seen), FLOAT), max(self.fill, LOWEST)))
+
+    def apply(self, scores, are_scores=True):
         w = self.w
         if self.meaning.bias == "relative" and len(self.conditions) == 1 and w.chance(0.3):
             return w.add(scores, w.op("Where", self.conditions[0], self.position_bias, self.fill))
-        if self.meaning.bias:
-            scores = w.add(scores, self.position_bias)
+        scores = self.add_bias(scores)
+        if self.conditions and are_scores and self.way == "arithmetic":
+            return self.select_by_arithmetic(scores, self.conditions[0])
+        if self.conditions and are_scores and self.way == "minimum" and self.meaning.bias != "input":
+            ceiling = 0.5 if w.twisted("low minimum") else w.random.choice((np.inf, 1e9))
+            return w.either_order("Min", scores, w.op("Where", self.conditions[0], ceiling, self.fill))
         if self.way.startswith("select"):
             for seen in self.conditions:
                 hide = w.chance(0.5)

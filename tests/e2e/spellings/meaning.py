@@ -23,11 +23,13 @@ class Meaning:
     value_size: int
     scale: float
     softcap: float
+    sink: str
     window: int
     bias: str
     rotary_channels: int
     interleaved: bool
     positions: str
+    position_axes: int
     head_norms: bool
     projection_bias: bool
     rms: bool
@@ -63,11 +65,13 @@ def draw_meaning(random):
         value_size=head_size if chance(0.9) else 8,
         scale=head_size**-0.5 if chance(0.7) else one_of(1.0, 0.1),
         softcap=one_of(2.0, 30.0) if chance(0.1) else 0.0,
+        sink=one_of("learned", "learned", "zero") if chance(0.15) else "",
         window=one_of(1, 3, 8, 4096) if chance(0.25) else 0,
         bias=one_of("alibi", "relative", "input", "keys") if chance(0.2) else "",
         rotary_channels=channels,
         interleaved=chance(0.3),
         positions=one_of("input", "input", "slots", "counted" if masked else "slots"),
+        position_axes=3 if chance(0.2) else 1,
         head_norms=chance(0.15),
         projection_bias=chance(0.5),
         rms=chance(0.5),

@@ -10,6 +10,7 @@ TWISTS = (
     "unbiased variance",
     "fourth root",
     "variance over tokens",
+    "pooled over two axes",
     "statistic is an output",
     "wrong gelu slope",
     "wrong gelu cubic",
@@ -18,8 +19,12 @@ TWISTS = (
 )
 
 
-def mean(w, x, width, axis=-1):
-    way = w.pick("mean", "ReduceMean", "ReduceMean", "ReduceSum", "axis put back")
+def mean(w, x, width, rank=3, axis=-1):
+    if rank > 3 and w.twisted("pooled over two axes"):
+        return w.op("GlobalAveragePool", x)
+    way = w.pick("mean", "ReduceMean", "ReduceMean", "ReduceSum", "axis put back", "pooling" if rank == 3 else None)
+    if way == "pooling":
+        return w.op("GlobalAveragePool", x)
     if way == "ReduceSum":
         return w.times(w.reduce("ReduceSum", x, axis), 1 / width)
     if way == "axis put back":
@@ -27,12 +32,12 @@ def mean(w, x, width, axis=-1):
     return w.reduce("ReduceMean", x, axis)
 
 
-def mean_square(w, x, width):
+def mean_square(w, x, width, rank=3):
     if w.twisted("variance over tokens"):
         return w.reduce("ReduceMean", w.square(x), 1)
     way = w.pick("mean square", "mean", "mean", "mean", "ReduceSumSquare", "ReduceL2")
     if way == "mean":
-        return mean(w, w.square(x), width)
+        return mean(w, w.square(x), width, rank)
     total = w.reduce(way, x, -1)
     return w.times(w.square(total) if way == "ReduceL2" else total, 1 / width)
 
@@ -64,11 +69,11 @@ def normalise(w, x, variance, epsilon, scale):
     return w.product(x, inverse_root(w, variance, epsilon), *scale)
 
 
-def rms_norm(w, x, width):
+def rms_norm(w, x, width, rank=3):
     epsilon = w.random.choice((1e-6, 1e-5, 1e-2))
     if w.opset >= 23 and w.chance(0.3):
         return w.op("RMSNormalization", x, w.weight(width, mean=1), epsilon=epsilon)
-    return w.noise(normalise(w, x, mean_square(w, w.noise(x), width), epsilon, scale_factors(w, width)))
+    return w.noise(normalise(w, x, mean_square(w, w.noise(x), width, rank), epsilon, scale_factors(w, width)))
 
 
 def layer_norm(w, x, width):

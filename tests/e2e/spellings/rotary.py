@@ -17,6 +17,8 @@ TWISTS = (
     "halves differ in frequency",
     "last channels rotate",
     "only the cosine scaled",
+    "matrix mixes more",
+    "assignments overlap",
 )
 
 
@@ -28,7 +30,9 @@ class Rotary:
         self.amplitude = w.pick("amplitude", 1.0, 1.0, 1.0, 1.2)
         self.source = w.pick("angles", "MatMul", "Mul", "table", "table made in the graph")
         self.way = w.pick("rotation", "turned copy", "turned copy", "by pairs")
-        self.widen_first = self.way == "turned copy" and w.chance(0.6)
+        self.has_axes = meaning.position_axes > 1 and self.pairs >= meaning.position_axes
+        self.widen_first = self.way == "turned copy" and not self.has_axes and w.chance(0.6)
+        self.axes_in_turn = w.chance(0.5)
         self.made = {}
 
     def widen(self, x, last_axis):
@@ -55,8 +59,30 @@ class Rotary:
         column = w.op("Expand", frequencies.reshape(1, -1, 1), w.shape(w.size(positions, 0), 1, 1))
         return w.transpose(w.op("MatMul", column, w.cast(w.unsqueeze(positions, 1), FLOAT)), 0, 2, 1)
 
+    def from_all_axes(self, waves):
+        """Each pair takes its wave from one of the axes, in runs or in turn. The waves are [axes, batch, new, pairs]."""
+        w, axes = self.w, self.meaning.position_axes
+        each = [w.op("Gather", waves, axis) for axis in range(axes)]
+        if self.axes_in_turn:
+            for axis in range(1, axes):
+                each[0] = w.assign(
+                    each[0], 3, 2, range(axis, self.pairs, axes), w.slice(each[axis], 2, axis, END, axes)
+                )
+            return each[0]
+        ends = [self.pairs * axis // axes for axis in range(axes + 1)]
+        return w.concat(-1, *(w.slice(each[axis], 2, ends[axis], ends[axis + 1]) for axis in range(axes)))
+
+    def make_waves_of_axes(self):
+        w, along = self.w, self.w.unsqueeze(self.inputs.positions, 0)
+        positions = w.concat(0, along, w.op("Div", along, 3), w.op("Mod", along, 3))
+        angles = w.mul(w.unsqueeze(w.cast(positions, FLOAT), 3), w.constant(self.frequencies))
+        waves = [self.from_all_axes(w.op(op_type, angles)) for op_type in ("Cos", "Sin")]
+        return [self.widen(wave, 2) for wave in waves] if self.way == "turned copy" else waves
+
     def make_waves(self, for_keys):
         w, positions, is_table = self.w, self.inputs.positions, self.source.startswith("table")
+        if self.has_axes:
+            return self.make_waves_of_axes()
         if w.twisted("positions doubled"):
             positions = w.mul(positions, 2)
         if for_keys and w.twisted("keys one position on"):
@@ -92,8 +118,24 @@ class Rotary:
         pairs = w.op("Reshape", x, [0, 0, 0, self.pairs, 2])
         return [w.op("Gather", pairs, index, axis=4) for index in (0, 1)]
 
+    def places(self):
+        """Of the first and the second channel of each pair."""
+        channels = np.arange(2 * self.pairs)
+        return (channels[::2], channels[1::2]) if self.meaning.interleaved else np.split(channels, 2)
+
+    def turned_by_a_matrix(self, x):
+        matrix, (first, second) = np.zeros((2 * self.pairs,) * 2, np.float32), self.places()
+        matrix[second, first], matrix[first, second] = -1, 1
+        matrix[0, 0] = self.w.twisted("matrix mixes more")
+        return self.w.op("MatMul", x, matrix)
+
     def pair(self, first, second):
         w = self.w
+        if w.pick("pairing", *["joined"] * 5, "assigned") == "assigned":
+            places = self.places()
+            whole = w.op("ConstantOfShape", w.shape(*(w.size(first, axis) for axis in range(3)), 2 * self.pairs))
+            whole = w.assign(whole, 4, 3, places[0], first)
+            return w.assign(whole, 4, 3, places[1] - w.twisted("assignments overlap"), second)
         if not self.meaning.interleaved:
             return w.concat(w.random.choice((-1, 3)), first, second)
         return w.op("Reshape", w.concat(4, w.unsqueeze(first, 4), w.unsqueeze(second, 4)), [0, 0, 0, -1])
@@ -107,6 +149,8 @@ class Rotary:
         if self.way == "by pairs":
             new_first = (w.add if reflects else w.sub)(w.mul(first, cos), w.mul(second, sin))
             return self.pair(new_first, w.add(w.mul(second, cos), w.mul(first, sin)))
+        if not reflects and w.pick("turned copy", *["sliced"] * 5, "matrix") == "matrix":
+            return w.add(w.mul(x, cos), w.mul(self.turned_by_a_matrix(x), sin))
         if not reflects and w.chance(0.2):
             return w.sub(w.mul(x, cos), w.mul(self.pair(second, w.negate(first)), sin))
         return w.add(w.mul(x, cos), w.mul(self.pair(second if reflects else w.negate(second), first), sin))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx
 
 from feeds import Step
-from spellings import attention, masks, norms, rotary, wrappers
+from spellings import attention, masks, norms, rotary, weights, wrappers
 from spellings.inputs import Inputs
 from spellings.meaning import LONGEST, Meaning, draw_meaning, vary_layer
 from spellings.surroundings import Heads, Surroundings, draw_surroundings, embed
@@ -23,7 +23,7 @@ MIXING_TWISTS = (
     "scaled by the length",
     "pooled without the mask",
 )
-TWISTS = (*norms.TWISTS, *masks.TWISTS, *rotary.TWISTS, *attention.TWISTS, *MIXING_TWISTS)
+TWISTS = (*norms.TWISTS, *masks.TWISTS, *rotary.TWISTS, *attention.TWISTS, *weights.TWISTS, *MIXING_TWISTS)
 FEED_FORWARD_WIDTH = 40
 MAX_ATTEMPTS = 500
 PLAIN, TWISTED, SURROUNDED, KINDS_OF_CASE = range(4)

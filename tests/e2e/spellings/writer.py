@@ -182,6 +182,19 @@ class Writer:
             return self.op("Split", x, list(sizes), axis=axis, outputs=len(sizes))
         return self.op("Split", x, split=sizes, axis=axis, outputs=len(sizes))
 
+    def assign(self, x, rank, axis, places, update):
+        """x[..., places, ...] = update, as either of PyTorch's exporters writes it."""
+        places = np.array(places, np.int64)
+        if self.pick("assignment", "axis first", "every element") == "axis first":
+            order = [axis, *(other for other in range(rank) if other != axis)]
+            first = [self.transpose(y, *order) for y in (x, update)]
+            written = self.op("ScatterND", first[0], places.reshape(-1, 1), first[1])
+            return self.transpose(written, *np.argsort(order).tolist())
+        ranges = [places if each == axis else self.range(0, self.size(x, each)) for each in range(axis + 1)]
+        shape = self.shape(*(len(places) if each == axis else self.size(x, each) for each in range(axis + 1)), 1)
+        columns = [self.op("Reshape", part, [-1] + [1] * (axis + 1 - each)) for each, part in enumerate(ranges)]
+        return self.op("ScatterND", x, self.concat(-1, *(self.op("Expand", y, shape) for y in columns)), update)
+
     def size(self, x, axis):
         """As a scalar."""
         if self.opset >= 15 and self.chance(0.5):
