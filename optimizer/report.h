@@ -37,7 +37,7 @@ typedef struct {
     int64_t heads, kv_heads, head_size, value_head_size; /* 0 where not worked out */
     int64_t rotary_channels;
     bool rotary_interleaved;
-    bool causal, key_padding, bias, cache;
+    bool causal, key_padding, bias, cache, sink;
     int64_t window; /* 0 for none */
     float scale, softcap;
     const char *witness; /* a value just after the block that has this name in both models; may be empty */

@@ -164,7 +164,7 @@ static json_t *build_block(Builder *builder, const BlockReport *block)
 {
     Arena *arena = builder->arena;
     // clang-format off
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o}",
                      "name", json_text(arena, block->name),
                      "became", text_or_null(arena, block->became),
                      "heads", size_or_null(block->heads),
@@ -177,6 +177,7 @@ static json_t *build_block(Builder *builder, const BlockReport *block)
                      "cache", block->cache,
                      "scale", block->scale != 0 ? json_finite(block->scale) : json_null(),
                      "softcap", block->softcap != 0 ? json_finite(block->softcap) : json_null(),
+                     "sink", block->sink,
                      "fusions", build_outcomes(block),
                      "declined", build_declined(arena, &block->declined),
                      "nodes", build_node_names(arena, &block->before),

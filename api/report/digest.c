@@ -187,6 +187,7 @@ const char *describe_features(Arena *arena, const json_t *block)
         {field_is_set(mask, "key_padding"), "padding mask"},
         {field_is_set(mask, "bias"), "bias"},
         {window != 0, arena_printf(arena, "window %lld", window)},
+        {field_is_set(block, "sink"), "sink"},
         {field_is_set(block, "cache"), "cache"},
         {channels != 0,
          arena_printf(arena, "%srotary %lld", field_is_set(rotary, "interleaved") ? "interleaved " : "", channels)},

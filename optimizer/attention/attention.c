@@ -53,6 +53,7 @@ static void record(const Block *block, const Mask *mask, const Node *node)
     report->causal = mask->causal && (report->cache || !dim_is(scores->queries.length, 1));
     report->key_padding = mask->padding.source != NULL;
     report->bias = mask->residual.count > 0;
+    report->sink = block->core.sink.at.value != NULL;
     report->window = mask->window;
     report->scale = (float)block->operands.scale;
     report->softcap = (float)block->core.softcap;
