@@ -88,6 +88,11 @@ Dim element_offset(const Element *element)
     return offset;
 }
 
+bool varies_with(const Element *element, Dim index)
+{
+    return dim_atom(index) && dim_mentions(element_offset(element), dim_atom(index));
+}
+
 bool same_element(const Element *a, const Element *b)
 {
     return a->value && a->value == b->value &&

@@ -20,6 +20,7 @@ bool element_broadcast(Value *operand, int rank, const Dim *index, Element *elem
 /* The same for an input of the elementwise node that makes `of`. */
 bool element_of_input(const Element *of, int input, Element *element);
 Dim element_offset(const Element *element);
+bool varies_with(const Element *element, Dim index);
 bool same_element(const Element *a, const Element *b);
 
 /* The `axis` of a node, counted from the front; -1 if it is out of range. */

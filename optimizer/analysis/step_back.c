@@ -70,6 +70,18 @@ static bool step_concat(const Element *from, Element *to)
     return false;
 }
 
+/* The index must provably lie within what is padded. */
+static bool step_pad(const Element *from, Element *to)
+{
+    Dependence on = node_dependence(from->value->producer, 0, 0, from->index);
+    for (int axis = 0; axis < to->value->type.rank; axis++) {
+        to->index[axis] = on.index[axis];
+        if (on.combined || !dim_within(on.index[axis], value_dim(to->value, axis)))
+            return false;
+    }
+    return true;
+}
+
 /* Along one axis of an assignment's target: the entries start, start + step and so on, `count` of them. */
 typedef struct {
     Dim start, step, count;
@@ -163,6 +175,8 @@ bool step_back(Tracer *tracer, Element *element)
         found = step_lookup(tracer, element, &source);
     else if (node_is(node, "Concat"))
         found = step_concat(element, &source);
+    else if (node_is(node, "Pad"))
+        found = step_pad(element, &source);
     else if (node_is(node, "ScatterND"))
         found = step_assignment(tracer, element, &source);
     if (!found)

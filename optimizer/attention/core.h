@@ -59,11 +59,8 @@ bool obstruct(Obstacle *obstacle, const Node *node, const char *reason, const ch
 
 /* Fills in all that happens before the Softmax, given the element of its input for a key. */
 bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle);
-/* Spreads an element over the rows of `whole`, which it is broadcast to, if only that makes it an addend. */
-bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element);
 /* True if it is the same for all rows and queries. */
 bool sink_is_by_head(const Core *core);
-bool varies_with(const Element *element, Dim index);
 void note_binary_source(Rewrite *rw, Core *core, const GateEffect *effect);
 
 /* weight_path.c: the way from the Softmax to the product with the values. */

@@ -96,7 +96,7 @@ static Dim size_along(const Value *value, const Letters *axes, char letter)
 /* A weight with axes for the heads is a matrix all the same, if the summed axes are its first or its last. */
 static Value *build_projection(Builder *build, const Node *node, const Letters sides[3], const Letters *summed)
 {
-    const Value *weight = node->inputs[1];
+    Value *weight = node->inputs[1];
     Letters rows = {{0}}, inner = {{0}}, columns = {{0}};
     int64_t sizes[] = {1, 1};
     for (const char *c = sides[1].letters; *c; c++) {
@@ -107,7 +107,10 @@ static Value *build_projection(Builder *build, const Node *node, const Letters s
         sizes[!has(summed, *c)] *= size.constant;
     }
     bool is_transposed = !has(summed, sides[1].letters[0]);
-    if (!strstr(sides[1].letters, inner.letters) || !strstr(sides[1].letters, columns.letters))
+    bool is_matrix = !is_transposed && weight->type.rank == 2 && columns.letters[0];
+    /* With another reader, the file would hold the weight twice. */
+    if (!(is_matrix || value_only_reader(weight)) || !strstr(sides[1].letters, inner.letters) ||
+        !strstr(sides[1].letters, columns.letters))
         return NULL;
     Dim shape[MAX_RANK];
     int rank = 0;
@@ -123,8 +126,9 @@ static Value *build_projection(Builder *build, const Node *node, const Letters s
     Arena *arena = build->graph->model->arena;
     const Tensor *matrix =
         tensor_reshaped(arena, weight->type.constant, INTS(sizes[is_transposed], sizes[!is_transposed]));
-    Value *flat =
-        graph_add_constant(build->graph, weight->name, is_transposed ? tensor_transposed(arena, matrix) : matrix);
+    Value *flat = is_matrix ? weight
+                            : graph_add_constant(build->graph, weight->name,
+                                                 is_transposed ? tensor_transposed(arena, matrix) : matrix);
     for (const char *c = columns.letters; *c; c++)
         if (append(&result, *c))
             shape[rank++] = size_along(weight, &sides[1], *c);
@@ -146,8 +150,11 @@ static Value *build_spelled_out(Builder *build, const Node *node)
         }
     }
     const Value *weight = node->inputs[1];
-    if (summed.letters[0] && weight->type.constant && weight->type.rank > 2)
-        return value_only_reader(weight) ? build_projection(build, node, sides, &summed) : NULL;
+    Value *projected =
+        summed.letters[0] && weight->type.constant ? build_projection(build, node, sides, &summed) : NULL;
+    /* Any other stack of weights is best left to Einsum. */
+    if (projected || (summed.letters[0] && weight->type.constant && weight->type.rank > 2))
+        return projected;
     if (summed.letters[0])
         return summed.letters[1] ? NULL : build_product(build, node, sides, summed.letters[0]);
     Value *first = build_arranged(build, node->inputs[0], &sides[0], &sides[2]);

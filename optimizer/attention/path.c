@@ -24,7 +24,7 @@ static bool mark_carriers(Path *path, const Value *value, int steps)
         return path_carries(path, value);
     const Node *node = value->producer;
     bool carries = value == path->start;
-    if (!carries && steps && may_carry(node) && is_activation(path->rw->flow, value))
+    if (!carries && steps && may_carry(node) && provenance_of(path->rw->flow, value) != FROM_SIDE_DATA)
         for (int i = 0; i < node->input_count; i++)
             carries |= node->inputs[i] && mark_carriers(path, node->inputs[i], steps - 1);
     carries &= value->type.rank != RANK_UNKNOWN;

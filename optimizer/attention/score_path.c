@@ -1,29 +1,18 @@
 /* Reads the term of a Softmax's input, from the outside in, as a multiple of one product plus addends. */
 
-#include "optimizer/attention/core.h"
-#include "optimizer/attention/path.h"
+#include "optimizer/attention/shift.h"
 
 #include <math.h>
-
-/* A row's maximum that is subtracted, which keeps a Softmax from overflowing and changes nothing. */
-typedef struct {
-    Element at;
-    double factor;
-    Element scores; /* whose maximum it is. Its value is NULL once they have been met */
-    double scores_factor;
-} Shift;
 
 typedef struct {
     Rewrite *rw;
     Core *core;
     Obstacle *obstacle;
     Path path;
-    Element softmax_input;
+    ShiftReader shifts;
     Element at;    /* the carrier that was reached last */
     double factor; /* by which the Softmax sees the term in hand */
-    Shift shift;   /* the one that was met last */
-    int shift_count;
-    double floor; /* that later steps raise the scores to. It counts once an addend may take them lower */
+    double floor;  /* that later steps raise the scores to. It counts once an addend may take them lower */
     bool adds_after_floor;
     bool merges_hidden; /* a later step treats a key that is hidden already otherwise than a sum would */
     bool filters_nan;
@@ -33,37 +22,6 @@ static const Term *stop(Reader *reader, const char *reason)
 {
     obstruct(reader->obstacle, reader->at.value->producer, reason, "");
     return NULL;
-}
-
-bool varies_with(const Element *element, Dim index)
-{
-    return dim_atom(index) && dim_mentions(element_offset(element), dim_atom(index));
-}
-
-bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element)
-{
-    if (!element->value || addend_is_buildable(scores, &(Addend){*element}))
-        return element->value != NULL;
-    int rank = whole->value->type.rank, missing = rank - element->value->type.rank;
-    const Atom *row = dim_atom(scores->queries.row);
-    if (missing < 0 || !row)
-        return false;
-    Dim shape[MAX_RANK];
-    Element spread = {0};
-    for (int axis = 0; axis < rank; axis++) {
-        bool is_row = dim_mentions(whole->index[axis], row);
-        shape[axis] = is_row           ? value_dim(whole->value, axis)
-                      : axis < missing ? dim_of(1)
-                                       : value_dim(element->value, axis - missing);
-        spread.index[axis] = is_row ? whole->index[axis] : axis < missing ? dim_of(0) : element->index[axis - missing];
-    }
-    /* A layout between the two may have moved the axes. */
-    Element own;
-    if (!element_broadcast(element->value, rank, whole->index, &own) || !same_element(&own, element))
-        return false;
-    spread.value = build_expand(rw->build, element->value, rank, shape);
-    *element = spread;
-    return rw->build->status == OK && addend_is_buildable(scores, &(Addend){spread});
 }
 
 void note_binary_source(Rewrite *rw, Core *core, const GateEffect *effect)
@@ -99,48 +57,12 @@ static bool add_fill(Reader *reader, Element condition, bool keeps_if, double fi
     return condition.value->type.rank != RANK_UNKNOWN && add_addend(reader, (Addend){condition, 1, fill});
 }
 
-static bool is_modest(const Reader *reader, const Term *leaf)
+/* A Sum of several has no value for the first few together. */
+static bool add_leaves(Reader *reader, const Term *term, double factor)
 {
-    return leaf->at.value && !(reach_of_addends(reader->rw, &(Addends){&(Addend){leaf->at, 1}, 1}) & REACHES_HIDING);
-}
-
-/* The maximum may be taken over the keys and a sink together, or over the keys and then with the sink. */
-static bool read_shift(Reader *reader, const Term *term, double factor, Shift *shift)
-{
-    const Scores *scores = &reader->core->scores;
-    term = without_factors(&reader->path, term, &factor);
-    *shift = (Shift){term->at, factor};
-    int inner = term->kind == TERM_MAX ? carried_operand(&reader->path, term, 0) : -1;
-    if (inner >= 0 && is_modest(reader, term->operands[!inner]))
-        term = term_before_casts(term->operands[inner]);
-    const Node *node = term->kind == TERM_LOAD ? term->at.value->producer : NULL;
-    if (!is_carried(&reader->path, term) || !node || !is_reduction(node) || node_primitive(node) != PRIMITIVE_MAX ||
-        reduced_axis(node) < 0 || varies_with(&term->at, scores->key))
-        return false;
-    int axis = reduced_axis(node),
-        own_axis = axis_attribute(reader->core->anchor, -1, reader->softmax_input.value->type.rank);
-    Element row = element_before_reduction(&term->at, scores->key);
-    if (dim_equal(value_dim(row.value, axis), value_dim(reader->softmax_input.value, own_axis)))
-        row.index[axis] = reader->softmax_input.index[own_axis];
-    else if (!dim_equal(value_dim(row.value, axis), scores->key_count))
-        return false;
-    shift->scores_factor = 1;
-    shift->scores = without_factors(&reader->path, trace(&reader->path.tracer, row), &shift->scores_factor)->at;
-    return shift->scores.value && factor < 0;
-}
-
-static bool are_close(double a, double b)
-{
-    const double rounding = 1e-6;
-    return fabs(a - b) <= rounding * fabs(b);
-}
-
-/* Of a sum's operands, the one beside a shift; otherwise -1. */
-static int beside_shift(Reader *reader, const Term *sum, double factor, Shift *shift)
-{
-    if (read_shift(reader, sum->operands[1], sum->kind == TERM_SUB ? -factor : factor, shift))
-        return 0;
-    return read_shift(reader, sum->operands[0], factor, shift) ? 1 : -1;
+    if (!term->at.value && term->kind == TERM_ADD)
+        return add_leaves(reader, term->operands[1], factor) && add_leaves(reader, term->operands[0], factor);
+    return add_addend(reader, (Addend){term->at, factor});
 }
 
 static const Term *read_sum(Reader *reader, const Term *sum)
@@ -149,15 +71,12 @@ static const Term *read_sum(Reader *reader, const Term *sum)
     int scores = carried_operand(&reader->path, sum, 0);
     if (scores >= 0) {
         double sign = sum->kind == TERM_SUB && scores == 0 ? -1 : 1;
-        if (!add_addend(reader, (Addend){sum->operands[!scores]->at, sign * reader->factor}))
+        if (!add_leaves(reader, sum->operands[!scores], sign * reader->factor))
             return NULL;
     } else {
-        Shift shift;
-        scores = beside_shift(reader, sum, reader->factor, &shift);
-        if (scores < 0 || reader->shift.scores.value || core->softcap || core->on_queries.count)
+        scores = take_shift(&reader->shifts, sum, reader->factor);
+        if (scores < 0 || core->softcap || core->on_queries.count)
             return stop(reader, "it combines the scores with more of them than each row's maximum");
-        reader->shift_count++;
-        reader->shift = shift;
         reader->merges_hidden |= core->addends.count || reader->floor || reader->filters_nan;
     }
     reader->factor *= sum->kind == TERM_SUB && scores == 1 ? -1 : 1;
@@ -306,57 +225,6 @@ static const Term *read_step(Reader *reader, const Term *term)
     }
 }
 
-/* The sink as the graph has it before spreading it over rows and queries, if it does so. */
-static bool place_sink(Reader *reader, const Term *leaf, double factor)
-{
-    Core *core = reader->core;
-    const Frame *frame = &core->scores.queries;
-    Addend sink = {leaf->at, factor};
-    double number;
-    if (leaf_is_uniform(&reader->path, leaf, &number))
-        sink.at = (Element){build_scalar(reader->rw->build, DTYPE_FLOAT32, number)};
-    for (Element source = sink.at; source.value;) {
-        if (addend_is_buildable(&core->scores, &(Addend){source}))
-            core->sink = (Addend){source, factor};
-        if ((core->sink.at.value && sink_is_by_head(core)) || !step_back(frame->tracer, &source))
-            break;
-    }
-    return core->sink.at.value && !(reach_of_addends(reader->rw, &(Addends){&core->sink, 1}) & REACHES_HIDING);
-}
-
-bool sink_is_by_head(const Core *core)
-{
-    const Frame *frame = &core->scores.queries;
-    return !varies_with(&core->sink.at, frame->row) && !varies_with(&core->sink.at, frame->position);
-}
-
-/* The Softmax's one column that meets no value. It must have been shifted as the scores were. */
-static bool read_sink(Reader *reader, int axis)
-{
-    Path *path = &reader->path;
-    const Scores *scores = &reader->core->scores;
-    Element column = reader->softmax_input;
-    column.index[axis] = dim_equal(column.index[axis], scores->key) ? scores->key_count : dim_of(0);
-    double factor = 1;
-    const Term *term = without_factors(path, trace(&path->tracer, column), &factor);
-    Shift shift = {0};
-    int side = term->kind == TERM_ADD || term->kind == TERM_SUB ? beside_shift(reader, term, factor, &shift) : -1;
-    bool is_shifted = side >= 0 || read_shift(reader, term, factor, &shift);
-    if (side >= 0) {
-        factor *= term->kind == TERM_SUB && side == 1 ? -1 : 1;
-        term = without_factors(path, term->operands[side], &factor);
-    } else if (is_shifted) {
-        term = term_number(&path->tracer, DTYPE_FLOAT32, 0);
-    }
-    if (is_carried(path, term) || reader->shift_count != is_shifted ||
-        (is_shifted &&
-         !(same_element(&shift.at, &reader->shift.at) && are_close(shift.factor, reader->shift.factor))) ||
-        !place_sink(reader, term, factor))
-        return obstruct(reader->obstacle, reader->core->anchor,
-                        "it normalises over one more term, which is no fixed score beside those of the keys", "");
-    return true;
-}
-
 static bool read_product(Reader *reader)
 {
     Core *core = reader->core;
@@ -386,7 +254,7 @@ static bool may_make_nan(Rewrite *rw, const Core *core)
 
 bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle)
 {
-    Reader reader = {rw, core, obstacle, .softmax_input = scores, scores, 1};
+    Reader reader = {rw, core, obstacle, .shifts = {core, &reader.path, scores}, scores, 1};
     const Value *product = core->product->outputs[0];
     if (!path_between(&reader.path, rw, core->scores.queries.tracer->arena, product, scores.value))
         return obstruct(obstacle, core->anchor, "the shape of the scores is not known", "");
@@ -398,22 +266,21 @@ bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle
         if (!is_carried(&reader.path, term))
             return stop(&reader, "it joins the scores with others");
         reader.at = term->at.value ? term->at : reader.at;
-        Shift *shift = &reader.shift;
-        if (same_element(&shift->scores, &term->at) && are_close(-shift->factor * shift->scores_factor, reader.factor))
-            shift->scores.value = NULL;
+        meet_scores(&reader.shifts, term, reader.factor);
         if (reader.at.value == product)
             break;
         term = read_step(&reader, term);
         if (!term)
             return false;
     }
-    if (reader.shift.scores.value)
-        return obstruct(obstacle, reader.shift.at.value->producer,
-                        "it is not the maximum of the scores that it is taken from", "");
+    if (shift_is_pending(&reader.shifts))
+        return obstruct(obstacle, core->anchor, "what is subtracted from its scores is not their own maximum", "");
     if (reader.filters_nan && may_make_nan(rw, core))
         return obstruct(obstacle, core->anchor, "scores that are not numbers are replaced, and its mask may make some",
                         "");
     int axis = axis_attribute(core->anchor, -1, scores.value->type.rank);
-    return read_product(&reader) &&
-           (dim_equal(value_dim(scores.value, axis), core->scores.key_count) || read_sink(&reader, axis));
+    if (!dim_equal(value_dim(scores.value, axis), core->scores.key_count) && !read_sink(&reader.shifts))
+        return obstruct(obstacle, core->anchor,
+                        "it normalises over one more term, which is no fixed score beside those of the keys", "");
+    return read_product(&reader);
 }

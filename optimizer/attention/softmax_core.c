@@ -142,13 +142,32 @@ static Element result_element(const Core *core, const Reading *reading)
     return element_of(core->output, element.index);
 }
 
-static bool read_from_result(Rewrite *rw, Core *core, const Reading *reading, Obstacle *obstacle)
+/* A sink's weight may be cut off, or meet a first or last value of zeros. */
+typedef enum { ALL_VALUES, ZEROS_LAST, ZEROS_FIRST } Values;
+
+static bool read_from_result(Rewrite *rw, Core *core, const Reading *reading, Values values, Obstacle *obstacle)
 {
     Element result = result_element(core, reading), weight;
-    if (!product_operand(&result, core->output_by_channel, core->scores.key, &weight) ||
-        !product_operand(&result, !core->output_by_channel, core->scores.key, &core->value))
+    Dim key = dim_add(core->scores.key, dim_of(values == ZEROS_FIRST));
+    if (!product_operand(&result, core->output_by_channel, key, &weight) ||
+        !product_operand(&result, !core->output_by_channel, key, &core->value))
         return obstruct(obstacle, core->output->producer, "the shapes of its operands are not known", "");
+    if (values != ALL_VALUES) {
+        Tracer *tracer = core->scores.queries.tracer;
+        Element extra;
+        product_operand(&result, !core->output_by_channel, values == ZEROS_FIRST ? dim_of(0) : core->scores.key_count,
+                        &extra);
+        const Term *zero = trace(tracer, extra);
+        if (zero->kind != TERM_NUMBER || zero->number != 0)
+            return false;
+    }
     return read_weight_path(rw, core, weight, obstacle);
+}
+
+static bool has_keys_of(const Node *product, Dim key_count)
+{
+    return dim_equal(value_dim(product->outputs[0], -1), key_count) ||
+           dim_equal(value_dim(product->outputs[0], -2), key_count);
 }
 
 int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[MAX_READINGS], Obstacle *obstacle)
@@ -167,12 +186,18 @@ int read_softmax_core(Rewrite *rw, Tracer *tracer, Node *softmax, Core readings[
     obstruct(obstacle, sum, "the number or the size of the heads is not fixed",
              "Export the model with only the batch and the lengths dynamic.");
     for (int i = 0; i < way_count; i++) {
-        Core *core = &readings[count];
-        *core =
-            (Core){softmax, product, .output = sum->outputs[0], ways[i].packing == HEADS_AFTER_LENGTH, weights == 1};
-        count += core_set_sizes(core, tracer, ways[i].batch, ways[i].length, product_inner_size(sum), ways[i].heads,
-                                product_inner_size(product), value_dim(core->output, -1 - weights)) &&
-                 read_from_result(rw, core, &ways[i], obstacle);
+        bool is_read = false;
+        for (Values values = ALL_VALUES; values <= ZEROS_FIRST && !is_read; values++) {
+            Core *core = &readings[count];
+            Dim key_count = dim_sub(product_inner_size(sum), dim_of(values != ALL_VALUES));
+            *core = (Core){softmax, product, .output = sum->outputs[0], ways[i].packing == HEADS_AFTER_LENGTH,
+                           weights == 1};
+            is_read = (values == ALL_VALUES || has_keys_of(product, key_count)) &&
+                      core_set_sizes(core, tracer, ways[i].batch, ways[i].length, key_count, ways[i].heads,
+                                     product_inner_size(product), value_dim(core->output, -1 - weights)) &&
+                      read_from_result(rw, core, &ways[i], values, obstacle);
+        }
+        count += is_read;
     }
     return count;
 }

@@ -106,6 +106,7 @@ typedef struct {
     Element total; /* of the sum's output */
     Element numerator;
     const Term *extra; /* what is added to the sum, or NULL */
+    double floor;      /* that the sum is raised to */
 } Division;
 
 static bool read_division(Path *path, Value *quotient, Division *division)
@@ -124,6 +125,9 @@ static bool read_division(Path *path, Value *quotient, Division *division)
     if (!divisor)
         return false;
     divisor = term_before_casts(divisor);
+    side = divisor->kind == TERM_MAX ? carried_operand(path, divisor, 0) : -1;
+    if (side >= 0 && leaf_is_uniform(path, divisor->operands[!side], &division->floor))
+        divisor = term_before_casts(divisor->operands[side]);
     side = divisor->kind == TERM_ADD ? carried_operand(path, divisor, 0) : -1;
     if (side >= 0) {
         division->extra = divisor->operands[!side];
@@ -225,12 +229,13 @@ static Value *build_logarithms(Builder *build, const Tensor *constant, DType dty
 /* The logarithm of what is added to the sum, lined up with it; NULL if that is not known. */
 static Value *build_sink_score(Builder *build, const Exponentials *found, const Division *division)
 {
-    const Value *total = found->sum->outputs[0];
+    Type column = found->value->type;
+    column.dims[found->axis] = dim_of(1);
+    Element first = element_before_reduction(&division->total, dim_of(0));
     const Element *extra = &division->extra->at;
     DType dtype = found->scores->type.dtype;
     Element aligned;
-    if (found->is_normalised || total->type.rank != found->value->type.rank ||
-        !element_broadcast(extra->value, total->type.rank, division->total.index, &aligned) ||
+    if (found->is_normalised || !element_broadcast(extra->value, column.rank, first.index, &aligned) ||
         !same_element(&aligned, extra))
         return NULL;
     const Node *exp = before_float_casts(extra->value)->producer;
@@ -238,7 +243,7 @@ static Value *build_sink_score(Builder *build, const Exponentials *found, const 
     Value *score = node_primitive(exp) == PRIMITIVE_EXP                ? build_cast(build, exp->inputs[0], dtype)
                    : constant && tensor_count(constant) <= MAX_COLUMNS ? build_logarithms(build, constant, dtype)
                                                                        : NULL;
-    return score ? build_expand(build, score, total->type.rank, total->type.dims) : NULL;
+    return score ? build_expand(build, score, column.rank, column.dims) : NULL;
 }
 
 static Value *build_weights(Rewrite *rw, const Exponentials *found, Value *sink)
@@ -259,6 +264,24 @@ static Value *build_weights(Rewrite *rw, const Exponentials *found, Value *sink)
                       found->value->type.dtype);
 }
 
+static bool decline_for_dead_rows(Rewrite *rw, const Value *result)
+{
+    return decline(rw, NULL, PASS_ATTENTION, result->producer, "Subtract each row's maximum first, or use a Softmax.",
+                   "it normalises scores as a Softmax does, except in a row that sees no key");
+}
+
+/* Less their maximum, the exponentials add up to at least 1. A guard against dividing by 0 then does nothing. */
+static bool drop_guards(const Path *path, Tracer *tracer, const Exponentials *found, Division *division)
+{
+    const double rounding = 1e-6;
+    double epsilon;
+    if (found->gate_count || !is_less_its_maximum(tracer, found->scores, found->axis))
+        return division->floor == 0;
+    if (division->extra && leaf_is_uniform(path, division->extra, &epsilon) && fabs(epsilon) <= rounding)
+        division->extra = NULL;
+    return division->floor <= 1;
+}
+
 static bool replace_quotient(Path *path, const Exponentials *found, Value *quotient)
 {
     Rewrite *rw = path->rw;
@@ -267,8 +290,10 @@ static bool replace_quotient(Path *path, const Exponentials *found, Value *quoti
     Node *reader = quotient->producer;
     if (!read_division(path, quotient, &division) ||
         !is_linear_in(&tracer, found, &division.total, division.numerator, &reader, MAX_STEPS) ||
-        (!division.extra && !weighs_every_row(rw, &tracer, found) && is_filtered(quotient)))
+        !drop_guards(path, &tracer, found, &division))
         return false;
+    if (!division.extra && !weighs_every_row(rw, &tracer, found) && is_filtered(quotient))
+        return decline_for_dead_rows(rw, quotient);
     rewrite_at(rw, found->value->producer);
     Value *sink = division.extra ? build_sink_score(rw->build, found, &division) : NULL;
     if (division.extra && !sink)
@@ -297,10 +322,11 @@ static bool replace_exponential(Path *path, const Exponentials *found, Value *re
     Element own = any_element_of(found->scores), summand = element_before_reduction(&total->at, own.index[found->axis]);
     summand.value = found->scores;
     Tracer tracer = tracer_create(path->tracer.arena, path->tracer.pool, path->tracer.patterns);
-    /* Beside a score that hides, the logarithm is rounded away, and a row that sees no key has weights of 1. */
-    if (!same_element(&own, &term->operands[0]->at) || !same_element(&own, &summand) ||
-        !weighs_every_row(path->rw, &tracer, found))
+    if (!same_element(&own, &term->operands[0]->at) || !same_element(&own, &summand))
         return false;
+    /* Beside a score that hides, the logarithm is rounded away, and a row that sees no key has weights of 1. */
+    if (!weighs_every_row(path->rw, &tracer, found))
+        return decline_for_dead_rows(path->rw, result);
     Builder *build = path->rw->build;
     rewrite_at(path->rw, result->producer);
     value_replace(result, build_cast(build, build_on_axis(build, "Softmax", found->axis, VALUES(found->scores)),

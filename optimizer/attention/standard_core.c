@@ -12,11 +12,14 @@ bool has_valid_lengths(const Node *attention)
     return node_input(attention, KEY_LENGTHS) != NULL;
 }
 
-/* Of a fixed-size cache, only the slots that some row has filled. A mask would have to be cut too. */
-static Value *build_filled_part(Builder *build, const Node *node, int input)
+/* Of a fixed-size cache, only the slots that some row has filled. A mask would have to be cut too, and on CUDA
+ * ONNX Runtime needs the fixed shapes to replay its graphs. */
+static Value *build_filled_part(Rewrite *rw, const Node *node, int input)
 {
+    Builder *build = rw->build;
     Value *cache = node->inputs[input], *lengths = node_input(node, KEY_LENGTHS);
-    if (input == QUERY || !lengths || node_input(node, MASK) || node->output_count > 1)
+    if (input == QUERY || !lengths || node_input(node, MASK) || node->output_count > 1 ||
+        rw->options->target == TARGET_ORT_CUDA)
         return cache;
     Value *longest =
         BUILD(build, "Max", build_reduce(build, "ReduceMax", lengths, 0, true), build_ints(build, INTS(1)));
@@ -24,9 +27,10 @@ static Value *build_filled_part(Builder *build, const Node *node, int input)
 }
 
 /* NULL unless it is, or can be made, [batch, heads, length, size] with fixed heads. */
-static Value *build_by_head(Builder *build, const Node *node, int input)
+static Value *build_by_head(Rewrite *rw, const Node *node, int input)
 {
-    Value *value = build_filled_part(build, node, input);
+    Builder *build = rw->build;
+    Value *value = build_filled_part(rw, node, input);
     int64_t heads = node_int(node, input == QUERY ? "q_num_heads" : "kv_num_heads", 0);
     if (value->type.rank == RANK)
         return dim_is_constant(value_dim(value, 1)) && value_dim(value, 1).constant > 0 ? value : NULL;
@@ -118,8 +122,8 @@ int read_standard_core(Rewrite *rw, Tracer *tracer, Node *node, Core readings[MA
         return obstruct_as_shared(obstacle, node->outputs[SCORES_OUTPUT], false);
     if (!has_only_known_features(node))
         return obstruct(obstacle, node, "it uses a feature of the operator that other operators lack", "");
-    Value *query = build_by_head(build, node, QUERY), *key = build_by_head(build, node, KEY);
-    Value *value = build_by_head(build, node, VALUE);
+    Value *query = build_by_head(rw, node, QUERY), *key = build_by_head(rw, node, KEY);
+    Value *value = build_by_head(rw, node, VALUE);
     obstruct(obstacle, node, "the number or the size of the heads is not fixed",
              "Export the model with only the batch and the lengths dynamic.");
     if (!query || !key || !value || node->outputs[0]->type.rank == RANK_UNKNOWN)

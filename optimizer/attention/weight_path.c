@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MAX_VALUES = 48 };
+enum { MAX_VALUES = 48, MAX_SPLITS = 3 };
 
 typedef struct {
     const Value *items[MAX_VALUES];
@@ -105,15 +105,11 @@ static const Term *read_step(Path *path, Core *core, const Term *term, Gates *ga
 static bool clear_dead_rows(Rewrite *rw, Core *core, const Element *weight, Gate gate)
 {
     Builder *build = rw->build;
-    Node *before = build->before;
-    build->before = core->output->producer;
     Value *zero = build_scalar(build, DTYPE_FLOAT32, 0), *low = build_scalar(build, DTYPE_FLOAT32, -INFINITY);
     bool keeps_if = gate.kind != GATE_CLEARS_IF;
     gate.at.value = BUILD(build, "Where", build_cast(build, gate.at.value, DTYPE_BOOL), keeps_if ? zero : low,
                           keeps_if ? low : zero);
-    bool is_buildable = build->status == OK && make_buildable(rw, &core->scores, weight, &gate.at);
-    build->before = before;
-    if (!is_buildable)
+    if (build->status != OK || !make_buildable(rw, &core->scores, weight, &gate.at))
         return false;
     /* The other addends hide nothing that this one does not, so those that do no more than hide can go. */
     Addends addends = {0};
@@ -128,7 +124,30 @@ static bool clear_dead_rows(Rewrite *rw, Core *core, const Element *weight, Gate
     return true;
 }
 
-static bool place_gate(Rewrite *rw, Core *core, const Element *weight, Gate gate)
+static bool place_gate(Rewrite *rw, Core *core, const Element *weight, Gate gate, int splits);
+
+/* Such as a mask of the queries times one of the keys. */
+static bool place_factors(Rewrite *rw, Core *core, const Element *weight, Gate gate, int splits)
+{
+    Element product = gate.at;
+    for (const Node *node = product.value->producer; node; node = product.value->producer) {
+        bool keeps_numbers = node_is(node, "Cast") && (!dtype_is_float(node->inputs[0]->type.dtype) &&
+                                                       dtype_is_float(product.value->type.dtype));
+        if (!(keeps_numbers ? element_of_input(&product, 0, &product)
+                            : is_layout(node) && step_back(core->scores.queries.tracer, &product)))
+            break;
+    }
+    const Node *node = product.value->producer;
+    if (!splits || gate.kind == GATE_DIVIDES || gate.kind == GATE_CLEARS_IF ||
+        !(node_is(node, "Mul") || node_is(node, "And")))
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (!element_of_input(&product, i, &gate.at) || !place_gate(rw, core, weight, gate, splits - 1))
+            return false;
+    return true;
+}
+
+static bool place_gate(Rewrite *rw, Core *core, const Element *weight, Gate gate, int splits)
 {
     const Scores *scores = &core->scores;
     Gates *place = &core->on_results;
@@ -141,7 +160,7 @@ static bool place_gate(Rewrite *rw, Core *core, const Element *weight, Gate gate
             return true;
         }
         if (varies_with(&gate.at, scores->queries.position))
-            return false;
+            return place_factors(rw, core, weight, gate, splits);
         place = &core->on_values;
     }
     if (!make_buildable(rw, scores, weight, &gate.at))
@@ -178,7 +197,7 @@ bool read_weight_path(Rewrite *rw, Core *core, Element weight, Obstacle *obstacl
     VECTOR(Element) places = {0};
     const Term *term = term_before_casts(trace(&path.tracer, weight));
     for (Element at = weight; term->at.value != softmax; term = term_before_casts(term)) {
-        at = term->at.value ? term->at : at;
+        at = path_carries(&path, term->at.value) ? term->at : at;
         term = read_step(&path, core, term, &gates);
         if (!term)
             return obstruct(obstacle, at.value->producer, "it changes the weights by more than a factor", "");
@@ -191,9 +210,14 @@ bool read_weight_path(Rewrite *rw, Core *core, Element weight, Obstacle *obstacl
     if (!read_score_path(rw, core, element_of(core->anchor->inputs[0], term->at.index), obstacle))
         return false;
     read_later_filters(rw, core);
-    for (size_t i = 0; i < gates.count; i++)
-        if (!place_gate(rw, core, &places.items[i], gates.items[i]))
-            return obstruct(obstacle, places.items[i].value->producer,
-                            "it changes the weights of keys that the Softmax saw, differently for each query", "");
-    return true;
+    /* A gate may be computed after the Softmax, and the proof about padding takes the nodes in their order. */
+    Node *before = rw->build->before;
+    rw->build->before = core->output->producer;
+    size_t placed = 0;
+    while (placed < gates.count && place_gate(rw, core, &places.items[placed], gates.items[placed], MAX_SPLITS))
+        placed++;
+    rw->build->before = before;
+    return placed == gates.count ||
+           obstruct(obstacle, places.items[placed].value->producer,
+                    "it changes the weights of keys that the Softmax saw, differently for each query", "");
 }

@@ -82,6 +82,8 @@ unsigned reach_of_addends(Rewrite *rw, const Addends *addends);
 
 /* False if an addend's layout is none that build_bias can bring into shape. */
 bool addend_is_buildable(const Scores *scores, const Addend *addend);
+/* Moves an element that is broadcast to `whole` to an equal one with such a layout. False if there is none. */
+bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element);
 /* Stops the run unless the value holds only 0 and 1. */
 void guard_binary(Rewrite *rw, Value *source);
 /* bool [batch, key_count]. Brings the guard that it needs. */

@@ -44,6 +44,39 @@ bool addend_is_buildable(const Scores *scores, const Addend *addend)
     return arrange(scores, addend, &arrangement);
 }
 
+/* Rows that lie on several axes of `whole` must all be there in an addend, or none. */
+static bool spread_over_rows(Builder *build, const Atom *row, const Element *whole, Element *element)
+{
+    int rank = whole->value->type.rank, missing = rank - element->value->type.rank;
+    Element own, spread = {0};
+    if (!row || !element_broadcast(element->value, rank, whole->index, &own) || !same_element(&own, element))
+        return false;
+    Dim shape[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        bool is_kept = dim_mentions(whole->index[axis], row) ||
+                       (axis >= missing && !dim_is(value_dim(own.value, axis - missing), 1));
+        shape[axis] = is_kept ? value_dim(whole->value, axis) : dim_of(1);
+        spread.index[axis] = is_kept ? whole->index[axis] : dim_of(0);
+    }
+    spread.value = build_expand(build, element->value, rank, shape);
+    *element = spread;
+    return build->status == OK;
+}
+
+bool make_buildable(Rewrite *rw, const Scores *scores, const Element *whole, Element *element)
+{
+    for (Element source = *element; source.value;) {
+        if (addend_is_buildable(scores, &(Addend){source})) {
+            *element = source;
+            return true;
+        }
+        if (!step_back(scores->queries.tracer, &source))
+            return spread_over_rows(rw->build, dim_atom(scores->queries.row), whole, element) &&
+                   addend_is_buildable(scores, &(Addend){*element});
+    }
+    return false;
+}
+
 static Value *build_addend(Builder *build, const Scores *scores, const Addend *addend, DType dtype)
 {
     Arrangement arrangement;

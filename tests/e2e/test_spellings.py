@@ -36,7 +36,7 @@ def test_layout_equals_original(seed, tmp_path):
     case, source, result = make_layout(seed), tmp_path / "original.onnx", tmp_path / "fused.onnx"
     onnx.save(case.model, source)
     expected = [run_stock(source, feed) for feed in case.feeds]
-    for target in ("bundled", "onnx"):
+    for target in TARGETS:
         call_fuse(source, result, "--target", target)
         operators = count_operators(result)
         if not case.twist:

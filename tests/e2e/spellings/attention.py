@@ -200,7 +200,7 @@ class Attention:
         scores = self.masks.add_bias(scores) if weights.masks_later else self.masks.apply(scores)
         scores = self.cap(scores) if caps_late else scores
         scores = w.mul(scores, 1e-4) if w.twisted("scale after the mask") else scores
-        return weights.apply(scores, lambda x: self.weigh(x, v))
+        return weights.apply(scores, v, self.weigh)
 
     def merge_heads(self, x, sizes):
         w = self.w
@@ -221,7 +221,7 @@ class Attention:
         k, v = keys_and_values
         bias = self.masks.as_bias(w.cast(w.unsqueeze(self.inputs.source_mask, 1, 2), BOOL))
         scores = w.add(self.scaled_scores(w.transpose(q, 0, 2, 1, 3), k), bias)
-        context = Weights(w, meaning, self.inputs, may_sink=False).apply(scores, lambda y: self.weigh(y, v))
+        context = Weights(w, meaning, self.inputs, may_sink=False).apply(scores, v, self.weigh)
         return self.merge_heads(context, self.inputs.token_sizes(x))
 
     def standard_operator(self, q, k, v):

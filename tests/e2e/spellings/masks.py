@@ -224,6 +224,8 @@ class Masks:
                     else w.op("Where", seen, scores, self.fill)
                 )
             return scores
+        if len(self.biases) > 1 and w.chance(0.2):
+            return w.op("Sum", *self.biases, scores)
         for bias in self.biases:
             scores = w.add(scores, bias)
         return scores

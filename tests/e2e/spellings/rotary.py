@@ -60,7 +60,7 @@ class Rotary:
         return w.transpose(w.op("MatMul", column, w.cast(w.unsqueeze(positions, 1), FLOAT)), 0, 2, 1)
 
     def from_all_axes(self, waves):
-        """Each pair takes its wave from one of the axes, in runs or in turn. The waves are [axes, batch, new, pairs]."""
+        """Of [axes, batch, new, pairs], each pair takes the wave of one axis, in runs or in turn."""
         w, axes = self.w, self.meaning.position_axes
         each = [w.op("Gather", waves, axis) for axis in range(axes)]
         if self.axes_in_turn:

@@ -1,7 +1,5 @@
 """From masked scores to weighted values: the Softmax, sinks, and what is done to the weights."""
 
-import numpy as np
-
 from spellings.masks import LOWEST
 from spellings.writer import END, FLOAT
 
@@ -14,6 +12,7 @@ TWISTS = (
     "sum of the first row",
     "sum of squares",
     "epsilon in the sum",
+    "floor under the sum",
     "NaN becomes a number",
     "NaN result becomes a number",
     "low ceiling",
@@ -25,6 +24,7 @@ TWISTS = (
     "probabilities masked by distance",
     "probabilities masked by head",
     "probabilities masked by query",
+    "probabilities masked by both tokens",
     "probabilities are an output",
     "only the probabilities masked",
     "soft factor in the sum",
@@ -33,7 +33,14 @@ TWISTS = (
     "sink for each query",
     "sink beside shifted scores",
 )
-ANY_SUM = ("sum over queries", "sum of the first row", "sum of squares", "epsilon in the sum", "soft factor in the sum")
+ANY_SUM = (
+    "sum over queries",
+    "sum of the first row",
+    "sum of squares",
+    "epsilon in the sum",
+    "floor under the sum",
+    "soft factor in the sum",
+)
 KEYS = 3
 
 
@@ -62,6 +69,7 @@ class Weights:
         gates_may_mask = seen and not (self.filter or self.sink or meaning.bias == "input")
         in_the_sum = "in the sum" if self.way.endswith("quotient") else "normalised again"
         self.gating = w.pick("gating", *[""] * 6, *(("after", in_the_sum) if gates_may_mask else ()))
+        self.pads_values, self.value_pads = not (w.twist or self.filter) and w.chance(0.25), None
         self.masks_later = self.gating in ("in the sum", "normalised again") and w.chance(0.6)
         self.masks_later |= bool(seen) and w.twisted("only the probabilities masked")
 
@@ -101,6 +109,9 @@ class Weights:
             column = w.op("Expand", self.sinks(), w.shape(w.size(scores, 0), self.meaning.heads, w.size(scores, 2), 1))
             joined = w.concat(-1, *((column, scores) if is_first else (scores, column)))
         weights = w.op("Softmax", self.shifted(joined), axis=KEYS)
+        if self.pads_values:
+            self.value_pads = [0, 0, int(is_first), 0, 0, 0, int(not is_first), 0]
+            return weights
         return w.slice(weights, KEYS, *((1, END) if is_first != w.twisted("sink meets a value") else (0, -1)))
 
     def gated(self, x):
@@ -110,12 +121,12 @@ class Weights:
         return x
 
     def exponentials_and_sum(self, scores):
-        w, sinks = self.w, self.sink and self.sinks()
+        w, sinks, is_guarded = self.w, self.sink and self.sinks(), False
         # Without the maximum, a filter would see 0 / 0 in a row where a Softmax has weights.
         if self.filter or w.twist == "sink is not shifted" or w.chance(0.7):
             top = self.maximum(scores)
             top = w.op("Max", top, sinks) if sinks else top
-            scores = w.op("Sub", scores, top)
+            scores, is_guarded = w.op("Sub", scores, top), w.chance(0.3) and not (sinks or self.gating)
             sinks = w.op("Sub", sinks, top) if sinks and not w.twisted("sink is not shifted") else sinks
         raised = w.op("Exp", scores)
         raised = self.gated(raised) if self.gating == "in the sum" else raised
@@ -127,6 +138,10 @@ class Weights:
             total = w.slice(total, 0, 0, 1)
         if w.twisted("epsilon in the sum"):
             total = w.add(total, 0.1)
+        if w.twisted("floor under the sum"):
+            total = w.op("Max", total, 2.0)
+        if is_guarded:
+            total = w.op(w.pick("guard of the sum", "Add", "Max"), total, 1e-9)
         return raised, w.add(total, w.op("Exp", sinks)) if sinks else total
 
     def divided(self, x, total):
@@ -167,6 +182,8 @@ class Weights:
         for twist, places in (("again", keys), ("by query", queries), ("by distance", w.op("Sub", queries, keys))):
             if w.twisted(f"probabilities masked {twist}"):
                 return w.op("Where", w.op("Equal", places, 1), 0.0, weights)
+        if self.seen and w.twisted("probabilities masked by both tokens"):
+            return w.mul(weights, w.cast(w.op("And", self.seen[0], w.op("Less", queries, 7)), FLOAT))
         if w.twisted("probabilities are an output"):
             name = f"inner.{len(w.outputs)}"
             w.output(name, w.transpose(weights, 0, 2, 1, 3), *inputs.token_dims, self.meaning.heads, None)
@@ -185,8 +202,8 @@ class Weights:
             return nan_to_num(w, scores)
         return w.op("Max", scores, LOWEST) if way == "floor" else w.op("Clip", scores, LOWEST, 5e4) if way else scores
 
-    def apply(self, scores, weigh):
-        """`weigh` multiplies weights with the values."""
+    def apply(self, scores, values, weigh):
+        """`weigh` multiplies weights with values."""
         w, scores, total = self.w, self.bounded(scores), None
         if self.way.endswith("quotient"):
             weights, total = self.exponentials_and_sum(scores)
@@ -200,7 +217,7 @@ class Weights:
             weights = self.divided(weights, self.over_keys("ReduceSum", weights))
         if not total and (self.filter == "weights" or w.twist == "NaN becomes a number"):
             weights = nan_to_num(w, weights, 0.1 * w.twisted("NaN becomes a number"))
-        results = weigh(self.changed(weights))
+        results = weigh(self.changed(weights), w.op("Pad", values, self.value_pads) if self.value_pads else values)
         results = self.divided(results, total) if total else results
         if self.filter == "results" or w.twist == "NaN result becomes a number":
             return nan_to_num(w, results, 0.1 * w.twisted("NaN result becomes a number"))
