@@ -93,9 +93,24 @@ static Dim size_along(const Value *value, const Letters *axes, char letter)
     return value_dim(value, (int)(strchr(axes->letters, letter) - axes->letters));
 }
 
-/* A weight with axes for the heads is a matrix all the same, if the summed axes are its first or its last. */
-static Value *build_projection(Builder *build, const Node *node, const Letters sides[3], const Letters *summed)
+/* Layers that share a weight share its matrix. */
+static Value *matrix_of(Rewrite *rw, const Value *weight, const int64_t sizes[2], bool is_transposed)
 {
+    const int64_t key[] = {(int64_t)(intptr_t)weight, sizes[0], is_transposed};
+    void **known = table_slot(&rw->masks, key, sizeof key);
+    if (!*known) {
+        Arena *arena = rw->model->arena;
+        const Tensor *stored =
+            tensor_reshaped(arena, weight->type.constant, INTS(sizes[is_transposed], sizes[!is_transposed]));
+        *known = graph_add_constant(rw->graph, weight->name, is_transposed ? tensor_transposed(arena, stored) : stored);
+    }
+    return *known;
+}
+
+/* A weight with axes for the heads is a matrix all the same, if the summed axes are its first or its last. */
+static Value *build_projection(Rewrite *rw, const Node *node, const Letters sides[3], const Letters *summed)
+{
+    Builder *build = rw->build;
     Value *weight = node->inputs[1];
     Letters rows = {{0}}, inner = {{0}}, columns = {{0}};
     int64_t sizes[] = {1, 1};
@@ -108,9 +123,9 @@ static Value *build_projection(Builder *build, const Node *node, const Letters s
     }
     bool is_transposed = !has(summed, sides[1].letters[0]);
     bool is_matrix = !is_transposed && weight->type.rank == 2 && columns.letters[0];
-    /* With another reader, the file would hold the weight twice. */
-    if (!(is_matrix || value_only_reader(weight)) || !strstr(sides[1].letters, inner.letters) ||
-        !strstr(sides[1].letters, columns.letters))
+    /* The file would hold a tied embedding twice. */
+    if (!(is_matrix || weight->type.rank > 2 || value_only_reader(weight)) ||
+        !strstr(sides[1].letters, inner.letters) || !strstr(sides[1].letters, columns.letters))
         return NULL;
     Dim shape[MAX_RANK];
     int rank = 0;
@@ -123,12 +138,7 @@ static Value *build_projection(Builder *build, const Node *node, const Letters s
     shape[rank] = dim_of(sizes[0]);
     Value *tokens = build_reshape(build, build_arranged(build, node->inputs[0], &sides[0], &left), rank + 1, shape);
 
-    Arena *arena = build->graph->model->arena;
-    const Tensor *matrix =
-        tensor_reshaped(arena, weight->type.constant, INTS(sizes[is_transposed], sizes[!is_transposed]));
-    Value *flat = is_matrix ? weight
-                            : graph_add_constant(build->graph, weight->name,
-                                                 is_transposed ? tensor_transposed(arena, matrix) : matrix);
+    Value *flat = is_matrix ? weight : matrix_of(rw, weight, sizes, is_transposed);
     for (const char *c = columns.letters; *c; c++)
         if (append(&result, *c))
             shape[rank++] = size_along(weight, &sides[1], *c);
@@ -136,8 +146,9 @@ static Value *build_projection(Builder *build, const Node *node, const Letters s
                           &sides[2]);
 }
 
-static Value *build_spelled_out(Builder *build, const Node *node)
+static Value *build_spelled_out(Rewrite *rw, const Node *node)
 {
+    Builder *build = rw->build;
     Letters sides[3] = {{{0}}}, summed = {{0}};
     if (!parse(node, sides))
         return NULL;
@@ -150,8 +161,7 @@ static Value *build_spelled_out(Builder *build, const Node *node)
         }
     }
     const Value *weight = node->inputs[1];
-    Value *projected =
-        summed.letters[0] && weight->type.constant ? build_projection(build, node, sides, &summed) : NULL;
+    Value *projected = summed.letters[0] && weight->type.constant ? build_projection(rw, node, sides, &summed) : NULL;
     /* Any other stack of weights is best left to Einsum. */
     if (projected || (summed.letters[0] && weight->type.constant && weight->type.rank > 2))
         return projected;
@@ -168,7 +178,7 @@ Status respell_einsums(Rewrite *rw)
             !dtype_is_float(node->outputs[0]->type.dtype) || node->outputs[0]->type.rank == RANK_UNKNOWN)
             continue;
         rewrite_at(rw, node);
-        Value *result = build_spelled_out(rw->build, node);
+        Value *result = build_spelled_out(rw, node);
         /* Unlike MatMul, Einsum may broadcast the summed axis. */
         if (rw->build->status == BAD_MODEL)
             rw->build->status = OK;

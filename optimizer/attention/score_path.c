@@ -239,19 +239,6 @@ static bool read_product(Reader *reader)
            stop(reader, "the shapes of its operands are not known");
 }
 
-/* A mask that is worked out as 0 * infinity makes the scores NaN, and a filter then replaces them. */
-static bool may_make_nan(Rewrite *rw, const Core *core)
-{
-    Mask mask = mask_analyse(rw, &core->scores, &core->addends, false);
-    if (!(reach_of_addends(rw, &core->addends) & REACHES_INFINITY))
-        return false;
-    for (size_t i = 0; i < mask.residual.count; i++)
-        if (!mask.residual.items[i].fill &&
-            reach_of_addends(rw, &(Addends){&mask.residual.items[i], 1}) & REACHES_HIDING)
-            return true;
-    return false;
-}
-
 bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle)
 {
     Reader reader = {rw, core, obstacle, .shifts = {core, &reader.path, scores}, scores, 1};
@@ -275,7 +262,7 @@ bool read_score_path(Rewrite *rw, Core *core, Element scores, Obstacle *obstacle
     }
     if (shift_is_pending(&reader.shifts))
         return obstruct(obstacle, core->anchor, "what is subtracted from its scores is not their own maximum", "");
-    if (reader.filters_nan && may_make_nan(rw, core))
+    if (reader.filters_nan && addends_may_be_nan(rw, &core->scores, &core->addends))
         return obstruct(obstacle, core->anchor, "scores that are not numbers are replaced, and its mask may make some",
                         "");
     int axis = axis_attribute(core->anchor, -1, scores.value->type.rank);

@@ -393,3 +393,18 @@ bool value_at_padding(Rewrite *rw, Arena *arena, const Scores *scores, const Pad
     *value = bounds.low;
     return bounds.low == bounds.high;
 }
+
+/* Interval arithmetic gives up on such a step, and has no upper bound from there on. */
+bool addends_may_be_nan(Rewrite *rw, const Scores *scores, const Addends *addends)
+{
+    Tracer tracer = key_tracer(rw, scores, rw->scratch);
+    for (size_t i = 0; i < addends->count; i++) {
+        if (!(reach_of_addends(rw, &(Addends){&addends->items[i], 1}) & REACHES_INFINITY))
+            continue;
+        Grid grid = {.cases = {scores, rw->flow, .trusts_biases = rw, .band_count = 1, .starts = {INT64_MIN}}};
+        fill_grid(&grid, trace(&tracer, addends->items[i].at), addends->items[i].factor, QUERY_UNKNOWN);
+        if (grid.values[0][0].high == INFINITY)
+            return true;
+    }
+    return false;
+}

@@ -68,6 +68,9 @@ Padding as_binary(const Padding *padding);
 bool value_at_padding(Rewrite *rw, Arena *arena, const Scores *scores, const Padding *padding, Element element,
                       double *value);
 
+/* As a mask is that is worked out as 0 times infinity. */
+bool addends_may_be_nan(Rewrite *rw, const Scores *scores, const Addends *addends);
+
 /* Which numbers addends can reach, beyond those of the size of a score. */
 typedef enum {
     REACHES_POSITIONS = 1, /* they grow with the length, as ALiBi does */
