@@ -2,14 +2,18 @@
 
 size_t possible_axes(const Value *value, const HeadAxes **axes)
 {
-    static const HeadAxes of_four[] = {{0, 1, 2}, {0, 2, 1}, {1, 2, 0}}, of_three[] = {{0, -1, 1}};
+    static const HeadAxes of_four[] = {{0, 1, 2, 3}, {0, 2, 1, 3}, {1, 2, 0, 3}, {0, 1, 3, 2}},
+                          of_three[] = {{0, -1, 1, 2}};
+    /* A slice assignment may put the channels first, and go from there straight to the transposed keys. */
+    bool may_be_transposed =
+        value_made_by(value, "Transpose") && value_made_by(value->producer->inputs[0], "ScatterND");
     *axes = value->type.rank == 4 ? of_four : of_three;
-    return value->type.rank == 4 ? COUNT_OF(of_four) : value->type.rank == 3;
+    return value->type.rank == 4 ? COUNT_OF(of_four) - !may_be_transposed : value->type.rank == 3;
 }
 
 bool frame_of(Tracer *tracer, Value *value, HeadAxes axes, Frame *frame, Element *element)
 {
-    Dim heads = axes.heads < 0 ? dim_of(1) : value_dim(value, axes.heads), size = value_dim(value, -1);
+    Dim heads = axes.heads < 0 ? dim_of(1) : value_dim(value, axes.heads), size = value_dim(value, axes.channels);
     if (!dim_is_constant(heads) || !dim_is_constant(size) || heads.constant < 1 || size.constant < 2 ||
         size.constant > MAX_HEAD_SIZE || heads.constant > MAX_COLUMNS / size.constant)
         return false;
@@ -18,7 +22,7 @@ bool frame_of(Tracer *tracer, Value *value, HeadAxes axes, Frame *frame, Element
     *element = (Element){value};
     element->index[axes.batch] = frame->row;
     element->index[axes.length] = frame->position;
-    element->index[value->type.rank - 1] = frame->channel;
+    element->index[axes.channels] = frame->channel;
     if (axes.heads >= 0)
         element->index[axes.heads] = frame_head(frame);
     return true;
@@ -28,7 +32,8 @@ Value *build_like(Builder *build, Value *tokens, const Frame *frame, HeadAxes ax
 {
     if (axes.heads < 0)
         return tokens;
-    int64_t permutation[] = {0, 0, 0, 3};
+    int64_t permutation[] = {0, 0, 0, 0};
+    permutation[axes.channels] = 3;
     permutation[axes.length] = 1;
     permutation[axes.heads] = 2;
     Value *heads =

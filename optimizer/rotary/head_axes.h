@@ -1,14 +1,15 @@
 #ifndef OPTIMIZER_ROTARY_HEAD_AXES_H
 #define OPTIMIZER_ROTARY_HEAD_AXES_H
 
-/* The ways to read a value whose last axis is a head's channels. */
+/* The ways to read a value as rows, tokens, heads and channels. */
 
 #include "optimizer/analysis/columns.h"
 
 enum { MAX_HEAD_SIZE = 4096 };
 
 typedef struct {
-    int batch, heads, length; /* the axes that play each part; heads is -1 if there is one head and no axis for it */
+    int batch, heads, length,
+        channels; /* the axes that play each part; heads is -1 if there is one head and no axis for it */
 } HeadAxes;
 
 size_t possible_axes(const Value *value, const HeadAxes **axes);
