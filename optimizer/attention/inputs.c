@@ -73,7 +73,7 @@ Value *build_scaled_heads(Builder *build, const Block *block, Value *tokens, Val
 
 Value *build_with_gates(Rewrite *rw, const Block *block, const Gates *gates, Value *tokens)
 {
-    for (size_t i = 0; i < gates->count; i++) {
+    for (size_t i = 0; tokens && i < gates->count; i++) {
         Value *factors = build_gate(rw, &block->core.scores, gates->items[i], tokens->type.dtype);
         if (gates == &block->core.on_values)
             factors = build_transpose(rw->build, factors, INTS(0, 1, 3, 2));

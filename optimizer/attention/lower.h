@@ -44,7 +44,7 @@ Value *build_block_bias(Rewrite *rw, const Block *block, unsigned parts);
 Value *build_in_head_order(Builder *build, const Block *block, Value *by_head);
 /* Multiplies [batch, tokens, heads * size] by [batch or 1, heads or 1, tokens or 1, 1] in the original's head order. */
 Value *build_scaled_heads(Builder *build, const Block *block, Value *tokens, Value *factors);
-/* The same with one of the core's lists of gates. */
+/* The same with one of the core's lists of gates. Passes NULL on. */
 Value *build_with_gates(Rewrite *rw, const Block *block, const Gates *gates, Value *tokens);
 /* [batch or 1, heads or 1, length or 1, 1], in the operator's order. */
 Value *build_sink(Rewrite *rw, const Block *block);
