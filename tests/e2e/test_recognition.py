@@ -213,6 +213,47 @@ def test_rare_forms_keep_even_their_padded_positions(form, target, tmp_path):
         np.testing.assert_allclose(run(result, feed)["x1"], run_stock(model, feed)["x1"], atol=TOLERANCE)
 
 
+CAUSAL = """shape = Shape(input_ids) new = Gather(shape, one) steps = Range(zero, new, one)
+    rows = Unsqueeze(steps, axis1) seen = LessOrEqual(steps, rows) """
+BESIDE_A_SINK = """scaled = Mul(scores, scale) padded_scores = Add(scaled, bias)
+    masked = Where(seen, padded_scores, lowest) first = Slice(shape, axis0, axis1) new_list = Unsqueeze(new, axis0)
+    column_shape = Concat<axis=0>(first, axis1, new_list, axis1) column = Expand(slopes, column_shape)
+    joined = Concat<axis=-1>(column, masked) all_weights = Softmax(joined) end = Add(new_list, axis1)
+    weights = Slice(all_weights, axis1, end, axis3) context0 = MatMul(weights, v0)"""
+
+
+def test_a_sink_becomes_the_operators_own(tmp_path):
+    model = save_model(tmp_path, TOKENS, f"{HIDDEN} x1", CAUSAL + SCORES + " " + BESIDE_A_SINK + merge(0))
+    result, report = fuse(model)
+    (node,) = (node for node in onnx.load(result).graph.node if node.op_type == "GroupQueryAttention")
+    head_sink = 11
+    assert node.input[head_sink]
+    assert report["blocks"][0]["sink"]
+    feed = make_feed(model, Step("left"))
+    for run in (run_stock, run_bundled):
+        assert_same_on_real_tokens(run(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
+NO_SOFTMAX_OF_A_PRODUCT = {
+    "clamps the scores": "low = Min(masked, unit) weights = Softmax(low)",
+    "chooses keys by their scores": """is_low = Less(masked, nothing) kept = Where(is_low, lowest, masked)
+        weights = Softmax(kept)""",
+    "more than a factor": "all_weights = Softmax(masked) weights = Mul(all_weights, all_weights)",
+    "differently for each query": "all_weights = Softmax(masked) weights = Where(seen, all_weights, nothing)",
+    "no fixed score": """top = ReduceMax(masked, axis3) shifted = Sub(masked, top) raised = Exp(shifted)
+        total = ReduceSum(raised, axis3) more = Add(total, unit) weights = Div(raised, more)""",
+    "a row that sees no key": "total = ReduceLogSumExp(masked, axis3) logs = Sub(masked, total) weights = Exp(logs)",
+}
+
+
+@pytest.mark.parametrize("reason", NO_SOFTMAX_OF_A_PRODUCT)
+def test_what_is_not_equivalent_stays_with_its_reason(reason, tmp_path):
+    body = f" masked = Add(scores, bias) {NO_SOFTMAX_OF_A_PRODUCT[reason]} context0 = MatMul(weights, v0)"
+    _, report = fuse(save_model(tmp_path, TOKENS, f"{HIDDEN} x1", CAUSAL + SCORES + body + merge(0)))
+    (declined,) = report["declined"] + [each for block in report["blocks"] for each in block["declined"]]
+    assert reason in declined["reason"]
+
+
 @pytest.mark.parametrize("projected", [True, False])
 def test_cross_attention_whose_sizes_no_operator_ties(projected, tmp_path):
     inputs, body = f"{TOKENS}, float[batch_size, encoder_sequence_length, {WIDTH}] states", project(0)

@@ -209,6 +209,8 @@ def judge(case, trials, source, target, make_runnable=None):
     operators = count_operators(onnx.load(result).graph)
     find_faults = surrounding_faults if case.surroundings.head else fusion_faults
     faults = [] if case.twist else list(find_faults(case, operators, target))
+    if not case.twist and not case.surroundings.head and "rotary in block" in done.stdout:
+        faults.append("not fused: a rotation")
     again = result.with_stem("again")
     call_fuse(result, again, "--target", target)
     changes_again = count_operators(onnx.load(again).graph) != operators
