@@ -157,6 +157,13 @@ static bool same_term(const Term *a, const Term *b)
     return true;
 }
 
+/* What is left of a Where that chooses 0, once it is written as arithmetic. */
+static bool is_zero_times_flag(const Term *zero, const Term *flag)
+{
+    return zero->kind == TERM_NUMBER && zero->number == 0 && flag->kind == TERM_CAST &&
+           flag->operands[0]->dtype == DTYPE_BOOL;
+}
+
 const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a, const Term *b)
 {
     bool is_binary = kind >= TERM_ADD && kind <= TERM_EQUAL;
@@ -177,6 +184,8 @@ const Term *term_apply(Tracer *tracer, TermKind kind, DType dtype, const Term *a
         return a->kind == TERM_NUMBER ? apply_to_known_truth(kind, a, b) : apply_to_known_truth(kind, b, a);
     if (kind == TERM_EQUAL && !dtype_is_float(a->dtype) && same_term(a, b))
         return term_number(tracer, DTYPE_BOOL, 1);
+    if (kind == TERM_MUL && (is_zero_times_flag(a, b) || is_zero_times_flag(b, a)))
+        return term_number(tracer, dtype, 0);
     if (kind == TERM_NOT && a->kind == TERM_NUMBER)
         return term_number(tracer, DTYPE_BOOL, a->number == 0);
     return keep(tracer, (Term){kind, dtype, .operands = {a, b}});

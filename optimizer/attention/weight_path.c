@@ -81,13 +81,15 @@ static const Term *read_step(Path *path, Core *core, const Term *term, Gates *ga
     }
     bool is_choice = term->kind == TERM_SELECT;
     int inner =
-        is_choice || (term->kind >= TERM_MUL && term->kind <= TERM_MAX) ? carried_operand(path, term, is_choice) : -1;
-    if (inner < 0 || (term->kind == TERM_DIV && inner != 0))
+        is_choice || (term->kind >= TERM_ADD && term->kind <= TERM_MAX) ? carried_operand(path, term, is_choice) : -1;
+    if (inner < 0 || ((term->kind == TERM_DIV || term->kind == TERM_SUB) && inner != 0))
         return NULL;
     const Term *other = term->operands[is_choice ? 3 - inner : !inner];
     double number;
     if (!leaf_is_uniform(path, other, &number))
         number = NAN;
+    if (term->kind == TERM_ADD || term->kind == TERM_SUB)
+        return number == 0 ? term->operands[inner] : NULL;
     if (term->kind == TERM_MIN || term->kind == TERM_MAX)
         return (term->kind == TERM_MIN ? number >= 1 : number <= 0) ? term->operands[inner] : NULL;
     Gate gate = {other->at, term->kind == TERM_DIV ? GATE_DIVIDES : GATE_MULTIPLIES};

@@ -27,6 +27,7 @@ TWISTS = (
     "probabilities masked by both tokens",
     "probabilities are an output",
     "only the probabilities masked",
+    "hidden keys get a weight",
     "soft factor in the sum",
     "sink is not shifted",
     "sink meets a value",
@@ -117,7 +118,10 @@ class Weights:
     def gated(self, x):
         w = self.w
         for seen in self.seen:
-            x = w.mul(x, w.cast(seen, FLOAT)) if w.chance(0.6) else w.op("Where", seen, x, 0.0)
+            way = w.pick("gate", "Mul", "Where", "arithmetic" if self.gating == "after" else None)
+            x = w.op("Where", seen, x, 0.0) if way == "Where" else w.mul(x, w.cast(seen, FLOAT))
+            if way == "arithmetic":
+                x = w.add(x, w.mul(w.cast(w.op("Not", seen), FLOAT), 0.1 * w.twisted("hidden keys get a weight")))
         return x
 
     def exponentials_and_sum(self, scores):
