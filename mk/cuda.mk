@@ -1,16 +1,19 @@
 # The CUDA back end, a shared object. A kernel file that serves only some chips sets its own CUDA_ARCHITECTURES.
+#   BLACKWELL=    leave out the machine code for those chips, which builds sooner
 
 NVCC ?= nvcc
 NVCCFLAGS ?= -O3
 CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 CUDA_CPPFLAGS = -isystem $(CUDA_HOME)/include
-CUDA_LIBS = -L$(CUDA_HOME)/lib64 -l:libcudart_static.a -lstdc++ -lm -ldl -lrt -pthread
+CUDA_LIBS = -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -l:libcudart_static.a -lstdc++ -lm -ldl -lrt -pthread
 
+comma := ,
 SM_75 := -gencode=arch=compute_75,code=sm_75
 SM_80 := -gencode=arch=compute_80,code=sm_80
 SM_90A := -gencode=arch=compute_90a,code=sm_90a
-# Later chips compile this when they load it.
-PTX_80 := -gencode=arch=compute_80,code=compute_80
+# Later chips compile this when they load it, but for those that the toolkit can compile it for now.
+BLACKWELL ?= $(filter sm_100 sm_120,$(if $(filter 1,$(CUDA)),$(shell $(NVCC) --list-gpu-code)))
+PTX_80 := $(addprefix -gencode=arch=compute_80$(comma)code=,compute_80 $(BLACKWELL))
 CUDA_ARCHITECTURES = $(SM_75) $(SM_80) $(SM_90A) $(PTX_80)
 
 KERNEL_SOURCES := $(sort $(wildcard kernels/*.cu kernels/*/*.cu))
@@ -36,7 +39,7 @@ CUDA_LIBRARY := $(BUILD)/lib/libonnxfuse_cuda.so
 $(CUDA_LIBRARY): $(CUDA_HOST_OBJECTS) $(KERNEL_OBJECTS) $(BUILD)/obj/graph/error.o
 	@mkdir -p $(@D)
 	$(CC) -shared $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--exclude-libs=ALL,--no-undefined,--enable-new-dtags \
-	    -Wl,-rpath,$(CUDA_HOME)/lib64:/usr/local/cuda/lib64:'$$ORIGIN/../../nvidia/cu13/lib' $^ $(CUDA_LIBS) -lcublasLt -o $@
+	    -Wl,-rpath,$(CUDA_HOME)/lib64:$(CUDA_HOME)/lib:/usr/local/cuda/lib64:'$$ORIGIN/../../nvidia/cu13/lib' $^ $(CUDA_LIBS) -lcublasLt -o $@
 
 all: $(CUDA_LIBRARY)
 endif

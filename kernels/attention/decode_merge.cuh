@@ -6,6 +6,9 @@
 #include "kernels/attention/decode_task.cuh"
 #include "kernels/attention/softmax.cuh"
 
+/* CUDA 12.0 has no st.async. */
+#define MERGES_IN_CLUSTERS (CUDART_VERSION >= 12010)
+
 namespace attention::decode
 {
 
@@ -79,7 +82,7 @@ __device__ void merge_warps(const Params &params, const Task &task, Layout<WIDTH
     });
 }
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
 
 /* In a cluster, split s merges the queries s, s + splits and so on. Sending them to it needs no memory fence, as
  * reading them after a cluster barrier would. */

@@ -207,7 +207,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
 #pragma unroll 1
     for (int turn = 0; turn < plan.stages; turn++)
         worker.start_turn(turn, turn);
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
     if (plan.clustered)
         open_inbox(params, task, layout);
 #endif
@@ -218,7 +218,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
     worker.attend_to_all(new_keys > 0 && warp == plan.warps - 1 && task.row.keys.end > task.row.past);
     worker.publish();
     __syncthreads();
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
     if (plan.clustered)
         return merge_in_cluster<T>(params, task, layout);
 #endif
@@ -248,7 +248,7 @@ template <int WIDTH> Plan make_plan(const AttentionContext &context, const Atten
     plan.splits = std::clamp(int(std::min(context.multiprocessors, COUNTERS) / teams), 1, divide_up(turns, plan.warps));
     const int cluster = std::min(plan.splits, Inbox<WIDTH>::MAX_SPLITS);
     const bool fits = cluster <= 2 || teams * cluster <= context.multiprocessors / CLUSTER_SHARE;
-    plan.clustered = context.capability == HOPPER && cluster > 1 && fits &&
+    plan.clustered = MERGES_IN_CLUSTERS && context.capability == HOPPER && cluster > 1 && fits &&
                      (cluster == plan.splits || most_keys(args) <= CLUSTER_KEYS);
     if (plan.clustered)
         plan.splits = cluster;

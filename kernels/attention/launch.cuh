@@ -57,8 +57,12 @@ cudaError_t launch(void (*kernel)(Params), const Grid &grid, cudaStream_t stream
         attributes[count++].val.clusterDim = {unsigned(grid.cluster), 1, 1};
     }
     if (grid.shares_memory) {
+#if CUDART_VERSION >= 12050
         attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
         attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+#else
+        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
+#endif
     }
     const cudaLaunchConfig_t config = {
         dim3(grid.blocks, grid.height, grid.depth), dim3(grid.threads), grid.shared_bytes, stream, attributes, count};

@@ -16,11 +16,16 @@ constexpr int MMA_COLUMNS = 8;
 constexpr int MMA_DEPTH = 16;
 constexpr int QUAD = 4; /* lanes that share a fragment's row */
 
+/* CUDA 12.0's compiler aborts on an alias template that computes an array's bound. */
+template <class T, int COUNT> struct Fragments {
+    using Array = T[COUNT][4];
+};
+
 /* 16 rows of a product. Lane l holds columns 2 (l % 4) and the next of each 8: [0] and [1] in row l / 4, and [2] and
  * [3] in row l / 4 + 8. */
-template <int COLUMNS> using Accumulator = float[COLUMNS / MMA_COLUMNS][4];
+template <int COLUMNS> using Accumulator = typename Fragments<float, COLUMNS / MMA_COLUMNS>::Array;
 /* 16 rows of a product's left factor. */
-template <int DEPTH> using Operand = uint32_t[DEPTH / MMA_DEPTH][4];
+template <int DEPTH> using Operand = typename Fragments<uint32_t, DEPTH / MMA_DEPTH>::Array;
 
 __device__ inline unsigned lane()
 {

@@ -4,6 +4,7 @@
 
 #include "kernels/attention/barrier.cuh"
 #include "kernels/attention/tiles.cuh"
+#include "kernels/driver.h"
 
 #include <cudaTypedefs.h>
 #include <iterator>
@@ -84,9 +85,8 @@ bool encode_map(CUtensorMap &map, const void *data, const cuuint64_t (&sizes)[RA
                 const cuuint64_t (&strides)[RANK - 1], int tile_rows)
 {
     static const auto encode = [] {
-        constexpr unsigned CUDA_12 = 12000;
         void *function = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, CUDA_12, cudaEnableDefault, nullptr);
+        find_driver_function("cuTensorMapEncodeTiled", &function);
         return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
     }();
     const cuuint32_t box[] = {PANEL, cuuint32_t(tile_rows), 1, 1}, steps[] = {1, 1, 1, 1};

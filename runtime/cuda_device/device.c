@@ -1,5 +1,6 @@
 /* Opens a GPU, and enters it for each call. */
 
+#include "kernels/driver.h"
 #include "runtime/cuda_device/context.h"
 
 #include <stdio.h>
@@ -183,9 +184,7 @@ static Status read_properties(Context *context, Error *err)
 
 static Status find_in_driver(const char *name, void **function, Error *err)
 {
-    enum { CUDA_12 = 12000 };
-    TRY(check_cuda(cudaGetDriverEntryPointByVersion(name, function, CUDA_12, cudaEnableDefault, NULL), "open the GPU",
-                   err));
+    TRY(check_cuda(find_driver_function(name, function), "open the GPU", err));
     return *function ? OK : fail(err, DEVICE_ERROR, "the NVIDIA driver lacks %s", name);
 }
 
@@ -219,6 +218,19 @@ static Status open_context(void *state, Error *err)
     return context->replays ? OK : fail(err, OUT_OF_MEMORY, "out of memory");
 }
 
+static Status explain_no_gpu(cudaError_t result, Error *err)
+{
+    enum { MAJOR = 1000, MINOR = 10 };
+    int driver = 0;
+    if (result != cudaErrorInsufficientDriver || cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
+        return fail(err, DEVICE_ERROR, "no CUDA GPU: %s", cudaGetErrorString(result));
+    return fail(
+        err, DEVICE_ERROR,
+        "no CUDA GPU: the NVIDIA driver goes up to CUDA %d.%d, and this was built with %d.%d. Update the driver, "
+        "or build with an older toolkit",
+        driver / MAJOR, driver % MAJOR / MINOR, CUDART_VERSION / MAJOR, CUDART_VERSION % MAJOR / MINOR);
+}
+
 __attribute__((visibility("default"))) DeviceOpener onnx_fuse_open_device;
 
 Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *device, Error *err)
@@ -228,7 +240,7 @@ Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *
     int count = 0, index = options->index;
     cudaError_t result = cudaGetDeviceCount(&count);
     if (result != cudaSuccess)
-        return fail(err, DEVICE_ERROR, "no CUDA GPU: %s", cudaGetErrorString(result));
+        return explain_no_gpu(result, err);
     if (index < 0 || index >= count)
         return fail(err, DEVICE_ERROR, "no CUDA GPU has the index %d: there are %d", index, count);
 
