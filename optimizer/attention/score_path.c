@@ -156,6 +156,13 @@ static const Term *read_choice(Reader *reader, const Term *choice)
     return is_read ? choice->operands[scores] : NULL;
 }
 
+/* Scores do reach tens of thousands in some models. Near this one, float32 has rounded their differences away. */
+static bool only_stops_overflow(double ceiling)
+{
+    const double least_ceiling = 1e9;
+    return ceiling >= least_ceiling;
+}
+
 /* A ceiling that is out of reach for some keys, and one hiding number for the others, is a fill. */
 static bool read_ceiling(Reader *reader, Element ceiling)
 {
@@ -166,7 +173,7 @@ static bool read_ceiling(Reader *reader, Element ceiling)
         return false;
     GateEffect effect = effect_of_gate(rw, &reader->core->scores, (Gate){is_high, GATE_KEEPS_IF},
                                        &(Addends){&(Addend){ceiling, reader->factor}, 1});
-    if (!effect.is_covered || effect.open.low < -MASKED_SCORE || effect.closed.low != effect.closed.high)
+    if (!effect.is_covered || !only_stops_overflow(effect.open.low) || effect.closed.low != effect.closed.high)
         return stop(reader, "it clamps the scores");
     note_binary_source(rw, reader->core, &effect);
     bool is_added = add_fill(reader, is_high, true, effect.closed.low);
@@ -185,7 +192,7 @@ static const Term *read_clamp(Reader *reader, const Term *clamp)
     if (leaf_is_uniform(&reader->path, bound, &number))
         is_read = clamp->kind == TERM_MAX
                       ? raise_to(reader, number)
-                      : number * reader->factor >= -MASKED_SCORE || stop(reader, "it clamps the scores");
+                      : only_stops_overflow(number * reader->factor) || stop(reader, "it clamps the scores");
     else if (clamp->kind == TERM_MIN && bound->at.value)
         is_read = read_ceiling(reader, bound->at);
     else

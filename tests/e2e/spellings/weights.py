@@ -204,7 +204,9 @@ class Weights:
         way = w.pick("bounds", *[""] * 10, "floor", "both", "nan_to_num")
         if way == "nan_to_num" and self.meaning.bias != "input":
             return nan_to_num(w, scores)
-        return w.op("Max", scores, LOWEST) if way == "floor" else w.op("Clip", scores, LOWEST, 5e4) if way else scores
+        return (
+            w.op("Max", scores, LOWEST) if way == "floor" else w.op("Clip", scores, LOWEST, -LOWEST) if way else scores
+        )
 
     def apply(self, scores, values, weigh):
         """`weigh` multiplies weights with values."""
