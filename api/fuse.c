@@ -25,6 +25,8 @@ static Status check_options(const OnnxFuseOptions *options, Error *err)
     for (Pass pass = 0; pass < PASS_COUNT; pass++)
         if (options->require[pass] && options->fuse.skip[pass])
             return fail(err, BAD_USAGE, "%s is both required and skipped", pass_name(pass));
+    if (options->fuse.remove_padding && options->fuse.skip[PASS_PADDING])
+        return fail(err, BAD_USAGE, "padding is to be both removed and skipped");
     if (options->inputs && !options->verify)
         return fail(err, BAD_USAGE, "inputs are given, but only verification reads them: add verify");
     return OK;

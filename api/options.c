@@ -254,6 +254,7 @@ static const Option known_options[] = {
     {"dtype", set_dtype},
     {"max_positions", set_max_positions},
     {"skip", set_skip},
+    {"remove_padding", SWITCH(fuse.remove_padding)},
     {"require", set_require},
     {"external_data", SWITCH(external_data)},
     {"verify", SWITCH(verify)},

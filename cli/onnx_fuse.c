@@ -19,6 +19,8 @@ static const Flag fusion_flags[] = {
     {"dtype", "TYPE", FOR_LIBRARY, "convert weights, activations and cache to fp16 or bf16"},
     {"max-positions", "N", FOR_LIBRARY, "positions that rotary tables cover (default 131072)"},
     {"skip", "FUSION", FOR_LIBRARY, "leave out attention, qkv, rotary, padding or norms;\nmay be repeated"},
+    {"remove-padding", NULL, FOR_LIBRARY,
+     "for ort-cpu and onnx: run an encoder's products and\nnorms on its real tokens alone"},
     {0},
 };
 

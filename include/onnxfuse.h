@@ -69,6 +69,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   dtype           keep, fp16 or bf16: the type of the weights, the activations and the cache
  *   max_positions   131072: the positions that rotary tables cover
  *   skip            list of attention, qkv, rotary, padding and norms: fusions to leave out
+ *   remove_padding  switch: for ort-cpu and onnx, run an encoder's token-wise nodes on its real tokens
  *   require         list of the same: fail with ONNXFUSE_NOT_MET where one of these is declined
  *   dump            a new file, which gets a listing of the graph after each pass
  *   external_data   switch: put the weights in OUTPUT.data even if they would fit in the model

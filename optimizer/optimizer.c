@@ -56,7 +56,7 @@ static Status fuse_blocks(Rewrite *rw)
     positions_finish(rw);
     TRY(sort_and_sweep(rw));
     TRY(finish_pass(rw, "attention"));
-    if (packs_encoders(rw->options))
+    if (removes_padding(rw->options))
         TRY(remove_padding(rw, &fused));
     for (size_t i = 0; i < fused.count; i++)
         if (fused.items[i].node->graph)

@@ -16,7 +16,8 @@ typedef struct {
     DType dtype;           /* DTYPE_UNKNOWN keeps the model's */
     int64_t max_positions; /* rows of a rotary table */
     bool skip[PASS_COUNT];
-    FILE *dump; /* gets the graph after each pass; may be NULL */
+    bool remove_padding; /* also for the targets that have no packed attention */
+    FILE *dump;          /* gets the graph after each pass; may be NULL */
 } FuseOptions;
 
 #endif

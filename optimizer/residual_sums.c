@@ -87,14 +87,29 @@ static void fuse_sum(Rewrite *rw, Node *norm, const ResidualSum *match)
     rw->report->residual_sums++;
 }
 
+/* ONNX Runtime's CPU kernel for the fused node takes twice the time of its parts, and it would fuse an Add itself. */
+static void keep_sum_apart(Rewrite *rw, Node *norm)
+{
+    Node *add = norm->inputs[0]->producer;
+    if (is_rms_norm(norm))
+        return;
+    rewrite_at(rw, add);
+    take_over(add->outputs[0], build_op(rw->build, "Sum", VALUES(add->inputs[0], add->inputs[1])));
+}
+
 Status fuse_residual_sums(Rewrite *rw)
 {
-    if (rw->options->target == TARGET_ONNX)
+    const Target target = rw->options->target;
+    if (target == TARGET_ONNX)
         return OK;
     FOR_EACH_NODE (node, rw->graph) {
         ResidualSum match;
-        if (node->op && (is_rms_norm(node) || node_is(node, "LayerNormalization")) && has_skip_form(node) &&
-            match_sum(node->inputs[0], rw->graph, &match))
+        if (!node->op || !(is_rms_norm(node) || node_is(node, "LayerNormalization")) || !has_skip_form(node) ||
+            !match_sum(node->inputs[0], rw->graph, &match))
+            continue;
+        if (target == TARGET_ORT_CPU)
+            keep_sum_apart(rw, node);
+        else
             fuse_sum(rw, node, &match);
     }
     return rw->build->status;

@@ -19,6 +19,11 @@ bool packs_encoders(const FuseOptions *options)
     return !options->skip[PASS_PADDING] && (options->target == TARGET_BUNDLED || options->target == TARGET_ORT_CUDA);
 }
 
+bool removes_padding(const FuseOptions *options)
+{
+    return packs_encoders(options) || options->remove_padding;
+}
+
 static void hand_on(AttentionPass *pass, const Block *block, const Mask *mask, const Finding *finding, Node *node)
 {
     Rewrite *rw = pass->rw;
@@ -27,10 +32,13 @@ static void hand_on(AttentionPass *pass, const Block *block, const Mask *mask, c
     bool is_free = block->dead_rows == DEAD_ROWS_FREE;
     bool is_encoder = finding->is_self_attention && !mask->causal && !block->core.sink.at.value &&
                       dim_equal(scores.key_count, scores.queries.length);
-    if (is_encoder && !is_free && mask->padding.source && packs_encoders(rw->options)) {
+    if (is_encoder && !is_free && mask->padding.source && removes_padding(rw->options)) {
         Reader reader = finding->reader.node ? finding->reader : (Reader){block->core.anchor, READS_WITHOUT_KEY};
         decline(rw, block->report, PASS_PADDING, reader.node, reader_advice(&reader), "%s", reader_reason(&reader));
     }
+    if (is_encoder && is_free && mask->padding.source && !removes_padding(rw->options) &&
+        !rw->options->skip[PASS_PADDING])
+        report_note(rw, "If the rows of a batch differ in length, --remove-padding spares the work on their padding.");
     if (block->frees_padding && mask->causal && rw->options->target == TARGET_BUNDLED)
         property_set(rw->model->arena, &node->metadata, PADDED_QUERIES_KEY, PADDED_QUERIES_UNSPECIFIED);
     VECTOR_PUSH(rw->scratch, *pass->fused,
@@ -79,7 +87,8 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
     if (!choose_mask(rw, finding, &mask, &block, obstacle))
         return false;
     Value **const operands[] = {&core->query.value, &core->key.value, &core->value.value};
-    if (!rw->options->skip[PASS_QKV])
+    /* In ONNX Runtime on the CPU, the Split that an encoder's operator needs costs more than one product saves. */
+    if (!rw->options->skip[PASS_QKV] && (rw->options->target != TARGET_ORT_CPU || block.mask.causal))
         join_projections(rw, report, operands);
     OperatorWriter *lower = choose_operator(rw, &block, obstacle);
     if (!lower)

@@ -19,6 +19,8 @@ typedef struct {
 typedef VECTOR(FusedBlock) FusedBlocks;
 
 bool packs_encoders(const FuseOptions *options);
+/* Also where attention itself keeps its padding. */
+bool removes_padding(const FuseOptions *options);
 
 /* Fuses the blocks that list_blocks found. */
 Status fuse_attention(Rewrite *rw, FusedBlocks *fused);

@@ -11,7 +11,7 @@ static DeadRows choose_dead_rows(const Rewrite *rw, const Finding *finding, cons
     bool is_banded = mask->window || (mask->causal && !dim_is(core->scores.queries.length, 1));
     bool is_proved = same_padding(&finding->padding, &mask->padding) && !finding->reader.node;
     /* An encoder that keeps its padding gains nothing by changing it. */
-    bool stays = rw->options->skip[PASS_PADDING] || (mask->padded_queries_differ && !packs_encoders(rw->options));
+    bool stays = rw->options->skip[PASS_PADDING] || (mask->padded_queries_differ && !removes_padding(rw->options));
     if (!core->addends.count)
         return DEAD_ROWS_FREE;
     if (!finding->may_see_no_key && (!mask->padding.source || (is_proved && (mask->causal || !stays))))

@@ -22,6 +22,7 @@ typedef struct {
     Value *real_places;       /* int64 [count]: row * length + position */
     Value *order;             /* int32 [batch, length]: those, then the places of the padding */
     Value *told_order;        /* the same if each row were right padded */
+    Value *ranks;             /* int64 [batch, length]: each token's among the real ones. Only for padded attention */
     Value *cumulative;        /* int32 [batch + 1] */
 } Packer;
 
@@ -39,11 +40,29 @@ static Value *build_order(const Packer *packer, Value *real, Value *real_places)
     return BUILD(build, "Reshape", build_cast(build, all, DTYPE_INT32), shape);
 }
 
+/* The first place always counts, so that every padded one has a real token before it. */
+static void build_ranks(Packer *packer, Value *real)
+{
+    Builder *build = packer->build;
+    Value *flat = BUILD(build, "Reshape", real, build_ints(build, INTS(-1)));
+    Value *places = build_range(build, dim_of(0), dim_mul(packer->batch, packer->length));
+    flat = BUILD(build, "Or", flat, BUILD(build, "Equal", places, build_scalar(build, DTYPE_INT64, 0)));
+    packer->real_places = build_places(build, flat);
+    packer->count = packer->real_places->type.dims[0];
+    Value *counts = BUILD(build, "CumSum", build_cast(build, flat, DTYPE_INT64), build_scalar(build, DTYPE_INT64, 0));
+    packer->ranks = build_reshape(build, BUILD(build, "Sub", counts, build_scalar(build, DTYPE_INT64, 1)),
+                                  DIMS(packer->batch, packer->length));
+}
+
 static void build_indices(Packer *packer)
 {
     Builder *build = packer->build;
     Region *region = packer->region;
     Value *real = build_real_keys(region->rw, &region->scores, &region->padding);
+    if (!packs_encoders(region->rw->options)) {
+        build_ranks(packer, real);
+        return;
+    }
     if (region->key_counts) {
         Value *ends = build_unsqueeze(build, build_cast(build, region->key_counts, DTYPE_INT64), INTS(1));
         packer->counted = BUILD(build, "Less", build_range(build, dim_of(0), packer->length), ends);
@@ -93,7 +112,7 @@ static Value *build_in_places(const Packer *packer, Value *rows)
 {
     Builder *build = packer->build;
     DType dtype = rows->type.dtype;
-    if ((dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT16) && !works_in_bfloat16(packer->region, rows))
+    if (packer->order && (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT16) && !works_in_bfloat16(packer->region, rows))
         return build_end(build, build_begin(build, DOMAIN_MICROSOFT, "RestorePadding", VALUES(rows, packer->order)), 1);
     Dim width = value_dim(rows, 1);
     Value *zeros =
@@ -202,6 +221,8 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
             shifts = build_constant(build, tensor_create(rw->model->arena, weight->dtype, 1, &projection.width, NULL));
         block->node = build_begin(build, DOMAIN_MICROSOFT, "PackedAttention",
                                   VALUES(input, weights, shifts, packer->told_order, packer->cumulative, bias));
+        report_note(rw, "ONNX Runtime's quantisers pass over PackedAttention's weights: quantise the original and fuse "
+                        "that, or add --skip qkv.");
         int64_t third = projection.width / 3;
         node_set_ints(block->node, "qkv_hidden_sizes", (int64_t[]){third, third, third}, 3);
     } else {
@@ -341,6 +362,21 @@ static void pack_node(const Packer *packer, Node *node, const Member *member)
             restore_for_other_readers(packer, node->outputs[i]);
 }
 
+/* Its operands have another token's values at padded positions, which is one Gather, and which the mask hides. */
+static void pack_around_attention(const Packer *packer, Node *node)
+{
+    enum { OPERANDS = 3 };
+    Builder *build = packer->build;
+    rewrite_at(packer->region->rw, node);
+    for (int i = 0; i < OPERANDS; i++) {
+        const Tokens *tokens = tokens_of(packer->region, node->inputs[i]);
+        if (tokens && tokens->packed)
+            node_set_input(node, i, build_on_axis(build, "Gather", 0, VALUES(tokens->packed, packer->ranks)));
+    }
+    build->before = node->next;
+    tokens_of(packer->region, node->outputs[0])->packed = build_packed(packer, node->outputs[0], 2, false);
+}
+
 void pack_region(Region *region)
 {
     Packer packer = {region, region->rw->build, region->scores.queries.batch, region->scores.key_count};
@@ -349,7 +385,11 @@ void pack_region(Region *region)
     build_indices(&packer);
     FOR_EACH_NODE (node, region->rw->graph) {
         const Member *member = table_get_pointer(&region->members, node);
-        if (member && member->is_packed && packer.build->status == OK)
+        if (!member || !member->is_packed || packer.build->status != OK)
+            continue;
+        if (member->block && packer.ranks)
+            pack_around_attention(&packer, node);
+        else
             pack_node(&packer, node, member);
     }
 }

@@ -117,7 +117,8 @@ static const Crossing *crossing_of(Arena *arena, const FusedBlock *block)
 
 static bool is_plain_multi_head(const Node *node)
 {
-    return node->graph && node_is_microsoft(node, "MultiHeadAttention") && node->output_count == 1;
+    return node->graph && (node_is_microsoft(node, "MultiHeadAttention") || node_is(node, "Attention")) &&
+           node->output_count == 1;
 }
 
 static Needs *find_needs(Region *region, const FusedBlocks *blocks, Arena *arena)
@@ -168,7 +169,7 @@ static bool choose_packed(Region *region, const Needs *needs)
         if (!member)
             continue;
         const Reader *reader = results_needed_by(needs, node);
-        bool has_type = region->rw->options->target == TARGET_BUNDLED || !works_in_bfloat16(region, node->outputs[0]);
+        bool has_type = region->rw->options->target != TARGET_ORT_CUDA || !works_in_bfloat16(region, node->outputs[0]);
         member->is_packed = !reader && has_type && (member->feeds_attention || reads_packed(region, node));
         if (member->block)
             report_outcome(region->rw, member, reader);

@@ -1,9 +1,22 @@
 """The demo models give ONNX Runtime's answers on the originals, in every target and type."""
 
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from feeds import Step, assert_same_on_real_tokens, make_feed
-from programs import BAD_INPUT, DEMO_DECODER, DEMO_ENCODER, TARGETS, call_run, run_bundled, run_stock, write_inputs
+from programs import (
+    BAD_INPUT,
+    DEMO_DECODER,
+    DEMO_ENCODER,
+    TARGETS,
+    call_fuse,
+    call_run,
+    run_bundled,
+    run_stock,
+    write_inputs,
+)
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "bf16": 2e-1}
 GUARD = "onnx_fuse_requires_"
@@ -131,3 +144,38 @@ def test_decoder_reads_its_own_left_padded_cache(fused):
 
     actual, expected = two_steps(run_bundled, fused(DEMO_DECODER)), two_steps(run_stock, DEMO_DECODER)
     assert_same_on_real_tokens(actual, expected, feed, TOLERANCES["fp32"])
+
+
+@pytest.mark.parametrize("step", [*ENCODER_STEPS, Step("empty")], ids=str)
+@pytest.mark.parametrize("run", [run_bundled, run_stock])
+@pytest.mark.parametrize("target", ["ort-cpu", "onnx"])
+def test_padding_is_removed_with_standard_operators(fused, target, run, step):
+    model = fused(DEMO_ENCODER, "--target", target, "--remove-padding", "--require", "padding")
+    check(run, model, DEMO_ENCODER, step)
+    feed = make_feed(model, step)
+    assert not run(model, feed)["last_hidden_state"][1:][feed["attention_mask"][1:] == 0].any()
+
+
+def test_a_batch_without_any_real_token_runs(fused):
+    feed = make_feed(DEMO_ENCODER, Step())
+    feed["attention_mask"][:] = 0
+    results = run_stock(fused(DEMO_ENCODER, "--target", "ort-cpu", "--remove-padding"), feed)
+    assert all(np.isfinite(value).all() for value in results.values())
+
+
+def test_the_report_recommends_it_only_where_it_applies():
+    def recommends(model, *flags):
+        return "--remove-padding" in call_fuse(model, "--dry-run", *flags).stdout
+
+    assert recommends(DEMO_ENCODER, "--target", "ort-cpu") and not recommends(DEMO_ENCODER)
+    assert not recommends(DEMO_DECODER, "--target", "ort-cpu")
+    assert not recommends(DEMO_ENCODER, "--target", "ort-cpu", "--remove-padding")
+
+
+def test_an_encoder_for_the_cpu_provider_has_none_of_its_slow_forms(fused, tmp_path):
+    """The graph that the provider runs is judged, since it fuses a residual Add by itself."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "as-run.onnx")
+    onnxruntime.InferenceSession(fused(DEMO_ENCODER, "--target", "ort-cpu"), options)
+    operators = {node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node}
+    assert "MultiHeadAttention" in operators and not {"SkipLayerNormalization", "Split"} & operators

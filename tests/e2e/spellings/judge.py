@@ -225,6 +225,12 @@ def judge(case, trials, source, target, make_runnable=None):
         faults += value_faults(
             case, trials, "ONNX Runtime", lambda feed: run_session(session, feed), STOCK_STOPS[target]
         )
+    if "--remove-padding" in done.stdout:
+        call_fuse(source, again, "--target", target, "--remove-padding")
+        unpadded = stock_session(again)
+        faults += value_faults(
+            case, trials, "--remove-padding", lambda feed: run_session(unpadded, feed), STOCK_STOPS[target]
+        )
     return faults
 
 
