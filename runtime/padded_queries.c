@@ -109,7 +109,8 @@ static bool padding_stays_in_place(const Graph *graph, const Node *first)
             holds &= !node->outputs[i] || !node->outputs[i]->uses ||
                      (use_is_graph_output(node->outputs[i]->uses) && !node->outputs[i]->uses->next);
         widths[node->outputs[0]->id] = last_size(node->outputs[0]);
-        holds &= widths[node->outputs[0]->id] > 0;
+        /* One that is an output as it stands keeps all that the operator defines. */
+        holds &= widths[node->outputs[0]->id] > 0 && !value_is_graph_output(node->outputs[0]);
     }
     arena_destroy(arena);
     return holds;
