@@ -250,8 +250,8 @@ Status guards_finish(Rewrite *rw)
     for (size_t i = 0; i < rw->guards->is_late.count; i++) {
         Value *zero = graph->sink->inputs[graph->outputs.count + i],
               **sum = &sums[rw->guards->is_late.items[i] || !attention];
-        /* Other tools cannot infer a guard's shape, but do know that of a sum over all of it. */
-        zero = build_reduce(build, "ReduceSum", zero, REDUCE_ALL, true);
+        /* Other tools cannot infer a guard's shape, but do know that of one element of it. */
+        zero = BUILD(build, "Gather", zero, build_ints(build, INTS(0)));
         *sum = *sum ? BUILD(build, "Add", *sum, zero) : zero;
     }
     node_truncate_inputs(graph->sink, (int)graph->outputs.count);
