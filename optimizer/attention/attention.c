@@ -87,8 +87,7 @@ static bool fuse_block(AttentionPass *pass, Tracer *tracer, Node *anchor, BlockR
     if (!choose_mask(rw, finding, &mask, &block, obstacle))
         return false;
     Value **const operands[] = {&core->query.value, &core->key.value, &core->value.value};
-    /* In ONNX Runtime on the CPU, the Split that an encoder's operator needs costs more than one product saves. */
-    if (!rw->options->skip[PASS_QKV] && (rw->options->target != TARGET_ORT_CPU || block.mask.causal))
+    if (!rw->options->skip[PASS_QKV])
         join_projections(rw, report, operands);
     OperatorWriter *lower = choose_operator(rw, &block, obstacle);
     if (!lower)

@@ -172,10 +172,10 @@ def test_the_report_recommends_it_only_where_it_applies():
     assert not recommends(DEMO_ENCODER, "--target", "ort-cpu", "--remove-padding")
 
 
-def test_an_encoder_for_the_cpu_provider_has_none_of_its_slow_forms(fused, tmp_path):
+def test_an_encoder_for_the_cpu_provider_keeps_sums_apart_from_norms(fused, tmp_path):
     """The graph that the provider runs is judged, since it fuses a residual Add by itself."""
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "as-run.onnx")
     onnxruntime.InferenceSession(fused(DEMO_ENCODER, "--target", "ort-cpu"), options)
     operators = {node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node}
-    assert "MultiHeadAttention" in operators and not {"SkipLayerNormalization", "Split"} & operators
+    assert "MultiHeadAttention" in operators and "SkipLayerNormalization" not in operators

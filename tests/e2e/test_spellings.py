@@ -42,8 +42,7 @@ def test_layout_equals_original(seed, tmp_path):
         if not case.twist:
             assert sum(operators[name] for name in FUSED) == 1
             assert not {"Softmax", "Neg"} & set(operators)
-            stays_as_it_is = target == "onnx" and "TensorScatter" in operators
-            stays_as_it_is |= target == "ort-cpu" and not operators["GroupQueryAttention"]
+            stays_as_it_is = target == "onnx" and operators["TensorScatter"]
             assert stays_as_it_is or operators["MatMul"] + operators["Gemm"] == case.products
             assert bool(operators["RotaryEmbedding"]) == bool(operators["Cos"])
         for feed, wanted in zip(case.feeds, expected, strict=True):
