@@ -192,6 +192,8 @@ static bool find_element(Search *search, const Value *value, const Dim *index, D
         return false;
     if (node_has_guard_rule(node))
         return find_element(search, node->inputs[0], index, element);
+    if (node_is(node, "Gather") && node->inputs[0]->type.rank == 1 && dim_is(value_dim(node->inputs[0], 0), 1))
+        return find_element(search, node->inputs[0], (Dim[MAX_RANK]){0}, element);
     if (node_is(node, "Range"))
         return range_element(search, node, index[0], element);
     if (node_is(node, "CumSum") || node_is(node, "ReduceSum"))
