@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -47,6 +48,20 @@ def time_peer(model: Path, lengths: list[int], threads: int) -> float:
         session.run(None, feed)
         times.append(time.perf_counter() - start)
     return statistics.median(times[RUNS_IN_A_TURN:]) * MILLISECONDS
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * MILLISECONDS
+
+
+def open_stock(path: Path, threads: int, provider: object = "CPUExecutionProvider") -> Any:
+    """Without spinning, or the idle threads of one session would take the cores from the next."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(str(path), options, providers=[provider])
 
 
 def in_turns(contestants: list[Callable[[], float]], turns: int) -> list[float]:

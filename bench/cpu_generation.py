@@ -6,8 +6,7 @@ A folder holds Optimum's export. ONNX Runtime runs its encoder and its two decod
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 import onnxruntime
 
 import onnx_fuse
-from bench.cpu import MILLISECONDS, SMALLEST_VOCABULARY, in_turns
+from bench.cpu import SMALLEST_VOCABULARY, in_turns, milliseconds, open_stock
 
 FIRST_TURN, ANSWER, SECOND_TURN = 650, 30, 20
 NEW_TOKENS, BATCH, BATCH_PROMPT = 64, 16, 32
@@ -27,12 +26,6 @@ SPEECH_SHAPE = (1, 80, 3000)
 FORMS = {"merged": ("decoder_model_merged", None), "split": ("decoder_with_past_model", "decoder_model")}
 
 Tensors = dict[str, np.ndarray]
-
-
-def milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * MILLISECONDS
 
 
 def made_up_source(encoder: Any) -> Tensors:
@@ -58,14 +51,6 @@ def stock_tokens(encoder: Any, first: Any, later: Any, source: Tensors, prompt: 
         held = len(text)
         text.append(int(logits[0, -1].argmax()))
     return text[len(prompt) :]
-
-
-def open_stock(path: Path, threads: int) -> Any:
-    """Without spinning, or the idle threads of one session would take the cores from the next."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
 def open_fused(paths: Mapping[str, Path | None], threads: int) -> onnx_fuse.InferenceSession:

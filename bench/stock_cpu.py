@@ -6,7 +6,7 @@ Usage: python3 -m bench.stock_cpu MODEL...    It needs the package onnx_fuse, wi
 import argparse
 import statistics
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,8 @@ import numpy as np
 import onnxruntime
 
 import onnx_fuse
-from bench.cpu import MILLISECONDS, SMALLEST_VOCABULARY, draw_lengths
+from bench.cpu import MILLISECONDS, SMALLEST_VOCABULARY, draw_lengths, milliseconds, open_stock
 
-CPU = "CPUExecutionProvider"
 TEXT_WORKLOADS = {"1 x 32": [32], "8 x 128": [128] * 8, "32 x 8 to 128": draw_lengths(32, 8, 128)}
 PROMPT, SOURCE = 128, 1500
 
@@ -53,32 +52,22 @@ def workloads(session: Any) -> dict[str, Tensors]:
 
 
 def open_sides(model: Path, args: argparse.Namespace) -> dict[str, Any]:
-    """No session spins after its run, so none takes the cores from the next."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = args.threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    sides = {"Original": onnxruntime.InferenceSession(model, options, [CPU])}
+    sides = {"Original": open_stock(model, args.threads)}
     with tempfile.TemporaryDirectory() as scratch:
         for name, removes_padding in (("`ort-cpu`", False), ("With `--remove-padding`", True)):
             fused = Path(scratch, f"{len(sides)}.onnx")
             onnx_fuse.fuse(model, fused, target="ort-cpu", remove_padding=removes_padding)
-            sides[name] = onnxruntime.InferenceSession(fused, options, [CPU])
+            sides[name] = open_stock(fused, args.threads)
     provider = (onnx_fuse.register(), {"device": "cpu", "threads": args.threads})
-    return sides | {"Plug-in": onnxruntime.InferenceSession(model, options, [provider])}
+    return sides | {"Plug-in": open_stock(model, args.threads, provider)}
 
 
 def time_sides(sides: dict[str, Any], feed: Tensors, seconds: float) -> list[float]:
     """They take turns run by run, so that a busy spell of the machine hits them alike."""
-
-    def time_once(session: Any) -> float:
-        start = time.perf_counter()
-        session.run(None, feed)
-        return time.perf_counter() - start
-
     rounds: list[list[float]] = []
-    while len(rounds) < 6 or sum(map(sum, rounds)) < seconds:
-        rounds.append([time_once(session) for session in sides.values()])
-    return [statistics.median(times[1:]) * MILLISECONDS for times in zip(*rounds, strict=True)]
+    while len(rounds) < 6 or sum(map(sum, rounds)) < seconds * MILLISECONDS:
+        rounds.append([milliseconds(partial(session.run, None, feed)) for session in sides.values()])
+    return [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
 
 
 def main() -> None:

@@ -89,6 +89,24 @@ Value *graph_output(const Graph *graph, size_t index)
     return graph->sink->inputs[index];
 }
 
+static int64_t find_port(const Port *ports, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(ports[i].name, name) == 0)
+            return (int64_t)i;
+    return -1;
+}
+
+int64_t graph_find_input(const Graph *graph, const char *name)
+{
+    return find_port(graph->inputs.items, graph->inputs.count, name);
+}
+
+int64_t graph_find_output(const Graph *graph, const char *name)
+{
+    return find_port(graph->outputs.items, graph->outputs.count, name);
+}
+
 void graph_set_default(Value *input, const Tensor *tensor)
 {
     input->initializer = tensor;

@@ -175,6 +175,9 @@ Graph *graph_create(Model *model, const char *name);
 Value *graph_add_input(Graph *graph, Port port);
 void graph_add_output(Graph *graph, Port port, Value *value);
 Value *graph_output(const Graph *graph, size_t index);
+/* Both give -1 if there is none. */
+int64_t graph_find_input(const Graph *graph, const char *name);
+int64_t graph_find_output(const Graph *graph, const char *name);
 Value *graph_add_constant(Graph *graph, const char *name, const Tensor *tensor);
 /* Gives an input the tensor that it has when the caller passes none. */
 void graph_set_default(Value *input, const Tensor *tensor);

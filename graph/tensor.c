@@ -71,6 +71,16 @@ Status tensor_allocate(Arena *arena, Tensor *tensor, Error *err)
     return OK;
 }
 
+Status tensor_copy(Arena *arena, const Tensor *source, Tensor *copy, Error *err)
+{
+    *copy = (Tensor){source->dtype, source->rank};
+    memcpy(copy->dims, source->dims, sizeof copy->dims);
+    TRY(tensor_allocate(arena, copy, err));
+    if (tensor_bytes(source))
+        memcpy(copy->data, source->data, tensor_bytes(source));
+    return OK;
+}
+
 Tensor *tensor_create(Arena *arena, DType dtype, int rank, const int64_t *dims, const void *data)
 {
     Tensor *tensor = NEW(arena, Tensor);

@@ -33,6 +33,8 @@ bool tensor_same_shape(const Tensor *a, const Tensor *b);
 
 /* Gives a tensor whose type and shape are set its memory, not zeroed. Refuses what this machine cannot hold. */
 Status tensor_allocate(Arena *arena, Tensor *tensor, Error *err);
+/* The same, with the elements of a resident tensor. */
+Status tensor_copy(Arena *arena, const Tensor *source, Tensor *copy, Error *err);
 /* For small tensors of our own making. `data` is copied; NULL gives zeros. */
 Tensor *tensor_create(Arena *arena, DType dtype, int rank, const int64_t *dims, const void *data);
 

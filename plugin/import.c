@@ -96,12 +96,13 @@ static Status read_weight(Importer *importer, const OrtValueInfo *info, const Po
     if (*tensor)
         return OK;
     const OrtValue *value;
-    Tensor borrowed, *elements = &borrowed;
+    Tensor borrowed;
     TRY_HOST(ValueInfo_GetInitializerValue(info, &value));
     TRY(describe_host_tensor(value, &borrowed, err));
+    Tensor elements = borrowed;
     if (!importer->borrows)
-        TRY(copy_tensor(importer->arena, &borrowed, &elements, err));
-    *tensor = tensor_mapped(importer->arena, borrowed.dtype, borrowed.rank, borrowed.dims, elements->data);
+        TRY(tensor_copy(importer->arena, &borrowed, &elements, err));
+    *tensor = tensor_mapped(importer->arena, borrowed.dtype, borrowed.rank, borrowed.dims, elements.data);
     return OK;
 }
 

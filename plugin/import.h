@@ -25,6 +25,5 @@ Status import_graph(Arena *arena, const OrtGraph *graph, const OrtNode *fused, I
 Status import_attributes(const OrtNode *source, Node *node, Error *err);
 /* Borrows the elements. */
 Status describe_host_tensor(const OrtValue *value, Tensor *tensor, Error *err);
-Status copy_tensor(Arena *arena, const Tensor *tensor, Tensor **copy, Error *err);
 
 #endif

@@ -20,15 +20,6 @@ Status describe_host_tensor(const OrtValue *value, Tensor *tensor, Error *err)
     return OK;
 }
 
-Status copy_tensor(Arena *arena, const Tensor *tensor, Tensor **copy, Error *err)
-{
-    *copy = arena_copy(arena, tensor, sizeof *tensor);
-    TRY(tensor_allocate(arena, *copy, err));
-    if (tensor_bytes(tensor))
-        memcpy((*copy)->data, tensor->data, tensor_bytes(tensor));
-    return OK;
-}
-
 static void release_value(void *value)
 {
     ort->ReleaseValue(value);
@@ -42,8 +33,10 @@ static Status read_tensor(Arena *arena, const OrtOpAttr *source, Attribute *attr
     Arena *scratch = arena_create_child(arena);
     arena_defer(scratch, release_value, value);
     Tensor borrowed, *copy = NULL;
-    if (describe_host_tensor(value, &borrowed, err) == OK)
-        TRY(copy_tensor(arena, &borrowed, &copy, err));
+    if (describe_host_tensor(value, &borrowed, err) == OK) {
+        copy = NEW(arena, Tensor);
+        TRY(tensor_copy(arena, &borrowed, copy, err));
+    }
     *attribute = (Attribute){attribute->name, copy ? ATTRIBUTE_TENSOR : ATTRIBUTE_OTHER, .count = 1, .tensor = copy};
     arena_destroy(scratch);
     return OK;

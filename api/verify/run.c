@@ -6,24 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-static int64_t find_port(const Port *ports, size_t count, const char *name)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(ports[i].name, name) == 0)
-            return (int64_t)i;
-    return -1;
-}
-
-int64_t find_input(const Graph *graph, const char *name)
-{
-    return find_port(graph->inputs.items, graph->inputs.count, name);
-}
-
-int64_t find_output(const Graph *graph, const char *name)
-{
-    return find_port(graph->outputs.items, graph->outputs.count, name);
-}
-
 Value *find_value(const Graph *graph, const char *name)
 {
     FOR_EACH_NODE (node, graph)
@@ -36,10 +18,10 @@ Value *find_value(const Graph *graph, const char *name)
 static Status check_names(const Graph *graph, const char *owner, const Graph *peer, const char *peer_name, Error *err)
 {
     for (const Port *port = graph->inputs.items; port < graph->inputs.items + graph->inputs.count; port++)
-        if (!port->value->initializer && find_input(peer, port->name) < 0)
+        if (!port->value->initializer && graph_find_input(peer, port->name) < 0)
             return fail(err, BAD_INPUT, "%s has the input '%s', which %s lacks", owner, port->name, peer_name);
     for (const Port *port = graph->outputs.items; port < graph->outputs.items + graph->outputs.count; port++)
-        if (find_output(peer, port->name) < 0)
+        if (graph_find_output(peer, port->name) < 0)
             return fail(err, BAD_INPUT, "%s has the output '%s', which %s lacks", owner, port->name, peer_name);
     return OK;
 }
@@ -77,9 +59,9 @@ static Status check_ports(const VerifyOptions *options, const Graph *original, c
     TRY(check_names(other, options->other_name, original, "the original", err));
     for (const Port *port = original->inputs.items; port < original->inputs.items + original->inputs.count; port++)
         if (!port->value->initializer)
-            TRY(check_input(options, port, &other->inputs.items[find_input(other, port->name)], err));
+            TRY(check_input(options, port, &other->inputs.items[graph_find_input(other, port->name)], err));
     for (const Port *port = original->outputs.items; port < original->outputs.items + original->outputs.count; port++)
-        TRY(check_type(options, port, &other->outputs.items[find_output(other, port->name)], err));
+        TRY(check_type(options, port, &other->outputs.items[graph_find_output(other, port->name)], err));
     return OK;
 }
 
@@ -107,7 +89,7 @@ Status run_feed(Session *session, const Feed *given, Arena *arena, const Tensor 
     NamedTensor *feed = NEW_ARRAY(arena, NamedTensor, given->count);
     for (size_t i = 0; i < given->count; i++) {
         feed[i] = given->items[i];
-        int64_t port = find_input(graph, feed[i].name);
+        int64_t port = graph_find_input(graph, feed[i].name);
         if (port >= 0 && dtype_is_float(graph->inputs.items[port].dtype) && dtype_is_float(feed[i].tensor.dtype))
             TRY(convert_floats(&given->items[i].tensor, graph->inputs.items[port].dtype, arena, &feed[i].tensor, err));
     }

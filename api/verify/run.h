@@ -12,9 +12,6 @@ Status check_interfaces(const VerifyOptions *options, const Graph *original, con
 /* Floats take the type of the model's input. The outputs are copied into `arena`. */
 Status run_feed(Session *session, const Feed *given, Arena *arena, const Tensor **outputs, Error *err);
 
-/* Both give -1 if there is none. */
-int64_t find_input(const Graph *graph, const char *name);
-int64_t find_output(const Graph *graph, const char *name);
 /* Among the results of its nodes, those of subgraphs aside. NULL if there is none. */
 Value *find_value(const Graph *graph, const char *name);
 

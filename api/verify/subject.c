@@ -49,7 +49,7 @@ Subject subject_study(Model *model, const Report *report)
     subject.roles.inputs = inputs;
 
     for (size_t i = 0; i < report->mask_inputs.count; i++) {
-        int64_t index = find_input(model->graph, report->mask_inputs.items[i].name);
+        int64_t index = graph_find_input(model->graph, report->mask_inputs.items[i].name);
         if (index < 0 || inputs[index].port->rank == 0)
             continue;
         adopt_mask(&inputs[index], report->mask_inputs.items[i].one_is_real);

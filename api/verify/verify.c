@@ -89,7 +89,8 @@ static void compare_outputs(Verifier *v, const Trial *trial, const Graph *other,
 {
     for (size_t i = 0; i < v->result->outputs.count; i++) {
         OutputCheck *worst = &v->result->outputs.items[i];
-        OutputCheck check = {worst->name, compare_tensor(&trial->expected[i], &found[find_output(other, worst->name)]),
+        OutputCheck check = {worst->name,
+                             compare_tensor(&trial->expected[i], &found[graph_find_output(other, worst->name)]),
                              tolerance_for(&v->comparison.rounding, trial->expected[i].noise)};
         double excess = excess_of(check.error, check.tolerance);
         check.passed = excess <= 1;

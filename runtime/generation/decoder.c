@@ -38,19 +38,6 @@ typedef struct {
     Error *err;
 } Reading;
 
-static bool is_named(const Port *port, const char *part)
-{
-    return strcasestr(port->name, part);
-}
-
-static size_t find_port(const Port *ports, size_t count, const char *name)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(ports[i].name, name) == 0)
-            return i;
-    return SIZE_MAX;
-}
-
 /* What follows "past_key_values", "past" or "present". */
 static const char *name_of_state(const char *name)
 {
@@ -90,27 +77,27 @@ static void settle_state(const Reading *r, size_t index, size_t present, bool is
 static Status declare(const Reading *r, PortRole declared)
 {
     const Graph *graph = r->graph;
-    size_t input = find_port(graph->inputs.items, graph->inputs.count, declared.port);
+    int64_t input = graph_find_input(graph, declared.port);
     if (strcmp(declared.role, "logits") == 0) {
-        r->decoder->logits = find_port(graph->outputs.items, graph->outputs.count, declared.port);
+        r->decoder->logits = (size_t)graph_find_output(graph, declared.port);
         return r->decoder->logits == NO_OUTPUT ? fail(r->err, BAD_USAGE, "port: there is no output '%s'", declared.port)
                                                : OK;
     }
-    if (input == SIZE_MAX)
+    if (input < 0)
         return fail(r->err, BAD_USAGE, "port: there is no input '%s'", declared.port);
     const char *words = "logits";
     for (size_t i = 0; i < COUNT_OF(role_words); i++) {
         words = arena_printf(r->arena, "%s, %s", words, role_words[i].word);
         if (strcmp(declared.role, role_words[i].word) == 0) {
-            settle(r, input, role_words[i].role);
+            settle(r, (size_t)input, role_words[i].role);
             r->inputs[input].sense = role_words[i].sense;
             return OK;
         }
     }
-    size_t present = find_port(graph->outputs.items, graph->outputs.count, declared.role);
+    size_t present = (size_t)graph_find_output(graph, declared.role);
     if (present == NO_OUTPUT)
         return fail(r->err, BAD_USAGE, "port: '%s' is neither an output nor one of %s", declared.role, words);
-    settle_state(r, input, present, false);
+    settle_state(r, (size_t)input, present, false);
     return OK;
 }
 
@@ -132,7 +119,7 @@ static void find_state(const Reading *r, size_t index)
     size_t named = find_present_by_convention(r->graph, port->name);
     if (proved >= 0)
         settle_state(r, index, (size_t)proved, false);
-    else if (is_named(port, "past") && is_named(port, "encoder"))
+    else if (port_is_named(port, "past") && port_is_named(port, "encoder"))
         settle_state(r, index, has_branch_flag(r) ? named : NO_OUTPUT, true);
     else if (named != NO_OUTPUT)
         settle_state(r, index, named, false);
@@ -212,7 +199,8 @@ static Status find_tokens(const Reading *r)
     int64_t width = width_of_output(r->graph, r->decoder->logits);
     for (size_t i = 0; i < r->graph->inputs.count; i++)
         if (may_be_tokens(r, i))
-            consider(&choice, i, fits_table(width, r->inputs[i].table_rows), is_named(r->inputs[i].port, "input_ids"));
+            consider(&choice, i, fits_table(width, r->inputs[i].table_rows),
+                     port_is_named(r->inputs[i].port, "input_ids"));
     size_t index = choice.named_count == 1 ? choice.named : chosen(&choice);
     if (!roles_first(&r->decoder->roles, ROLE_TOKENS) && index != SIZE_MAX)
         settle(r, index, ROLE_TOKENS);
@@ -233,15 +221,15 @@ static bool spans_source(const Reading *r, const Port *mask)
         if (other != mask && is_source && shares_length(mask, other))
             return true;
     }
-    return is_named(mask, "encoder");
+    return port_is_named(mask, "encoder");
 }
 
 static MaskSense sense_of(const Port *port)
 {
     MaskSense sense = port->rank >= 2 ? find_mask_sense(port->value) : SENSE_UNKNOWN;
-    if (sense == SENSE_ADDED && !(dtype_is_float(port->dtype) && is_named(port, "mask")))
+    if (sense == SENSE_ADDED && !(dtype_is_float(port->dtype) && port_is_named(port, "mask")))
         sense = SENSE_UNKNOWN;
-    if (sense || port->rank < 2 || !is_named(port, "attention_mask"))
+    if (sense || port->rank < 2 || !port_is_named(port, "attention_mask"))
         return sense;
     return dtype_is_float(port->dtype) && port->rank == SCORES_RANK ? SENSE_ADDED : SENSE_ZERO_HIDES;
 }
@@ -252,7 +240,7 @@ static Role role_of(const Reading *r, size_t index)
     const Port *port = input->port;
     bool is_integer = dtype_is_integer(port->dtype),
          has_free_length = port->rank > 0 && port->sizes[port->rank - 1] < 0;
-    bool is_named_positions = is_integer && is_named(port, "position");
+    bool is_named_positions = is_integer && port_is_named(port, "position");
     Role length = is_integer && port->rank <= 1 && !(is_named_positions && has_free_length)
                       ? find_length_role(port->value)
                       : ROLE_DATA;
@@ -260,7 +248,7 @@ static Role role_of(const Reading *r, size_t index)
         return length;
     if (is_named_positions || (is_integer && r->clues[index].turns))
         return ROLE_POSITIONS;
-    if (is_integer && (is_named(port, "token_type") || is_named(port, "segment")))
+    if (is_integer && (port_is_named(port, "token_type") || port_is_named(port, "segment")))
         return ROLE_SEGMENTS;
     input->sense = input->table_rows ? SENSE_UNKNOWN : sense_of(port);
     return !input->sense ? ROLE_DATA : spans_source(r, port) ? ROLE_SOURCE_MASK : ROLE_MASK;
@@ -279,7 +267,7 @@ static void open_input(const Reading *r, size_t index)
             input->sizes[axis] = value_dim(port->value, axis).constant;
     if (port->value->initializer)
         settle(r, index, ROLE_DEFAULTED);
-    else if (clues->chooses_branch && port->rank <= 1 && is_named(port, "cache"))
+    else if (clues->chooses_branch && port->rank <= 1 && port_is_named(port, "cache"))
         settle(r, index, ROLE_CACHE_FLAG);
 }
 

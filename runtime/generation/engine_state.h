@@ -56,6 +56,7 @@ int64_t rectangle_slots(const Rectangle *rectangle);
 void choose_token(Engine *engine, Request *request, const Tensor *logits, int64_t row);
 void accept_token(Engine *engine, Request *request, int64_t token, float log_probability);
 void fail_request(Engine *engine, Request *request, const Error *err);
+bool has_penalty(const RequestOptions *options);
 /* Takes the request's next draw. */
 float next_draw(Request *request);
 

@@ -22,11 +22,8 @@ static Status keep(Request *request, Feed *feed, const char *name, const Tensor 
 {
     if (find_fed(feed, name))
         return fail(err, BAD_INPUT, "input '%s' is given twice", name);
-    NamedTensor copy = {name, {tensor->dtype, tensor->rank}};
-    memcpy(copy.tensor.dims, tensor->dims, sizeof tensor->dims);
-    TRY(tensor_allocate(request->arena, &copy.tensor, err));
-    if (tensor_bytes(tensor))
-        memcpy(copy.tensor.data, tensor->data, tensor_bytes(tensor));
+    NamedTensor copy = {name};
+    TRY(tensor_copy(request->arena, tensor, &copy.tensor, err));
     VECTOR_PUSH(request->arena, *feed, copy);
     return OK;
 }

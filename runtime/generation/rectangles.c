@@ -76,7 +76,7 @@ static bool can_share(const Engine *engine, const Request *first, const Request 
 static bool samples_alike(const RequestOptions *a, const RequestOptions *b)
 {
     return a->temperature == b->temperature && a->top_k == b->top_k && a->top_p == b->top_p && !b->log_probabilities &&
-           (b->repetition_penalty == 0 || b->repetition_penalty == 1);
+           !has_penalty(b);
 }
 
 static int64_t larger(int64_t a, int64_t b)

@@ -25,6 +25,11 @@ void accept_token(Engine *engine, Request *request, int64_t token, float log_pro
     request->has_ended = ending != GOES_ON;
 }
 
+bool has_penalty(const RequestOptions *options)
+{
+    return options->repetition_penalty != 0 && options->repetition_penalty != 1;
+}
+
 float next_draw(Request *request)
 {
     return fminf((float)random_fraction(&request->random), nextafterf(1, 0));
@@ -77,7 +82,7 @@ void choose_token(Engine *engine, Request *request, const Tensor *logits, int64_
         fail_for_logits(engine, request, logits);
         return;
     }
-    bool is_penalized = options->repetition_penalty != 0 && options->repetition_penalty != 1;
+    bool is_penalized = has_penalty(options);
     if (is_penalized)
         penalize(request, own, count, penalized);
     Sampling sampling = {0, options->temperature, options->top_k, options->top_p, &(float){next_draw(request)}};

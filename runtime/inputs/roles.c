@@ -7,7 +7,7 @@ enum { MOST_SEGMENTS = 16, CHANNEL_AXIS = 1, SCORES_RANK = 4 };
 /* The strides of parallel branches multiply up to more than any model shrinks its input by. */
 enum { WIDEST_STRIDE = 224, WIDEST_IMAGE_PATCH = 32, WIDEST_SOUND_PATCH = 2048 };
 
-static bool is_named(const Port *port, const char *part)
+bool port_is_named(const Port *port, const char *part)
 {
     return strcasestr(port->name, part);
 }
@@ -16,9 +16,10 @@ static bool is_named(const Port *port, const char *part)
 static int64_t find_present_by_name(const Graph *graph, const Port *past)
 {
     const char *ending = past->name + strcspn(past->name, "0123456789");
-    for (size_t i = 0; is_named(past, "past") && !is_named(past, "encoder") && i < graph->outputs.count; i++) {
+    for (size_t i = 0; port_is_named(past, "past") && !port_is_named(past, "encoder") && i < graph->outputs.count;
+         i++) {
         const Port *output = &graph->outputs.items[i];
-        if (is_named(output, "present") && strcmp(output->name + strcspn(output->name, "0123456789"), ending) == 0)
+        if (port_is_named(output, "present") && strcmp(output->name + strcspn(output->name, "0123456789"), ending) == 0)
             return (int64_t)i;
     }
     return -1;
@@ -30,11 +31,11 @@ static Role role_of_integers(const Port *port, const Clues *clues, bool tokens_f
         return ROLE_CACHE_FLAG;
     if (port->dtype == DTYPE_BOOL || (clues->is_summed && !clues->table_rows))
         return port->rank >= 2 ? ROLE_MASK : ROLE_DATA;
-    if (clues->turns || is_named(port, "position"))
+    if (clues->turns || port_is_named(port, "position"))
         return ROLE_POSITIONS;
-    if (is_named(port, "input_ids") || (clues->table_rows && !tokens_found && clues->table_rows > MOST_SEGMENTS))
+    if (port_is_named(port, "input_ids") || (clues->table_rows && !tokens_found && clues->table_rows > MOST_SEGMENTS))
         return ROLE_TOKENS;
-    if (is_named(port, "type") || is_named(port, "segment"))
+    if (port_is_named(port, "type") || port_is_named(port, "segment"))
         return ROLE_SEGMENTS;
     /* Of several lookups, the first is the tokens'. */
     if (clues->table_rows)
@@ -48,7 +49,7 @@ static Role role_of_floats(const Port *port, const Clues *clues)
         return ROLE_CACHE;
     if (port->rank < 2 || clues->width || clues->convolution)
         return ROLE_DATA;
-    return is_named(port, "mask") ? ROLE_MASK : ROLE_DATA;
+    return port_is_named(port, "mask") ? ROLE_MASK : ROLE_DATA;
 }
 
 static int64_t stride_of(const Node *convolution)

@@ -48,6 +48,8 @@ typedef struct {
 Roles roles_find(Arena *arena, const Graph *graph);
 /* Once the graph is inferred: takes the sizes of a cache that its readers force and its port leaves open. */
 void roles_learn_sizes(Arena *arena, Roles *roles);
+/* Whether its name holds `part`, in any case. */
+bool port_is_named(const Port *port, const char *part);
 /* The last axis after the first whose size is free, or -1. */
 int last_free_axis(const InputRole *input);
 /* The first input in that role, or NULL. */
