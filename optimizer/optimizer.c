@@ -82,6 +82,7 @@ static Status fuse_graph(Rewrite *rw)
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, "rotary", fuse_rotary));
     TRY(run_pass(rw, "padding", fuse_blocks));
+    TRY(run_pass(rw, "assignments", respell_assignments));
     return skip[PASS_NORMS] ? OK : run_pass(rw, "residual sums", fuse_residual_sums);
 }
 

@@ -17,6 +17,9 @@ Status respell_einsums(Rewrite *rw);
 /* A Softmax of scores that is spelled out becomes one node. */
 Status respell_softmaxes(Rewrite *rw);
 
+/* An assignment to a fixed slice becomes a Concat. */
+Status respell_assignments(Rewrite *rw);
+
 /* A residual sum, and a bias before it, move into the norm that follows. Runs after padding is removed. */
 Status fuse_residual_sums(Rewrite *rw);
 

@@ -82,12 +82,6 @@ static bool step_pad(const Element *from, Element *to)
     return true;
 }
 
-/* Along one axis of an assignment's target: the entries start, start + step and so on, `count` of them. */
-typedef struct {
-    Dim start, step, count;
-    int update_axis; /* that runs over them; -1 if there is one entry */
-} Stretch;
-
 static bool read_stretch(Dim address, const Element *any_tuple, Stretch *stretch)
 {
     *stretch = (Stretch){address, dim_of(1), dim_of(1), -1};
@@ -105,45 +99,56 @@ static bool read_stretch(Dim address, const Element *any_tuple, Stretch *stretch
 }
 
 /* x[:, 1::3] = y is exported as a scatter of each element of y to a place that follows from its index. */
-const Term *locate_update(Tracer *tracer, const Element *result, Element *update)
+bool read_assignment(Tracer *tracer, const Node *node, Assignment *assignment)
 {
-    enum { FIRST_LABEL = 100 }; /* the proof is about all updates, not only those that `result` can be */
-    const Node *node = result->value->producer;
+    enum { FIRST_LABEL = 100 };
     Element any = {node->inputs[1]};
-    *update = (Element){node->inputs[2]};
-    int tuples = any.value->type.rank - 1, rank = result->value->type.rank;
+    int tuples = any.value->type.rank - 1, rank = node->inputs[0]->type.rank;
     if (node_string(node, "reduction", "none")[0] != 'n' || tuples < 0 || !dim_is_constant(value_dim(any.value, -1)))
-        return NULL;
+        return false;
     int64_t depth = value_dim(any.value, -1).constant;
-    if (depth > rank || update->value->type.rank != tuples + rank - depth)
-        return NULL;
+    if (depth > rank || node->inputs[2]->type.rank != tuples + rank - depth)
+        return false;
     unsigned unplaced = 0;
     for (int axis = 0; axis < tuples; axis++) {
         any.index[axis] = dim_index(tracer->pool, FIRST_LABEL + axis, value_dim(any.value, axis));
         unplaced |= (unsigned)!dim_is_constant(any.index[axis]) << axis;
     }
-    const Term *is_written = term_number(tracer, DTYPE_BOOL, 1);
+    assignment->depth = (int)depth;
     for (int axis = 0; axis < depth; axis++) {
         any.index[tuples] = dim_of(axis);
-        Dim address = index_at(read_address(tracer, any.value, any.index), value_dim(result->value, axis));
-        Stretch stretch;
-        if (!read_stretch(dim_without_bounds(address), &any, &stretch))
-            return NULL;
+        Dim address = index_at(read_address(tracer, any.value, any.index), value_dim(node->inputs[0], axis));
+        Stretch *stretch = &assignment->stretches[axis];
+        if (!read_stretch(dim_without_bounds(address), &any, stretch) ||
+            (stretch->update_axis >= 0 && !(unplaced >> stretch->update_axis & 1)))
+            return false;
+        unplaced ^= stretch->update_axis >= 0 ? 1U << stretch->update_axis : 0;
+    }
+    return !unplaced;
+}
+
+const Term *locate_update(Tracer *tracer, const Element *result, Element *update)
+{
+    const Node *node = result->value->producer;
+    Assignment assignment;
+    *update = (Element){node->inputs[2]};
+    if (!read_assignment(tracer, node, &assignment))
+        return NULL;
+    const Term *is_written = term_number(tracer, DTYPE_BOOL, 1);
+    for (int axis = 0; axis < assignment.depth; axis++) {
+        Stretch stretch = assignment.stretches[axis];
         Dim distance = dim_sub(result->index[axis], stretch.start), entry = dim_div(distance, stretch.step);
         const Dim conditions[] = {distance, dim_sub(dim_sub(stretch.count, dim_of(1)), entry),
                                   dim_negate(dim_mod(distance, stretch.step))};
         for (size_t i = 0; i < COUNT_OF(conditions); i++)
             is_written = term_apply(tracer, TERM_MIN, DTYPE_BOOL, is_written, term_nonnegative(tracer, conditions[i]));
-        if (stretch.update_axis < 0)
-            continue;
-        if (!(unplaced >> stretch.update_axis & 1))
-            return NULL;
-        unplaced ^= 1U << stretch.update_axis;
-        update->index[stretch.update_axis] = dim_bounded(entry, stretch.count);
+        if (stretch.update_axis >= 0)
+            update->index[stretch.update_axis] = dim_bounded(entry, stretch.count);
     }
-    for (int axis = (int)depth; axis < rank; axis++)
-        update->index[tuples + axis - depth] = result->index[axis];
-    return unplaced ? NULL : is_written;
+    int tuples = node->inputs[1]->type.rank - 1;
+    for (int axis = assignment.depth; axis < result->value->type.rank; axis++)
+        update->index[tuples + axis - assignment.depth] = result->index[axis];
+    return is_written;
 }
 
 static bool step_assignment(Tracer *tracer, const Element *from, Element *to)
@@ -154,7 +159,7 @@ static bool step_assignment(Tracer *tracer, const Element *from, Element *to)
     return is_written && is_written->kind == TERM_NUMBER;
 }
 
-static bool ranks_are_known(const Node *node)
+bool node_ranks_are_known(const Node *node)
 {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && node->inputs[i]->type.rank == RANK_UNKNOWN)
@@ -165,7 +170,7 @@ static bool ranks_are_known(const Node *node)
 bool step_back(Tracer *tracer, Element *element)
 {
     const Node *node = element->value->producer;
-    if (!node || !node->op || !node->input_count || !node->inputs[0] || !ranks_are_known(node))
+    if (!node || !node->op || !node->input_count || !node->inputs[0] || !node_ranks_are_known(node))
         return false;
     Element source = {node->inputs[0]};
     bool found = false;

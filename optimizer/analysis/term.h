@@ -83,6 +83,22 @@ bool read_addresses(Tracer *tracer, const Element *result, Dependence *data);
 Dim term_as_dim(Tracer *tracer, const Term *term);
 const Term *term_of_atom(const Tracer *tracer, const Atom *atom);
 
+/* Along one axis of an assignment's target: the entries start, start + step and so on, `count` of them. */
+typedef struct {
+    Dim start, step, count;
+    int update_axis; /* that runs over them; -1 if there is one entry */
+} Stretch;
+
+typedef struct {
+    int depth; /* the axes after these are written in full */
+    Stretch stretches[MAX_RANK];
+} Assignment;
+
+/* Of all its inputs. */
+bool node_ranks_are_known(const Node *node);
+/* False unless such a ScatterND assigns to a slice. */
+bool read_assignment(Tracer *tracer, const Node *node, Assignment *assignment);
+
 /* For the tracer's own files. */
 /* For the result of a ScatterND that assigns to a slice: whether the element is written, and which update it gets. */
 const Term *locate_update(Tracer *tracer, const Element *result, Element *update);

@@ -211,6 +211,28 @@ static void fuse_value(Search *search, Value *value)
         *table_slot_pointer(&search->misses, node->inputs[i]) = arena_copy(rw->scratch, &miss, sizeof miss);
 }
 
+/* An exporter flattens Concats, so the halves of a rotation may stand among other channels. Gives them one of their
+ * own. */
+static Node *join_mixed_parts(Search *search, Node *concat)
+{
+    Rewrite *rw = search->rw;
+    int first = 0, count = 0, axis = (int)node_int(concat, "axis", 0);
+    while (first < concat->input_count && !is_mixed(search, concat->inputs[first]))
+        first++;
+    while (first + count < concat->input_count && is_mixed(search, concat->inputs[first + count]))
+        count++;
+    if (count < 2 || count == concat->input_count)
+        return NULL;
+    rewrite_at(rw, concat);
+    Value *joined = build_concat(rw->build, axis, count, concat->inputs + first);
+    node_set_input(concat, first, joined);
+    for (int i = first + count; i < concat->input_count; i++)
+        node_set_input(concat, i - count + 1, concat->inputs[i]);
+    node_truncate_inputs(concat, concat->input_count - count + 1);
+    *table_slot_pointer(&search->mixed, joined) = joined->producer;
+    return joined->producer;
+}
+
 Status fuse_rotary(Rewrite *rw)
 {
     Search search = {rw, {rw->scratch}, {rw->scratch}, {rw->scratch}};
@@ -231,8 +253,13 @@ Status fuse_rotary(Rewrite *rw)
         if (node_is_read(node) && result && is_mixed(&search, result) && !node_is(node, "Mul"))
             fuse_value(&search, result);
         /* Its parts are then not tried, and not reported as missed. */
-        if (!node_is_read(node))
+        if (!node_is_read(node)) {
             node_remove(node);
+            continue;
+        }
+        Node *part = node_is(node, "Concat") && is_mixed(&search, result) ? join_mixed_parts(&search, node) : NULL;
+        if (part && rw->build->status == OK)
+            VECTOR_PUSH(rw->scratch, nodes, part);
     }
     return OK;
 }

@@ -15,7 +15,7 @@ from spellings.layouts import make_layout
 from spellings.transformer import KINDS_OF_CASE, make_case
 
 FIRST, _, LAST = os.environ.get("SPELLING_SEEDS", "0-95").partition("-")
-LAYOUT_SEEDS = 64
+LAYOUT_SEEDS = 80
 
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
@@ -41,7 +41,7 @@ def test_layout_equals_original(seed, tmp_path):
         operators = count_operators(result)
         if not case.twist:
             assert sum(operators[name] for name in FUSED) == 1
-            assert not {"Softmax", "Neg"} & set(operators)
+            assert not {"Softmax", "Neg", "ScatterND"} & set(operators)
             stays_as_it_is = target == "onnx" and operators["TensorScatter"]
             assert stays_as_it_is or operators["MatMul"] + operators["Gemm"] == case.products
             assert bool(operators["RotaryEmbedding"]) == bool(operators["Cos"])

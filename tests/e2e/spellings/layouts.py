@@ -1,4 +1,4 @@
-"""Blocks whose tokens are not one plain sequence: two streams, blocks or frames, a prefix, and a fixed-size cache."""
+"""Blocks whose tokens are not one plain sequence: streams, blocks, a prefix, a latent or fixed-size cache."""
 
 from typing import NamedTuple
 
@@ -121,7 +121,29 @@ def fixed_size_cache(w):
     return feeds, 1
 
 
+def latent_keys(w):
+    """Only the last channels turn, and the keys' come from one head. Both are put together as DeepSeek's are."""
+    x, angles = w.input("x", FLOAT, "batch", "length", WIDTH), w.input("angles", FLOAT, "length", PAIRS)
+    cos, sin = (w.op(wave, angles) for wave in ("Cos", "Sin"))
+    q, q_turning, k, v = (w.transpose(project(w, x), 0, 2, 1, 3) for _ in range(4))
+
+    def rotate(y):
+        first, second = w.split(y, -1, PAIRS, PAIRS)
+        return w.add(w.mul(first, cos), w.mul(w.negate(second), sin)), w.add(w.mul(second, cos), w.mul(first, sin))
+
+    halves = rotate(q_turning)
+    q = w.concat(-1, q, *(halves if w.pick("queries", "flat", "flat", "nested") == "flat" else [w.concat(-1, *halves)]))
+    shared = w.concat(-1, *rotate(w.transpose(project(w, x, 1), 0, 2, 1, 3)))
+    keys = w.op("ConstantOfShape", w.op("Shape", q))
+    parts = [(0, k), (HEAD_SIZE - 3 * w.twisted("parts overlap"), w.op("Expand", shared, [1, HEADS, 1, 1]))]
+    for first, part in parts[:: w.pick("assigned first", 1, -1)]:
+        keys = w.assign(keys, 4, 3, range(first, first + HEAD_SIZE), part)
+    w.output("result", attend(w, q, keys, v), None, HEADS, None, HEAD_SIZE)
+    return [tokens(w, "x", b, n) | {"angles": w.weight(n, PAIRS, spread=4)} for b, n in ((1, 1), (2, 7))], 2
+
+
 LAYOUTS = {
+    latent_keys: "parts overlap",
     two_streams: "values in another order",
     rotated_after_a_prefix: "turned copy of other tokens",
     blocks_on_their_own_axis: "keys of the first block",
