@@ -37,6 +37,8 @@ enum { UNBOUNDED = -1 };
 
 /* What a mask adds to a hidden key's score, without the attribute mask_filter_value. */
 #define DEFAULT_MASK_VALUE (-10000.0F)
+/* Beside a key that has nothing added, one with this much has a weight of exactly 0. */
+#define HIDING_TERM (-10000.0F)
 
 /* In a node's metadata: nothing reads the results of its padded queries. */
 #define PADDED_QUERIES_KEY "onnx_fuse.padded_queries"
@@ -44,7 +46,7 @@ enum { UNBOUNDED = -1 };
 
 /*
  * In a node's metadata, as "BEFORE,AFTER": its bias does nothing but hide the keys beyond that many slots from the
- * query's own. Without the bias, the node has that window.
+ * query's own. Without the bias, the node has that window. The last query's own slot is the last one.
  */
 #define BIAS_IS_WINDOW_KEY "onnx_fuse.bias_is_window"
 /* The same, but the bias may hide more. If it is a Concat of two, only the second part does, which may be empty. */
@@ -87,8 +89,9 @@ typedef struct {
     int64_t key_limit; /* no query sees this slot or a later one */
     /* A query sees this many slots before and after its own, or UNBOUNDED. Causal attention has keys_after = 0. */
     int64_t keys_before, keys_after;
-    bool has_sink; /* the softmax has one more term, which carries no value */
-    int sink;      /* that term's score for each head; 0 if ABSENT */
+    int64_t query_slot; /* the first query's own, unless the lengths tell */
+    bool has_sink;      /* the softmax has one more term, which carries no value */
+    int sink;           /* that term's score for each head; 0 if ABSENT */
 
     int scores; /* the output that shows them */
     ScoresStage scores_stage;

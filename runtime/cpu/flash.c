@@ -6,6 +6,8 @@
 
 #include "runtime/cpu/flash.h"
 
+#include "runtime/cpu/key_ranges.h"
+
 #include <math.h>
 
 enum { TILE_KEYS = PAGE_TOKENS, TASK_PANELS = 8, TASKS_FOR_EACH_THREAD = 4 };
@@ -16,6 +18,7 @@ typedef struct {
     int64_t group;        /* query heads for each key head */
     int64_t task_queries; /* counting each head of a group */
     int64_t parts;        /* tasks for each row and key head */
+    const SeenKeys *ranges;
     WorkerScratch scratch;
 } Flash;
 
@@ -25,6 +28,8 @@ typedef struct {
     float *queries, *output; /* [size, width] */
     float maximum[WIDEST_PANEL], total[WIDEST_PANEL];
     int32_t begin[WIDEST_PANEL], end[WIDEST_PANEL]; /* the slots that each sees */
+    SlotRange seen_by_any, seen_by_all;
+    bool has_terms;
 } QueryPanel;
 
 typedef struct {
@@ -47,6 +52,19 @@ static int64_t head_of(const Tile *tile, int64_t query)
     return tile->kv_head * tile->flash->group + query % tile->flash->group;
 }
 
+static SlotRange hull(SlotRange a, SlotRange b)
+{
+    if (a.begin == a.end || b.begin == b.end)
+        return a.begin == a.end ? b : a;
+    return (SlotRange){a.begin < b.begin ? a.begin : b.begin, a.end > b.end ? a.end : b.end};
+}
+
+static SlotRange overlap(SlotRange a, SlotRange b)
+{
+    int64_t begin = a.begin > b.begin ? a.begin : b.begin, end = a.end < b.end ? a.end : b.end;
+    return (SlotRange){begin, end > begin ? end : begin};
+}
+
 static void open_panel(const Tile *tile, QueryPanel *panel)
 {
     const AttentionCall *call = tile->flash->call;
@@ -62,9 +80,12 @@ static void open_panel(const Tile *tile, QueryPanel *panel)
         attention_read_query(call, tile->row, token, head, tile->channels);
         for (int64_t i = 0; i < head_size; i++)
             panel->queries[i * width + j] = tile->channels[i] * scale;
-        SlotRange visible = attention_visible_slots(d, &call->rows[tile->row], token);
-        panel->begin[j] = (int32_t)visible.begin;
-        panel->end[j] = (int32_t)visible.end;
+        SeenKeys seen = keys_seen_by(call, tile->flash->ranges, tile->row, token);
+        panel->begin[j] = (int32_t)seen.slots.begin;
+        panel->end[j] = (int32_t)seen.slots.end;
+        panel->seen_by_any = hull(panel->seen_by_any, seen.slots);
+        panel->seen_by_all = j ? overlap(panel->seen_by_all, seen.slots) : seen.slots;
+        panel->has_terms |= seen.has_terms;
         panel->maximum[j] = attention_sink_score(call, head);
         panel->total[j] = d->has_sink ? 1 : 0;
     }
@@ -109,8 +130,7 @@ static void read_terms(const Tile *tile, const QueryPanel *panel, SlotRange slot
 
 static void weigh_scores(const Tile *tile, QueryPanel *panel, SlotRange slots)
 {
-    const AttentionCall *call = tile->flash->call;
-    const AttentionDescription *d = &call->description;
+    const AttentionDescription *d = &tile->flash->call->description;
     SoftmaxStep step = {
         .scores = tile->scores,
         .first_key = (int32_t)slots.begin,
@@ -122,12 +142,12 @@ static void weigh_scores(const Tile *tile, QueryPanel *panel, SlotRange slots)
         .output = panel->output,
         .value_size = d->value_size,
     };
-    if (attention_has_terms(call, tile->row)) {
+    if (panel->has_terms) {
         step.terms = tile->terms;
         step.terms_are_shared = terms_are_shared(d);
         read_terms(tile, panel, slots, step.terms_are_shared);
     }
-    if (panel->begin[panel->count - 1] > slots.begin || panel->end[0] < slots.end) {
+    if (panel->seen_by_all.begin > slots.begin || panel->seen_by_all.end < slots.end) {
         step.begin = panel->begin;
         step.end = panel->end;
     }
@@ -138,9 +158,7 @@ static void attend_to_tile(const Tile *tile, QueryPanel *panel)
 {
     const AttentionDescription *d = &tile->flash->call->description;
     const Simd *simd = tile->flash->simd;
-    int64_t first_seen = panel->begin[0], last_end = panel->end[panel->count - 1];
-    SlotRange slots = {first_seen > tile->slots.begin ? first_seen : tile->slots.begin,
-                       last_end < tile->slots.end ? last_end : tile->slots.end};
+    SlotRange slots = overlap(panel->seen_by_any, tile->slots);
     int64_t keys = slots.end - slots.begin, skipped = slots.begin - tile->slots.begin;
     if (keys <= 0)
         return;
@@ -246,16 +264,17 @@ static void attend_part(const void *context, int64_t index, int worker)
     Tile tile =
         open_tile(flash, row, index / flash->parts % d->kv_heads, panels, worker_scratch(&flash->scratch, worker));
     int64_t count = parts_of(queries, width);
+    SlotRange seen = {0, 0};
     for (int64_t i = 0; i < count; i++) {
         panels[i].first = first + i * width;
         panels[i].count = part_at(i * width, queries, width);
         open_panel(&tile, &panels[i]);
+        seen = hull(seen, panels[i].seen_by_any);
     }
     bool is_paged = flash->call->paged_keys.pages || flash->call->paged_values.pages;
-    int64_t end = panels[count - 1].end[(queries - 1) % width];
-    for (int64_t slot = panels[0].begin[0]; slot < end; slot = tile.slots.end) {
+    for (int64_t slot = seen.begin; slot < seen.end; slot = tile.slots.end) {
         int64_t room = is_paged ? TILE_KEYS - slot % TILE_KEYS : TILE_KEYS;
-        tile.slots = (SlotRange){slot, slot + part_at(slot, end, room)};
+        tile.slots = (SlotRange){slot, slot + part_at(slot, seen.end, room)};
         load_tile(&tile, count);
         for (int64_t i = 0; i < count; i++)
             attend_to_tile(&tile, &panels[i]);
@@ -284,6 +303,7 @@ Status flash_attend(const Call *call, const AttentionCall *attention)
     int64_t panels = parts_of(d->queries * flash.group, width);
     if (panels == 0 || heads == 0)
         return OK;
+    TRY(find_key_ranges(call, attention, &flash.ranges));
 
     int64_t wanted_parts = parts_of((int64_t)thread_pool_size(cpu->threads) * TASKS_FOR_EACH_THREAD, heads);
     int64_t task_panels = parts_of(panels, wanted_parts);

@@ -4,7 +4,7 @@
 #include "ops/attention/call.h"
 #include "runtime/cpu/state.h"
 
-/* Fills the first output, and the present ones. Its scratch memory does not depend on the lengths. */
+/* Fills the first output, and the present ones. Its scratch memory is at most linear in the queries. */
 Status flash_attend(const Call *call, const AttentionCall *attention);
 
 #endif

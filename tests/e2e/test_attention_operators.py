@@ -47,9 +47,23 @@ def mha_past(seed):
     return floats(2, HEADS, 100, SIZE, seed=seed)
 
 
+def by_segments(segments, hidden, seen=0.0):
+    """Each query sees the keys of its own segment. The keys are more than one search reads at a time."""
+    same = segments[:, None, -200:, None] == segments[:, None, None, :]
+    return multi_head(None, None, np.where(same, seen, hidden).astype(np.float32), new=200, keys=600)
+
+
+RUNS = np.stack([np.arange(600) // 37, (np.arange(600) + 250) // 400])
+LAST_QUERIES = np.arange(200)[:, None] > 150
 ANGLES = floats(50, 6)
 PLACES = np.arange(18).reshape(2, 9) * 5 % 50
 CASES = {
+    "blocks on the diagonal": by_segments(RUNS, -np.inf),
+    "blocks out of order": by_segments(RUNS * 7 % 5, -10000),
+    "blocks with a bias inside": by_segments(RUNS, -1e9, floats(200, 600) * keep(200, 600)),
+    "blocks, and queries without a key": by_segments(RUNS, -1e30, LAST_QUERIES * -1e30),
+    "blocks that hide weakly": by_segments(RUNS, -2),
+    "chunks after a past": group_query(1, 150, 120, bias=by_segments(RUNS, -1e9).values["in5"][:1, :, 50:, 330:]),
     "prompt": group_query(2, 150),
     "prompt, separate": group_query(1, 33, joined=False, scale=0.3),
     "prompt, rotary": group_query(2, 40, pairs=16),
