@@ -107,13 +107,24 @@ def key_value_heads(config: Any) -> tuple[int, int]:
     return getattr(config, "num_key_value_heads", None) or heads, size
 
 
+def own_cache_inputs(model: Any, names: list[str]) -> dict[str, Input]:
+    """What latent attention caches differs between families and releases, so a token is run to see it."""
+    if not getattr(model.config, "kv_lora_rank", None):
+        return cache_inputs(model, names, *key_value_heads(model.config), PAST_TOKENS, PAST_AXES)
+    with torch.no_grad():
+        seen = cache_tensors(model(torch.zeros(BATCH, 1, dtype=torch.int64), use_cache=True).past_key_values)
+    return {
+        name: Input(tensor.repeat(1, 1, PAST_TOKENS, 1), PAST_AXES) for name, tensor in zip(names, seen, strict=True)
+    }
+
+
 def decoder_task(model: Any, *, last_logits: bool = False) -> Task:
     layers = model.config.num_hidden_layers
     past_names = cache_names("past_key_values", layers)
     inputs = {"input_ids": token_ids(), "attention_mask": padding_mask(PAST_TOKENS + NEW_TOKENS, TOTAL_AXES)}
     if "position_ids" in inspect.signature(model.forward).parameters:
         inputs["position_ids"] = Input(PAST_TOKENS + torch.arange(NEW_TOKENS).repeat(BATCH, 1), TOKEN_AXES)
-    inputs |= cache_inputs(model, past_names, *key_value_heads(model.config), PAST_TOKENS, PAST_AXES)
+    inputs |= own_cache_inputs(model, past_names)
     outputs = {"logits": BATCH_AXIS if last_logits else TOKEN_AXES}
     outputs |= dict.fromkeys(cache_names("present", layers), PRESENT_AXES)
     options = {"logits_to_keep": 1} if last_logits else {}

@@ -45,6 +45,7 @@ typedef enum {
     OP_EXACT_RULES = 1 << 12,       /* no runtime takes a node that `infer` rejects, so a file with one is damaged */
     OP_INDEXES_BY_TUPLES = 1 << 13, /* writes at places that the last axis of its indices spells out */
     OP_AVERAGES_CHANNELS = 1 << 14, /* the mean over all axes after the second, which it keeps */
+    OP_OVERWRITES = 1 << 15,        /* gives input 0 with some elements changed, and may do so in that one's memory */
 } OpTraits;
 
 /* What an operator is for, as far as the passes tell operators apart. */

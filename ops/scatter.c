@@ -209,13 +209,14 @@ static void scatter_nd_depends(const Link *link, Dependence *on)
             .eval = (eval_function), .purposes = {[1] = FOR_INDICES, FOR_UPDATES}, __VA_ARGS__)
 
 const OpDef scatter_ops[] = {
-    ENTRY("Scatter", 9, scatter_elements_infer, scatter_elements_eval, .depends = scatter_elements_depends),
+    ENTRY("Scatter", 9, scatter_elements_infer, scatter_elements_eval, .depends = scatter_elements_depends,
+          .traits = OP_OVERWRITES),
     ENTRY("ScatterElements", 11, scatter_elements_infer, scatter_elements_eval, .depends = scatter_elements_depends,
-          .halves = HALVES_BOTH),
+          .halves = HALVES_BOTH, .traits = OP_OVERWRITES),
     ENTRY("ScatterND", 11, scatter_nd_infer, scatter_nd_eval, .depends = scatter_nd_depends, .halves = HALVES_BOTH,
-          .traits = OP_INDEXES_BY_TUPLES),
+          .traits = OP_OVERWRITES | OP_INDEXES_BY_TUPLES),
     ONNX_OP("TensorScatter", 24, {2, 3}, {1, 1}, {T_ANY, T_AS_0, T_INDEX}, {T_AS_0}, .infer = tensor_scatter_infer,
-            .eval = tensor_scatter_eval, .depends = tensor_scatter_depends),
+            .eval = tensor_scatter_eval, .depends = tensor_scatter_depends, .traits = OP_OVERWRITES),
     ONNX_OP("Trilu", 14, {1, 2}, {1, 1}, {T_ANY, T_INDEX}, {T_AS_0}, .infer = trilu_infer, .eval = trilu_eval,
             .depends = depends_on_same_element, .kind = KIND_MOVER, .halves = HALVES_FLOAT16),
     {0},

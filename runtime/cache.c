@@ -65,6 +65,27 @@ bool extend_in_place(Planner *planner, const View *past, const Value *value, Vie
     return true;
 }
 
+const Use *only_reading_use(const Value *value)
+{
+    const Use *found = NULL;
+    for (const Use *use = value->uses; use; use = use->next) {
+        if (node_has_trait(use->node, OP_READS_SHAPE))
+            continue;
+        if (found)
+            return NULL;
+        found = use;
+    }
+    return found;
+}
+
+void overwrite_in_place(Planner *planner, const Node *node, const View *past, bool on_device, View *present)
+{
+    const CacheSlot *slot = past->buffer->cache;
+    if (slot && slot->kind == CACHE_REPLACED && slot->past == node->inputs[0] && only_reading_use(slot->past) &&
+        view_is_on_device(past) == on_device)
+        extend_in_place(planner, past, node->outputs[0], present);
+}
+
 static Status prepare_present(Planner *planner, const View *past, const Value *value, View *present, bool on_device)
 {
     if (past && view_is_on_device(past) == on_device && extend_in_place(planner, past, value, present))

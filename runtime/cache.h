@@ -56,6 +56,10 @@ void cache_recall(const Cache *cache, const Node *node);
 
 /* If `past` is a cache with room and `value` its present, makes `present`, whose shape is set, a longer view of it. */
 bool extend_in_place(Planner *planner, const View *past, const Value *value, View *present);
+/* The same for a node with the trait OP_OVERWRITES, if nothing else reads that cache. Otherwise `present` stays. */
+void overwrite_in_place(Planner *planner, const Node *node, const View *past, bool on_device, View *present);
+/* The one use that reads its elements, or NULL. */
+const Use *only_reading_use(const Value *value);
 /* Gives an attention node's present outputs their memory, as Kernel.appends_to_cache describes. */
 Status prepare_presents(Planner *planner, const Node *node, const View *const *in, View *out, bool on_device);
 

@@ -157,20 +157,6 @@ Status cache_load(Cache *cache, size_t entry, const Tensor *tensor, Error *err)
     return keep_up(cache->session, load, &(Loading){cache, &cache->slots[entry], tensor}, err);
 }
 
-/* The one use that reads its elements, or NULL. */
-static const Use *only_reading_use(const Value *value)
-{
-    const Use *found = NULL;
-    for (const Use *use = value->uses; use; use = use->next) {
-        if (node_has_trait(use->node, OP_READS_SHAPE))
-            continue;
-        if (found)
-            return NULL;
-        found = use;
-    }
-    return found;
-}
-
 static bool takes_call(const Kernel *kernel, const Backend *host, const Node *node)
 {
     View types[MAX_TYPED_INPUTS + MAX_TYPED_OUTPUTS];

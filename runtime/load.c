@@ -4,6 +4,7 @@
 #include "runtime/byte_products.h"
 #include "runtime/last_position.h"
 #include "runtime/real_tokens.h"
+#include "runtime/stored_keys.h"
 #include "runtime/token_places.h"
 #include "simplify/expand/expand.h"
 #include "simplify/simplify.h"
@@ -108,6 +109,12 @@ static Status free_attention(Graph *graph, const Backend *backend, Error *err)
     return free_attention_from_schemas(graph, err);
 }
 
+static Status find_stored_keys(Graph *graph, const Backend *backend, Error *err)
+{
+    (void)backend;
+    return read_keys_where_stored(graph, err);
+}
+
 static bool expand_if_quantized(Builder *build, Node *node, void *context)
 {
     (void)context;
@@ -149,6 +156,7 @@ Status prepare_model(Model *model, const Backend *backend, const SessionOptions 
     TRY(for_each_graph(graph, fold_for, backend, err));
     TRY(tidy_graph(graph, err));
     TRY(infer_ranks(graph, err));
+    TRY(for_each_graph(graph, find_stored_keys, backend, err));
     const bool *is_state = options->inspect ? options->inspect(options->inspect_context, graph) : NULL;
 
     absorb_head_norms(graph);

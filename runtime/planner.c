@@ -97,6 +97,8 @@ static Status prepare_inputs(const Work *work, const Kernel *kernel, uint32_t on
 
 static Status allocate_outputs(const Work *work, bool on_device)
 {
+    if (work->node->op->traits & OP_OVERWRITES && work->node->outputs[0])
+        overwrite_in_place(work->planner, work->node, work->in[0], on_device, work->out);
     for (int i = 0; i < work->node->output_count; i++) {
         View *output = &work->out[i];
         if (work->node->outputs[i] && !output->buffer && output->rank != RANK_UNKNOWN)

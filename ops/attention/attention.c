@@ -35,12 +35,15 @@ bool attention_noted_window(const Node *node, const char *key, int64_t *before, 
     return text && read_count(&text, ',', before) && read_count(&text, '\0', after);
 }
 
-static void apply_noted_window(const Node *node, AttentionDescription *d)
+static void apply_noted_window(const Node *node, AttentionForm *form)
 {
+    AttentionDescription *d = &form->description;
     int64_t before, after;
     if (!attention_noted_window(node, BIAS_HAS_WINDOW_KEY, &before, &after) &&
         (node_input_for(node, FOR_BIAS) || !attention_noted_window(node, BIAS_IS_WINDOW_KEY, &before, &after)))
         return;
+    /* Causality that the node has by itself counts from the past, and keeps its meaning. */
+    form->queries_are_last = d->keys_before == UNBOUNDED && d->keys_after == UNBOUNDED;
     d->keys_before = d->keys_before == UNBOUNDED || before < d->keys_before ? before : d->keys_before;
     d->keys_after = d->keys_after == UNBOUNDED || after < d->keys_after ? after : d->keys_after;
 }
@@ -77,7 +80,9 @@ static Status read_form(Infer *infer, AttentionForm *form)
     if (!node_is_attention(infer->node))
         return reject(infer, "is no attention operator");
     *form = (AttentionForm){.description = blank_description(infer->node, infer->in[0]->dtype)};
-    return node_entry(infer->node)->read_attention(infer, form);
+    TRY(node_entry(infer->node)->read_attention(infer, form));
+    apply_noted_window(infer->node, form);
+    return OK;
 }
 
 static Status attention_infer(Infer *infer)
@@ -173,6 +178,7 @@ static Status take_sizes(const AttentionForm *form, AttentionDescription *d, Err
     d->keys = form->keys.constant;
     d->slots = form->slots.constant;
     d->past_slots = form->past_slots.constant;
+    d->query_slot = form->queries_are_last ? d->slots - d->queries : d->past_slots;
     d->packed_tokens = form->packed_tokens.constant;
     if (d->key_limit > d->slots)
         d->key_limit = d->slots;
@@ -205,7 +211,6 @@ Status attention_describe(const Node *node, const Type *const *in, Arena *scratc
     /* Only the standard operator can say that the scale is 0. */
     if (d->scale == 0 && !(node_is(node, "Attention") && node_attribute(node, "scale")))
         d->scale = (float)(1 / sqrt((double)d->head_size));
-    apply_noted_window(node, d);
     lay_out_heads(&form, d);
     lay_out_cache(d, d->past_slots, &d->past_key, &d->past_value);
     lay_out_cache(d, d->slots, &d->present_key, &d->present_value);

@@ -10,6 +10,18 @@ Status read_head_count(const Infer *infer, AttentionForm *form)
     return OK;
 }
 
+Status read_grouped_head_counts(const Infer *infer, AttentionForm *form)
+{
+    int64_t kv_heads;
+    TRY(read_head_count(infer, form));
+    TRY(require_count(infer, "kv_num_heads", &kv_heads));
+    if (form->heads.constant % kv_heads)
+        return reject(infer, "num_heads (%" PRId64 ") is no multiple of kv_num_heads (%" PRId64 ")",
+                      form->heads.constant, kv_heads);
+    form->kv_heads = dim_of(kv_heads);
+    return OK;
+}
+
 void use_qkv_inputs(AttentionForm *form, int query, int key, int value)
 {
     form->description.query.index = query;

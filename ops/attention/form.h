@@ -21,6 +21,7 @@ typedef struct AttentionForm {
     Dim batch, heads, kv_heads, head_size, value_size, queries, keys, slots, past_slots, packed_tokens;
     HeadLayout query_layout, key_layout; /* the value's is the key's */
     bool mask_has_batch_first;           /* [batch, query?, key], where others broadcast from the right */
+    bool queries_are_last;               /* otherwise they follow the past */
 } AttentionForm;
 
 enum { GROUP_QUERY_TOTAL_LENGTH = 6, GROUP_QUERY_COUNTS = 16 };
@@ -45,6 +46,7 @@ Status attention_eval(Eval *eval);
 
 /* Takes num_heads for both head counts. */
 Status read_head_count(const Infer *infer, AttentionForm *form);
+Status read_grouped_head_counts(const Infer *infer, AttentionForm *form);
 void use_qkv_inputs(AttentionForm *form, int query, int key, int value);
 /* Input 0 is multiplied by the weights of input 1, and input 2 is their bias. */
 Status read_projection(const Infer *infer, Dim input_width, AttentionForm *form);

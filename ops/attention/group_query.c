@@ -37,18 +37,6 @@ const char *lack_in_placing_tokens(const Node *node)
                : NULL;
 }
 
-static Status read_head_counts(const Infer *infer, AttentionForm *form)
-{
-    int64_t kv_heads;
-    TRY(read_head_count(infer, form));
-    TRY(require_count(infer, "kv_num_heads", &kv_heads));
-    if (form->heads.constant % kv_heads)
-        return reject(infer, "num_heads (%" PRId64 ") is no multiple of kv_num_heads (%" PRId64 ")",
-                      form->heads.constant, kv_heads);
-    form->kv_heads = dim_of(kv_heads);
-    return OK;
-}
-
 static Status read_qkv(const Infer *infer, AttentionForm *form)
 {
     TRY(require_rank(infer, QUERY, 3, 3));
@@ -203,7 +191,7 @@ static Status read_cache(const Infer *infer, AttentionForm *form)
 
 Status read_group_query_attention(Infer *infer, AttentionForm *form)
 {
-    TRY(read_head_counts(infer, form));
+    TRY(read_grouped_head_counts(infer, form));
     if (!infer_input(infer, LAST_SLOTS) || !infer_input(infer, TOTAL_LENGTH))
         return reject(infer, "seqlens_k and total_sequence_length are required");
     TRY(read_options(infer, form));

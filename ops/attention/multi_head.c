@@ -66,16 +66,17 @@ static Status read_key_and_value(const Infer *infer, AttentionForm *form)
     use_qkv_inputs(form, QUERY, KEY, VALUE);
     if (key->rank == 3) {
         form->keys = key->dims[1];
-        TRY(split_evenly(infer, "the value", value->dims[2], form->heads.constant, &form->value_size));
-        TRY(require_sizes(infer, KEY, "the key", SIZES(form->batch, form->keys, infer->in[QUERY]->dims[2])));
+        TRY(split_evenly(infer, "the value", value->dims[2], form->kv_heads.constant, &form->value_size));
+        TRY(require_sizes(infer, KEY, "the key",
+                          SIZES(form->batch, form->keys, dim_mul(form->kv_heads, form->head_size))));
         return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->keys, value->dims[2]));
     }
     form->keys = key->dims[2];
     form->key_layout = LAYOUT_BY_HEADS;
     form->description.bias_on_query_only = true;
     TRY(split_evenly(infer, "a head", value->dims[3], 1, &form->value_size));
-    TRY(require_sizes(infer, KEY, "the key", SIZES(form->batch, form->heads, form->keys, form->head_size)));
-    return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->heads, form->keys, form->value_size));
+    TRY(require_sizes(infer, KEY, "the key", SIZES(form->batch, form->kv_heads, form->keys, form->head_size)));
+    return require_sizes(infer, VALUE, "the value", SIZES(form->batch, form->kv_heads, form->keys, form->value_size));
 }
 
 static Status read_qkv(const Infer *infer, AttentionForm *form)
@@ -95,7 +96,9 @@ static Status read_qkv(const Infer *infer, AttentionForm *form)
 
 Status read_multi_head_attention(Infer *infer, AttentionForm *form)
 {
-    TRY(read_head_count(infer, form));
+    /* No file may have the second count: the executor sets it. */
+    TRY(node_attribute(infer->node, "kv_num_heads") ? read_grouped_head_counts(infer, form)
+                                                    : read_head_count(infer, form));
     TRY(read_qkv(infer, form));
     TRY(read_qkv_bias(infer, QKV_BIAS, form));
     declare_sizes(infer, 0, SIZES(form->batch, form->queries, dim_mul(form->heads, form->value_size)));

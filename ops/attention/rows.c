@@ -55,7 +55,7 @@ Status attention_row(const AttentionDescription *description, const Tensor *leng
         .queries = d->queries,
         .keys = d->keys,
         .past = d->past_slots,
-        .query_slot = d->past_slots,
+        .query_slot = d->query_slot,
         .key_end = d->key_limit,
         .unmasked_end = d->slots,
     };

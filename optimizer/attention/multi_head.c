@@ -48,6 +48,12 @@ static Value *add_sink_as_key(Rewrite *rw, const Block *block, Inputs *in)
     return build_concat(build, KEY_AXIS, VALUES(bias, build_expand(build, sink, COUNT_OF(shape), shape)));
 }
 
+static void note_window(Rewrite *rw, Node *node, const char *key, Window window)
+{
+    property_set(rw->model->arena, &node->metadata, key,
+                 arena_printf(rw->model->arena, "%lld,%lld", (long long)window.before, (long long)window.after));
+}
+
 Node *lower_to_multi_head(Rewrite *rw, const Block *block)
 {
     Builder *build = rw->build;
@@ -62,14 +68,15 @@ Node *lower_to_multi_head(Rewrite *rw, const Block *block)
         in.value = build_by_head(build, &operands->value);
     }
     bool has_band = block->mask.window || (block->mask.causal && !dim_is(frame->length, 1));
-    Window window = block->mask.both_sides;
-    Value *bias = has_sink ? add_sink_as_key(rw, block, &in)
-                  : window.is_all
-                      ? build_window_alone(build, block)
-                      : build_block_bias(rw, block, has_band ? BIAS_PADDING | BIAS_CAUSAL | BIAS_WINDOW : 0);
+    /* onnx-run drops a bias that holds the band alone. ONNX Runtime is faster with one bias for all. */
+    bool band_is_apart = has_band && !has_sink && !block->mask.residual.count && rw->options->target == TARGET_BUNDLED;
+    bool pads_by_bias = has_sink || (has_band && !band_is_apart);
+    unsigned parts = (has_band ? BIAS_CAUSAL | BIAS_WINDOW : 0) | (pads_by_bias ? BIAS_PADDING : 0);
+    Value *bias = has_sink                        ? add_sink_as_key(rw, block, &in)
+                  : block->mask.both_sides.is_all ? build_window_alone(build, block)
+                                                  : build_block_bias(rw, block, parts);
     float hidden_score = 0;
-    Value *real =
-        has_sink || has_band || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
+    Value *real = pads_by_bias || !block->mask.padding.source ? NULL : build_shown_keys(rw, block, &hidden_score);
     Value *key_mask = real ? build_cast(build, real, DTYPE_INT32) : NULL;
     Node *node = build_begin(build, DOMAIN_MICROSOFT, "MultiHeadAttention",
                              VALUES(in.query, in.key, in.value, NULL, key_mask, bias, in.past_key, in.past_value));
@@ -77,9 +84,11 @@ Node *lower_to_multi_head(Rewrite *rw, const Block *block)
     node_set_float(node, "scale", (float)operands->scale);
     if (key_mask)
         node_set_float(node, "mask_filter_value", hidden_score);
-    if (window.is_all)
-        property_set(rw->model->arena, &node->metadata, BIAS_IS_WINDOW_KEY,
-                     arena_printf(rw->model->arena, "%lld,%lld", (long long)window.before, (long long)window.after));
+    if (block->mask.both_sides.is_all)
+        note_window(rw, node, BIAS_IS_WINDOW_KEY, block->mask.both_sides);
+    else if (has_band && !has_sink)
+        note_window(rw, node, band_is_apart ? BIAS_IS_WINDOW_KEY : BIAS_HAS_WINDOW_KEY,
+                    (Window){block->mask.window ? block->mask.window - 1 : INT32_MAX, 0});
     build_end(build, node, in.past_key ? 3 : 1);
     return node;
 }

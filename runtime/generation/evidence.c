@@ -46,7 +46,7 @@ bool is_projected(const Value *output)
 int64_t find_overwritten(const Value *input)
 {
     for (const Use *use = input->uses; use; use = use->next) {
-        bool writes = node_place_for(use->node, FOR_UPDATES) >= 0 || node_is(use->node, "TensorScatter");
+        bool writes = node_has_trait(use->node, OP_OVERWRITES);
         const Value *result = use->index == 0 && writes ? node_output(use->node, 0) : NULL;
         for (const Use *later = result ? result->uses : NULL; later; later = later->next)
             if (later->node == input->graph->sink)

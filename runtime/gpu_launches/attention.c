@@ -32,8 +32,9 @@ static bool accepts_attention(const Call *call)
     bool has_plain_cache = d.present_key.index == ABSENT ? d.present_value.index == ABSENT && d.past_key.index == ABSENT
                                                          : d.present_value.index > d.present_key.index;
     bool has_keys = reads_past_alone(&d) ? d.query_norm.scale == ABSENT : d.keys > 0 && has_plain_cache;
+    bool queries_follow_past = d.lengths_kind != LENGTHS_KEY_COUNT && d.query_slot == d.past_slots;
     return is_gpu_float(d.dtype) && call->in[d.value.index]->dtype == d.dtype && has_keys && d.scores == ABSENT &&
-           (d.lengths_kind != LENGTHS_KEY_COUNT || d.present_key.index == ABSENT) && d.queries > 0 &&
+           (queries_follow_past || d.present_key.index == ABSENT) && d.queries > 0 &&
            (d.bias.index == ABSENT || element_type_of(call->in[d.bias.index]->dtype, &type));
 }
 

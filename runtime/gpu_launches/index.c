@@ -170,6 +170,12 @@ static bool accepts_scatter(const Call *call)
            (combination == COMBINE_NOTHING || has_element_type(call));
 }
 
+/* A cache that is overwritten in place holds them already. */
+static Status copy_old_elements(const Call *call)
+{
+    return call->out[0]->buffer->cache ? OK : gpu_copy(call->backend, call->in[DATA], call->out[0], call->err);
+}
+
 static Status run_scatter(const Call *call)
 {
     Gpu *gpu = call->backend;
@@ -182,7 +188,7 @@ static Status run_scatter(const Call *call)
         TRY(gpu_clone(gpu, call->in[DATA], wide, &target, call->err));
         TRY(gpu_clone(gpu, &updates, wide, &updates, call->err));
     } else {
-        TRY(gpu_copy(gpu, call->in[DATA], &target, call->err));
+        TRY(copy_old_elements(call));
     }
     Indexing indexing;
     if (node_is(call->node, "ScatterND"))
@@ -221,7 +227,7 @@ static Status run_tensor_scatter(const Call *call)
     for (int other = 0; other < cache->rank; other++)
         dims[other] = other == 0 || other == axis ? update->dims[other] : 1;
     View indices = gpu_host_view(call, DTYPE_INT64, cache->rank, dims, slots);
-    TRY(gpu_copy(call->backend, call->in[0], cache, call->err));
+    TRY(copy_old_elements(call));
     Indexing indexing;
     index_elements(cache, axis, &indices, update, &indexing);
     indexing.program.scatters = true;

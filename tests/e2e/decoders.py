@@ -1,6 +1,7 @@
 """Small decoders with one twist each, and the tokens that ONNX Runtime gives a prompt alone."""
 
 import ctypes
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +16,7 @@ ctypes.CDLL(BUILD / "lib" / "libonnxfuse.so.0")  # the package then finds it by 
 import onnx_fuse  # noqa: E402
 
 VOCABULARY, WIDTH, HEADS, HEAD_SIZE, LAYERS, SLOTS = 40, 32, 2, 16, 2, 24
-PAGE = 96
+PAGE, VALUE_SIZE = 96, 12
 HEAD_COUNTS = f"q_num_heads={HEADS}, kv_num_heads={HEADS}"
 CONSTANTS = {
     "zero": 0,
@@ -134,6 +135,27 @@ class StaticDecoder(Decoder):
             present_{n}_value = TensorScatter(past_{n}_value, h_v{n}, first)
             h{n} = Attention<is_causal=1>(h_turned_q{n}, present_{n}_key, present_{n}_value, , , , valid)
             t{n} = Transpose<perm=[0,2,1,3]>(h{n}) s{n} = Shape(x{n}) a{n} = Reshape(t{n}, s{n})"""
+
+
+class LatentDecoder(Decoder):
+    """Its values are smaller than its keys, and two query heads share each key head."""
+
+    WEIGHTS = {f"w_v{n}": (WIDTH, HEADS * VALUE_SIZE) for n in range(LAYERS)}
+    WEIGHTS |= {f"w_q{n}": (WIDTH, 2 * WIDTH) for n in range(LAYERS)}
+    WEIGHTS |= {f"w_o{n}": (2 * HEADS * VALUE_SIZE, WIDTH) for n in range(LAYERS)}
+
+    def cache_ports(self, prefix, slots):
+        ports = super().cache_ports(prefix, slots)
+        return re.sub(rf"{HEAD_SIZE}(\] \w+_value)", rf"{VALUE_SIZE}\1", ports)
+
+    def layer(self, n):
+        text = super().layer(n).replace(f"q_num_heads={HEADS}", f"q_num_heads={2 * HEADS}")
+        return text.replace(f"<num_heads={HEADS}>(q", f"<num_heads={2 * HEADS}>(q")
+
+    def save(self, path):
+        random = np.random.default_rng(0)
+        weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in self.WEIGHTS.items()}
+        return super().save(path, **weights)
 
 
 def with_state(port, output, twist):

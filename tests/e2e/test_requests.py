@@ -15,6 +15,7 @@ from decoders import (
     WHOLE,
     WIDTH,
     Decoder,
+    LatentDecoder,
     StaticDecoder,
     log_softmax,
     lone_logits,
@@ -23,7 +24,7 @@ from decoders import (
     random_text,
     weight_named,
 )
-from programs import BAD_INPUT, call_run
+from programs import BAD_INPUT, call_run, count_operators
 
 pytestmark = pytest.mark.filterwarnings("ignore:each prompt is computed whole")
 KINDS = SPLITTABLE | WHOLE
@@ -143,6 +144,25 @@ def test_a_cache_of_fixed_size_is_carried(tmp_path):
     assert session.generate(prompts, max_new_tokens=12) == [lone_logits(path, prompt, 12)[0] for prompt in prompts]
     with pytest.raises(onnx_fuse.InputError, match="TensorScatter"):
         session.generate(prompts, max_new_tokens=SLOTS)
+
+
+def test_a_cache_of_fixed_size_that_is_read_again_is_not_overwritten(tmp_path):
+    decoder = StaticDecoder()
+    decoder.head = "old = ReduceSum(past_0_value) change = Sub(present_0_value, past_0_value) news = ReduceSum(change) "
+    decoder.head += "both = Add(old, news) one_number = Squeeze(both) moved = Add(last, one_number) "
+    decoder.head += "logits = MatMul(moved, w_logits)"
+    path = decoder.save(tmp_path / "model.onnx")
+    assert_as_alone(path, [5, 6, 7], answer(open_session(path), [5, 6, 7], 6))
+
+
+def test_keys_and_values_of_different_sizes_lie_in_pages(tmp_path):
+    path, fused, first = LatentDecoder().save(tmp_path / "model.onnx"), tmp_path / "fused.onnx", random_text(0, 200)
+    onnx_fuse.fuse(path, fused)
+    assert count_operators(fused)["MultiHeadAttention"] == 2
+    session = open_session(fused)
+    for prompt in (first, first + random_text(1, 30)):
+        assert_as_alone(path, prompt, answer(session, prompt, 4))
+    assert session.requests().tokens_reused >= 2 * PAGE
 
 
 def test_each_request_has_its_own_sampling(plain):

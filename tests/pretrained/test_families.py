@@ -15,6 +15,7 @@ TOKENS = {"vocab_size": 128, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id
 GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
 ALTERNATING = GROUPED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "experts_implementation": "batched_mm"}
+LATENT = {"num_key_value_heads": 4, "q_lora_rank": 24, "kv_lora_rank": 16, "qk_rope_head_dim": 8, "v_head_dim": 16}
 IMAGE = {"image_size": 16, "patch_size": 4}
 WINDOWS = IMAGE | {"embed_dim": 32, "depths": [2], "num_attention_heads": [2], "window_size": 2}
 
@@ -29,6 +30,8 @@ DECODERS = {
     **alike("olmo olmo2 phi phi3 qwen2 qwen3 seed_oss smollm3 stablelm starcoder2", GROUPED),
     **alike("cohere2 exaone4 gemma2 gemma3_text olmo3", ALTERNATING),
     **alike("codegen gptj", {"rotary_dim": 8}),
+    "deepseek_v3": LATENT | {"qk_nope_head_dim": 16, "first_k_dense_replace": 2},
+    "minicpm3": LATENT | {"qk_nope_head_dim": 16},
     "falcon": {"multi_query": False},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
     "gpt_oss": ALTERNATING | EXPERTS,

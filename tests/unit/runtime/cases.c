@@ -100,6 +100,11 @@
     {                                                                                                                  \
         "attention", MANY_QKV "m input float 2x1x150x150 " term "; y Attention q k v m is_causal=1" STANDARD           \
     }
+/* As a fused file has them where values are smaller than keys. */
+#define STORED_KEYS(by_head)                                                                                           \
+    by_head "; q input float 2x5x96; b input float 1x1x5x9; s constant int64 3 0,0,-1; "                               \
+            "kt Transpose k perm=0,2,1,3; kr Reshape kt s; vt Transpose v perm=0,2,1,3; vr Reshape vt s; "
+#define CAUSAL_BY_NOTE "ms.MultiHeadAttention q kr vr - - b num_heads=2 @onnx_fuse.bias_is_window=2147483647,0"
 #define FILTERED_BY(value)                                                                                             \
     {"map attention",                                                                                                  \
      QKV PADDED_KEYS "y ms.MultiHeadAttention q k v - m unidirectional=1 mask_filter_value=" value MULTI_HEAD},        \
@@ -414,6 +419,10 @@ const OperatorCase operator_cases[] = {
     {"attention",
      "x input float 300x2x3x32; o input int32 3x200 0; c input int32 4 0,200,200,300; b input float 1x1x200x200; "
      "y ms.PackedMultiHeadAttention x - - - o c b num_heads=2 @onnx_fuse.bias_is_window=64,64"},
+    {"attention", STORED_KEYS("k input float 2x2x9x48; v input float 2x2x9x32") "y " CAUSAL_BY_NOTE},
+    {"map map attention",
+     STORED_KEYS("p input float 2x2x4x48; r input float 2x2x4x32; a input float 2x2x5x48; c input float 2x2x5x32; "
+                 "k Concat p a axis=2; v Concat r c axis=2") "y " CAUSAL_BY_NOTE "; y,k,v outputs"},
     {"rotary", QKV "p input int64 2x5 3,1,4; c constant float 9x4; s constant float 9x4; "
                    "y ms.RotaryEmbedding q p c s num_heads=2 rotary_embedding_dim=8 interleaved=1"},
     {"rotary", "x input float 2x3x5x16; c input float 2x5x8; s input float 2x5x8; y RotaryEmbedding x c s"},

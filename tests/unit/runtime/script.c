@@ -119,6 +119,14 @@ static void read_node(Parser *parser, Words words)
             *table_slot_text(&parser->values, names.items[i]) = node_add_output(node, (int)i, names.items[i]);
 }
 
+static void declare_outputs(Parser *parser, Words names)
+{
+    for (size_t i = 0; i < names.count; i++)
+        graph_add_output(parser->script.model->graph, (Port){names.items[i], .rank = RANK_UNKNOWN},
+                         table_get_text(&parser->values, names.items[i]));
+    parser->last = NULL;
+}
+
 static void read_statement(Parser *parser, Words words)
 {
     ck_assert_uint_ge(words.count, 2);
@@ -128,6 +136,8 @@ static void read_statement(Parser *parser, Words words)
     else if (strcmp(words.items[1], "constant") == 0)
         *table_slot_text(&parser->values, name) =
             graph_add_constant(parser->script.model->graph, name, read_tensor(parser, words));
+    else if (strcmp(words.items[1], "outputs") == 0)
+        declare_outputs(parser, split(parser->arena, name, ","));
     else
         read_node(parser, words);
 }

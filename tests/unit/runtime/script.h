@@ -10,6 +10,7 @@
  * the caller names. Floats and codes without values are random, and exact in every type. "ms." before an operator means
  * com.microsoft, '-' is an input or output left out, and an attribute with a '.' is a float, with a ',' a list,
  * and in quotes a string. The value "lowest" is that of the type, and @KEY=VALUE is a node's metadata.
+ * A last statement such as "y,k outputs" names other outputs.
  */
 
 #include "runtime/session.h"

@@ -355,6 +355,38 @@ START_TEST(a_shared_bias_is_put_in_order_once_for_all_layers)
 }
 END_TEST
 
+START_TEST(values_smaller_than_keys_keep_causality_and_a_cache_in_place)
+{
+    Script script = script_build(
+        arena,
+        "p input float 1x1x0x192; r input float 1x1x0x128; a input float 1x1x5x192; c input float 1x1x5x128; "
+        "q input float 1x5x192; b input float 1x1x5x5; s constant int64 3 0,0,-1; k Concat p a axis=2; "
+        "v Concat r c axis=2; kt Transpose k perm=0,2,1,3; kr Reshape kt s; vt Transpose v perm=0,2,1,3; "
+        "vr Reshape vt s; y ms.MultiHeadAttention q kr vr - - b num_heads=1 @" BIAS_IS_WINDOW_KEY "=2147483647,0; "
+        "y,k,v outputs",
+        DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "attention");
+    const AttentionArgs *args = &RECORDED(&recorder, attention)->args;
+    ck_assert(args->causal && !args->window && !args->bias.data && args->cache.key.data);
+    ck_assert_int_eq(args->value_size, 128);
+}
+END_TEST
+
+START_TEST(a_cache_of_fixed_size_is_not_copied_to_be_written)
+{
+    Script script =
+        script_build(arena, "c input float 1x2x24x8; u input float 1x2x1x8; i input int64 1 3; y TensorScatter c u i",
+                     DTYPE_FLOAT16);
+    Session *session = recorder_open(&recorder, script.model, (SessionOptions){0});
+    Run run = {script.inputs.items + 1, script.inputs.count - 1, .leave_on_device = true};
+    CacheEntry entry = {0, 0, 2, .dims = {1, 2, 24, 8}, .kind = CACHE_REPLACED};
+    ASSERT_RUNS(cache_open(session, &entry, 1, &run.cache, &err), &err);
+    record_steady(session, run);
+    ck_assert_str_eq(recorded_kernels(&recorder), "index");
+}
+END_TEST
+
 static AttentionKernel kernel_under(SessionOptions options)
 {
     Script script =
@@ -436,6 +468,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_large_index_is_made_and_used_on_the_device);
     tcase_add_test(tests, what_is_computed_from_a_broadcast_mask_is_still_padding);
     tcase_add_test(tests, a_shared_bias_is_put_in_order_once_for_all_layers);
+    tcase_add_test(tests, values_smaller_than_keys_keep_causality_and_a_cache_in_place);
+    tcase_add_test(tests, a_cache_of_fixed_size_is_not_copied_to_be_written);
     tcase_add_test(tests, kernel_info_gives_the_options_and_each_node_once);
     tcase_add_loop_test(tests, variables_apply_only_while_the_option_is_unset, 0, 2);
     tcase_add_test(tests, falling_back_on_math_says_why);
