@@ -25,7 +25,8 @@ typedef struct {
 /* Queries that are worked on together. */
 typedef struct {
     int64_t first, count;
-    float *queries, *output; /* [size, width] */
+    float *queries, *output; /* [size, width], or [count, size] if they go alone */
+    bool go_alone;           /* they are too few to fill a vector */
     float maximum[WIDEST_PANEL], total[WIDEST_PANEL];
     int32_t begin[WIDEST_PANEL], end[WIDEST_PANEL]; /* the slots that each sees */
     SlotRange seen_by_any, seen_by_all;
@@ -65,6 +66,15 @@ static SlotRange overlap(SlotRange a, SlotRange b)
     return (SlotRange){begin, end > begin ? end : begin};
 }
 
+typedef struct {
+    int64_t query, channel;
+} Strides;
+
+static Strides strides_of(const Tile *tile, const QueryPanel *panel, int64_t size)
+{
+    return panel->go_alone ? (Strides){size, 1} : (Strides){1, tile->flash->simd->panel_width};
+}
+
 static void open_panel(const Tile *tile, QueryPanel *panel)
 {
     const AttentionCall *call = tile->flash->call;
@@ -72,14 +82,16 @@ static void open_panel(const Tile *tile, QueryPanel *panel)
     const Simd *simd = tile->flash->simd;
     const int64_t width = simd->panel_width, head_size = d->head_size;
     const float scale = d->scale;
-    simd->fill(0, panel->output, d->value_size * width);
-    if (panel->count < width)
+    panel->go_alone = 2 * panel->count <= simd->lanes;
+    const Strides strides = strides_of(tile, panel, head_size);
+    simd->fill(0, panel->output, d->value_size * (panel->go_alone ? panel->count : width));
+    if (panel->count < width && !panel->go_alone)
         simd->fill(0, panel->queries, head_size * width);
     for (int64_t j = 0; j < panel->count; j++) {
         int64_t token = token_of(tile, panel->first + j), head = head_of(tile, panel->first + j);
         attention_read_query(call, tile->row, token, head, tile->channels);
         for (int64_t i = 0; i < head_size; i++)
-            panel->queries[i * width + j] = tile->channels[i] * scale;
+            panel->queries[j * strides.query + i * strides.channel] = tile->channels[i] * scale;
         SeenKeys seen = keys_seen_by(call, tile->flash->ranges, tile->row, token);
         panel->begin[j] = (int32_t)seen.slots.begin;
         panel->end[j] = (int32_t)seen.slots.end;
@@ -94,11 +106,12 @@ static void open_panel(const Tile *tile, QueryPanel *panel)
 static void close_panel(const Tile *tile, const QueryPanel *panel)
 {
     const AttentionCall *call = tile->flash->call;
-    const int64_t width = tile->flash->simd->panel_width, value_size = call->description.value_size;
+    const int64_t value_size = call->description.value_size;
+    const Strides strides = strides_of(tile, panel, value_size);
     for (int64_t j = 0; j < panel->count; j++) {
         float inverse = panel->total[j] == 0 ? 0 : 1 / panel->total[j];
         for (int64_t i = 0; i < value_size; i++)
-            tile->channels[i] = panel->output[i * width + j] * inverse;
+            tile->channels[i] = panel->output[j * strides.query + i * strides.channel] * inverse;
         attention_write_output(call, tile->row, token_of(tile, panel->first + j), head_of(tile, panel->first + j),
                                tile->channels);
     }
@@ -154,17 +167,42 @@ static void weigh_scores(const Tile *tile, QueryPanel *panel, SlotRange slots)
     tile->flash->simd->softmax_step(&step);
 }
 
+static Matrix rows_from(const Tile *tile, Matrix rows, int64_t slot)
+{
+    return (Matrix){rows.data + (slot - tile->slots.begin) * rows.row_stride, rows.row_stride, 1};
+}
+
+static void attend_alone(const Tile *tile, QueryPanel *panel, int64_t j)
+{
+    const AttentionCall *call = tile->flash->call;
+    const AttentionDescription *d = &call->description;
+    SlotRange slots = overlap((SlotRange){panel->begin[j], panel->end[j]}, tile->slots);
+    int64_t count = slots.end - slots.begin, query = panel->first + j;
+    if (count == 0)
+        return;
+    if (panel->has_terms)
+        attention_read_terms(call, tile->row, token_of(tile, query), head_of(tile, query), slots, tile->terms);
+    else
+        tile->flash->simd->fill(0, tile->terms, count);
+    tile->flash->simd->lone_step(&(LoneStep){
+        panel->queries + j * d->head_size, rows_from(tile, tile->keys, slots.begin),
+        rows_from(tile, tile->values, slots.begin), count, d->head_size, d->value_size, d->softcap, tile->terms,
+        tile->scores, &panel->maximum[j], &panel->total[j], panel->output + j * d->value_size});
+}
+
 static void attend_to_tile(const Tile *tile, QueryPanel *panel)
 {
     const AttentionDescription *d = &tile->flash->call->description;
     const Simd *simd = tile->flash->simd;
     SlotRange slots = overlap(panel->seen_by_any, tile->slots);
-    int64_t keys = slots.end - slots.begin, skipped = slots.begin - tile->slots.begin;
-    if (keys <= 0)
+    int64_t keys = slots.end - slots.begin;
+    for (int64_t j = 0; panel->go_alone && j < panel->count; j++)
+        attend_alone(tile, panel, j);
+    if (keys == 0 || panel->go_alone)
         return;
     int64_t columns = parts_of(panel->count, simd->lanes) * simd->lanes;
-    Matrix key_rows = {tile->keys.data + skipped * tile->keys.row_stride, tile->keys.row_stride, 1};
-    Matrix value_columns = {tile->values.data + skipped * tile->values.row_stride, 1, tile->values.row_stride};
+    Matrix key_rows = rows_from(tile, tile->keys, slots.begin);
+    Matrix value_columns = {rows_from(tile, tile->values, slots.begin).data, 1, tile->values.row_stride};
     simd->multiply(
         &(PanelProduct){keys, d->head_size, columns, key_rows, panel->queries, tile->scores, simd->panel_width});
     weigh_scores(tile, panel, slots);

@@ -91,7 +91,8 @@ static Status pack_floats(const Call *call, const Weight *weight, Panels *panels
         TRY(tensor_allocate(call->lasting, &packed[expert], call->err));
         thread_pool_run(cpu->threads, packed->dims[0], (double)tensor_count(packed), pack_panel,
                         &(Packing){&from, weight->columns, &packed[expert]});
-        panels[expert] = (Panels){read_packed, &packed[expert]};
+        panels[expert] = (Panels){read_packed, &packed[expert],
+                                  .packed = packed->dtype == DTYPE_FLOAT32 ? packed[expert].data : NULL};
     }
     return OK;
 }

@@ -31,6 +31,7 @@ typedef struct {
     const float *(*read)(const void *source, const Simd *simd, PanelPlace place, float *buffer);
     const void *source;
     const CodedWeights *coded; /* NULL for floats */
+    const float *packed;       /* [panels, depth, panel_width], if they all lie so */
 } Panels;
 
 /* Matrices of one shape within a view. */

@@ -69,6 +69,11 @@ static void multiply_panel(const Tiling *tiling, const Panels *right, PanelPlace
         multiply_codes(tiling, &panel, part, first_row, buffer);
         return;
     }
+    if (place.columns > tiling->simd->panel_width) {
+        part.panel = right->packed + place.first_column * p->depth;
+        tiling->simd->multiply(&part);
+        return;
+    }
     /* With no depth at all, one pass still writes the bias. */
     for (; place.first_depth < p->depth || place.first_depth == 0; place.first_depth += PANEL_DEPTH) {
         part.depth = place.depth = part_at(place.first_depth, p->depth, PANEL_DEPTH);
@@ -77,6 +82,11 @@ static void multiply_panel(const Tiling *tiling, const Panels *right, PanelPlace
         part.accumulate = place.first_depth > 0;
         tiling->simd->multiply(&part);
     }
+}
+
+static bool can_stream(const Product *product, const Panels *right)
+{
+    return product->rows <= FEW_ROWS && right->packed;
 }
 
 static void multiply_part(const void *context, int64_t index, int worker)
@@ -93,11 +103,13 @@ static void multiply_part(const void *context, int64_t index, int worker)
     float *buffer = worker_scratch(&tiling->scratch, worker), *up = buffer + PANEL_ROOM;
     for (int second = 0; second <= (p->up.read != NULL); second++) {
         const float *bias = second ? p->up_bias : p->bias;
-        for (int64_t done = 0; done < columns; done += width) {
-            PanelPlace place = {batch, .first_column = first_column + done, .columns = part_at(done, columns, width)};
+        const Panels *right = second ? &p->up : &p->right;
+        for (int64_t done = 0, step; done < columns; done += step) {
+            step = !done && columns > width && can_stream(p, right) ? columns / width * width : width;
+            PanelPlace place = {batch, .first_column = first_column + done, .columns = part_at(done, columns, step)};
             PanelProduct part = {rows, .result = (second ? up : p->result + corner) + done,
                                  second ? columns : p->columns, bias ? bias + place.first_column : NULL};
-            multiply_panel(tiling, second ? &p->up : &p->right, place, part, first_row, buffer);
+            multiply_panel(tiling, right, place, part, first_row, buffer);
         }
     }
     for (int64_t i = 0; i < rows; i++) {
@@ -132,6 +144,8 @@ Status product_run(const Call *call, const Product *product)
     int64_t wanted_tasks = (int64_t)thread_pool_size(cpu->threads) * TASKS_FOR_EACH_THREAD;
     int64_t panels = parts_of(product->columns, simd->panel_width);
     int64_t task_panels = parts_of(panels, parts_of(wanted_tasks, product->batch * tiling.row_parts));
+    if (can_stream(product, &product->right) && panels >= (int64_t)thread_pool_size(cpu->threads) * STREAMED_PANELS)
+        task_panels = parts_of(task_panels, STREAMED_PANELS) * STREAMED_PANELS;
     tiling.task_columns = (task_panels < MOST_TASK_PANELS ? task_panels : MOST_TASK_PANELS) * simd->panel_width;
     tiling.column_parts = parts_of(product->columns, tiling.task_columns);
 

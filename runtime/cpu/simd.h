@@ -8,7 +8,7 @@
 
 #include "graph/dtype.h"
 
-enum { WIDEST_PANEL = 32, FEW_ROWS = 3, SMALLEST_BYTE_BLOCK = 16 };
+enum { WIDEST_PANEL = 32, FEW_ROWS = 3, STREAMED_PANELS = 4, SMALLEST_BYTE_BLOCK = 16 };
 
 typedef struct {
     const float *data;
@@ -17,9 +17,9 @@ typedef struct {
 
 /* result = left * panel, plus the bias or what `result` held. */
 typedef struct {
-    int64_t rows, depth, columns; /* at most Simd.panel_width columns */
+    int64_t rows, depth, columns; /* at most Simd.panel_width columns; for FEW_ROWS also several whole panels */
     Matrix left;
-    const float *panel; /* [depth, panel_width] */
+    const float *panel; /* [panels, depth, panel_width] */
     float *result;
     int64_t result_stride;
     const float *bias; /* for each column, or NULL */
@@ -82,6 +82,17 @@ typedef struct {
     int64_t value_size;
 } SoftmaxStep;
 
+/* The same step for one query, with its two products. */
+typedef struct {
+    const float *query;  /* scaled */
+    Matrix keys, values; /* `count` rows of adjacent channels */
+    int64_t count, head_size, value_size;
+    float softcap;
+    const float *terms;
+    float *scores; /* room for `count`, rounded up to whole vectors */
+    float *maximum, *total, *output;
+} LoneStep;
+
 typedef enum {
     UNARY_IDENTITY,
     UNARY_SCALE, /* alpha * x */
@@ -122,6 +133,7 @@ typedef struct {
     void (*to_bytes)(const float *source, ByteScale by, void *target, int64_t count);
     void (*from_bytes)(const void *source, ByteScale by, float *target, int64_t count);
     void (*softmax_step)(const SoftmaxStep *step);
+    void (*lone_step)(const LoneStep *step);
     void (*softmax)(const float *source, float *target, int64_t count);
     /* NaN if there is one. */
     float (*largest)(const float *source, int64_t count);

@@ -4,8 +4,8 @@
 /* Defines every inner loop for the instruction set of the file that includes it. */
 
 #include "runtime/cpu/simd/convert.h"
+#include "runtime/cpu/simd/lone_query.h"
 #include "runtime/cpu/simd/rounding.h"
-#include "runtime/cpu/simd/softmax.h"
 
 /* Two passes, since the mean of squares less the squared mean cancels where the mean is large. */
 static void normalize(const RowNorm *norm, const float *source, float *target)
@@ -86,8 +86,8 @@ static void fill(float value, float *target, int64_t count)
 #define SIMD_LOOPS(name)                                                                                               \
     {                                                                                                                  \
         name, LANES, PANEL_WIDTH, TILE_ROWS, BYTE_PLANES, multiply, dequantize, multiply_coded, multiply_bytes,        \
-            take_row, round_row, widen_range, to_bytes, from_bytes, softmax_step, softmax, find_largest, weigh,        \
-            normalize, unary, binary, select_by, fill, widen, narrow                                                   \
+            take_row, round_row, widen_range, to_bytes, from_bytes, softmax_step, lone_step, softmax, find_largest,    \
+            weigh, normalize, unary, binary, select_by, fill, widen, narrow                                            \
     }
 
 #endif

@@ -4,7 +4,12 @@
 #include "runtime/cpu/simd/vector.h"
 
 /* In floats. A few rows of weights come from memory faster if they are asked for before their page is reached. */
-enum { PREFETCH_DISTANCE = 1024 };
+enum { PREFETCH_DISTANCE = 1024, STREAM_PREFETCH_DISTANCE = 128 };
+
+INLINE const float *vector_at(const float *panel, int64_t panel_stride, int vector)
+{
+    return panel + vector / PANEL_VECTORS * panel_stride + vector % PANEL_VECTORS * LANES;
+}
 
 /* Each sum runs over the depth in order, so a row's result does not depend on the rows beside it. */
 INLINE void multiply_tile(const PanelProduct *product, int64_t first_row, const int rows, const int vectors)
@@ -13,7 +18,9 @@ INLINE void multiply_tile(const PanelProduct *product, int64_t first_row, const 
     const int64_t result_stride = product->result_stride;
     const float *left = product->left.data + first_row * row_stride, *panel = product->panel;
     float *result = product->result + first_row * result_stride;
-    Floats sums[TILE_ROWS][PANEL_VECTORS];
+    const int64_t panel_stride = product->depth * PANEL_WIDTH;
+    const int distance = vectors > PANEL_VECTORS ? STREAM_PREFETCH_DISTANCE : PREFETCH_DISTANCE;
+    Floats sums[TILE_ROWS][STREAMED_PANELS * PANEL_VECTORS];
     UNROLLED
     for (int i = 0; i < rows; i++) {
         const float *start = product->accumulate ? result + i * result_stride : product->bias;
@@ -24,12 +31,13 @@ INLINE void multiply_tile(const PanelProduct *product, int64_t first_row, const 
     for (int64_t k = product->depth; k > 0; k--, left += column_stride, panel += PANEL_WIDTH) {
         UNROLLED
         for (int j = 0; j < vectors; j++)
-            __builtin_prefetch(panel + PREFETCH_DISTANCE + j * LANES);
+            if (j % PANEL_VECTORS * LANES % LINE_FLOATS == 0)
+                __builtin_prefetch(vector_at(panel, panel_stride, j) + distance);
         UNROLLED
         for (int i = 0; i < rows; i++) {
             UNROLLED
             for (int j = 0; j < vectors; j++)
-                sums[i][j] += left[i * row_stride] * load(panel + j * LANES);
+                sums[i][j] += left[i * row_stride] * load(vector_at(panel, panel_stride, j));
         }
     }
     UNROLLED
@@ -83,9 +91,33 @@ static void multiply_ragged(const PanelProduct *product)
     }
 }
 
+/* Takes groups of that many panels off the front. */
+INLINE void stream_panels(PanelProduct *rest, const int rows, const int panels)
+{
+    for (; rest->rows == rows && rest->columns >= panels * PANEL_WIDTH; rest->columns -= panels * PANEL_WIDTH) {
+        multiply_tile(rest, 0, rows, panels * PANEL_VECTORS);
+        rest->panel += rest->depth * panels * PANEL_WIDTH;
+        rest->result += panels * PANEL_WIDTH;
+        rest->bias = rest->bias ? rest->bias + panels * PANEL_WIDTH : NULL;
+    }
+}
+
+/* A few rows wait for memory, which is a quarter faster with several streams than with one. */
+static void multiply_several_panels(PanelProduct rest)
+{
+    stream_panels(&rest, 1, STREAMED_PANELS);
+    UNROLLED
+    for (int rows = 1; rows <= FEW_ROWS; rows++)
+        stream_panels(&rest, rows, 2);
+    if (rest.columns)
+        multiply_whole_vectors(&rest);
+}
+
 static void multiply(const PanelProduct *product)
 {
-    if (product->columns % LANES)
+    if (product->columns > PANEL_WIDTH)
+        multiply_several_panels(*product);
+    else if (product->columns % LANES)
         multiply_ragged(product);
     else
         multiply_whole_vectors(product);

@@ -15,7 +15,7 @@ enum { LANES = 8, TILE_ROWS = 6 };
 #else
 enum { LANES = 4, TILE_ROWS = 4 };
 #endif
-enum { PANEL_VECTORS = 2, PANEL_WIDTH = PANEL_VECTORS * LANES };
+enum { PANEL_VECTORS = 2, PANEL_WIDTH = PANEL_VECTORS * LANES, LINE_FLOATS = 16 };
 
 typedef float Floats __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t Ints __attribute__((vector_size(LANES * sizeof(int32_t))));
@@ -98,11 +98,13 @@ INLINE Floats with_sign_of(Floats value, Floats x)
 
 INLINE float sum_lanes(Floats vector)
 {
-    float sum = 0;
+    typedef float Quad __attribute__((vector_size(4 * sizeof(float))));
+    Quad quads[LANES / 4];
+    memcpy(quads, &vector, sizeof quads);
     UNROLLED
-    for (int i = 0; i < LANES; i++)
-        sum += vector[i];
-    return sum;
+    for (int i = 1; i < LANES / 4; i++)
+        quads[0] += quads[i];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
 #endif

@@ -44,6 +44,55 @@ START_TEST(products_of_every_tile_shape_write_only_their_own_elements)
                 check_product(simd_available(set), rows, columns, _i);
 }
 
+START_TEST(several_panels_at_once_give_the_bits_of_one_at_a_time)
+{
+    enum { PANELS = 7, COLUMNS = PANELS * WIDEST_PANEL };
+    float left[FEW_ROWS * DEPTH], panels[DEPTH * COLUMNS], bias[COLUMNS];
+    vary(left, FEW_ROWS * DEPTH, 1);
+    vary(panels, DEPTH * COLUMNS, 2);
+    vary(bias, COLUMNS, 3);
+    for (size_t set = 0; simd_available(set); set++) {
+        const Simd *simd = simd_available(set);
+        const int64_t width = simd->panel_width;
+        float together[FEW_ROWS * COLUMNS] = {0}, apart[FEW_ROWS * COLUMNS] = {0};
+        simd->multiply(&(PanelProduct){_i, DEPTH, PANELS * width, {left, DEPTH, 1}, panels, together, COLUMNS, bias});
+        for (int64_t at = 0; at < PANELS * width; at += width)
+            simd->multiply(&(PanelProduct){
+                _i, DEPTH, width, {left, DEPTH, 1}, panels + at * DEPTH, apart + at, COLUMNS, bias + at});
+        ck_assert_mem_eq(together, apart, sizeof apart);
+    }
+}
+
+START_TEST(a_lone_query_gets_the_weighted_mean_of_its_values)
+{
+    enum { KEYS = 41, FIRST_STEP = 3, SIZE = 119 };
+    float query[SIZE], keys[KEYS * SIZE], values[KEYS * SIZE], terms[KEYS], scores[KEYS + WIDEST_PANEL];
+    vary(query, SIZE, 1);
+    vary(keys, KEYS * SIZE, 2);
+    vary(values, KEYS * SIZE, 3);
+    double wanted[SIZE] = {0}, sum = 0;
+    for (int key = 0; key < KEYS; key++) {
+        double score = 0;
+        terms[key] = key < FIRST_STEP || key % 5 == 0 ? -INFINITY : cosf((float)key);
+        for (int i = 0; i < SIZE; i++)
+            score += query[i] * keys[key * SIZE + i];
+        double weight = exp(3 * tanh(score / 3) + terms[key]);
+        sum += weight;
+        for (int i = 0; i < SIZE; i++)
+            wanted[i] += weight * values[key * SIZE + i];
+    }
+    for (size_t set = 0; simd_available(set); set++) {
+        float maximum = -INFINITY, total = 0, output[SIZE] = {0};
+        for (int64_t first = 0, count = FIRST_STEP; first < KEYS; first += count, count = (KEYS - FIRST_STEP) / 2) {
+            Matrix key_rows = {keys + first * SIZE, SIZE, 1}, value_rows = {values + first * SIZE, SIZE, 1};
+            simd_available(set)->lone_step(&(LoneStep){query, key_rows, value_rows, count, SIZE, SIZE, 3, terms + first,
+                                                       scores, &maximum, &total, output});
+        }
+        for (int i = 0; i < SIZE; i++)
+            ck_assert_double_eq_tol(output[i] / total, wanted[i] / sum, 1e-5);
+    }
+}
+
 static double exact(Unary operation, double x)
 {
     switch (operation) {
@@ -249,6 +298,8 @@ START_TEST(floats_round_to_the_even_byte_and_saturate)
 
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, several_panels_at_once_give_the_bits_of_one_at_a_time, 1, FEW_ROWS + 1);
+    tcase_add_test(tests, a_lone_query_gets_the_weighted_mean_of_its_values);
     tcase_add_loop_test(tests, products_of_every_tile_shape_write_only_their_own_elements, false, true + 1);
     tcase_add_loop_test(tests, activations_are_within_a_few_roundings, UNARY_SIGMOID, UNARY_SWISH + 1);
     tcase_add_loop_test(tests, saturating_functions_take_infinity, UNARY_SIGMOID, UNARY_ERF + 1);
