@@ -92,7 +92,7 @@ const OpDef activation_ops[] = {
     PLAIN("LeakyRelu", 6, leaky_relu_eval, .halves = HALVES_FLOAT16),
     PLAIN("Mish", 18, mish_eval),
     PLAIN("Selu", 6, selu_eval, .halves = HALVES_FLOAT16),
-    PLAIN("Sigmoid", 6, sigmoid_eval, .halves = HALVES_BOTH),
+    PLAIN("Sigmoid", 6, sigmoid_eval, .halves = HALVES_BOTH, .formula = {PRIMITIVE_SIGMOID}),
     PLAIN("Softplus", 1, softplus_eval, .halves = HALVES_FLOAT16),
     PLAIN("Softsign", 1, softsign_eval),
     PLAIN("Swish", 24, swish_eval),

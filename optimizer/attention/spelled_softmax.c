@@ -1,105 +1,16 @@
 /*
  * A Softmax that is spelled out: exponentials, perhaps gated, that are divided by their sum. The division may come
- * after the product with the values, and the sum may have one more term, which is a sink.
+ * after the product with the values, and the sum may have one more term, which is a sink. So is a
+ * factor of sigmoid(logsumexp(scores) - sink) after a Softmax.
  */
 
 #include "optimizer/analysis/flow.h"
-#include "optimizer/attention/core.h"
+#include "optimizer/attention/exponentials.h"
 #include "optimizer/attention/path.h"
 #include "optimizer/formula.h"
 #include "optimizer/passes.h"
 
 #include <math.h>
-
-enum { MAX_GATES = 4, MAX_STEPS = 12 };
-
-/* exp(scores), or a Softmax of them, with some keys set to 0. */
-typedef struct {
-    const Node *sum;
-    int axis;
-    Value *value, *scores;
-    bool is_normalised;
-    int gate_count;
-    struct {
-        Value *value, *integers; /* the latter is an input that must hold only 0 and 1, or NULL */
-        bool keeps_if;
-    } gates[MAX_GATES];
-} Exponentials;
-
-static bool is_number(const Term *term, double number)
-{
-    return term->kind == TERM_NUMBER ? term->number == number
-                                     : term->kind == TERM_INTEGER && dim_is(term->integer, (int64_t)number);
-}
-
-static bool term_is_flag(const Term *term, Value **integers)
-{
-    const Term *const *operands = term->operands;
-    if (term->dtype == DTYPE_BOOL || is_number(term, 0) || is_number(term, 1))
-        return true;
-    switch (term->kind) {
-    case TERM_LOAD:
-        if (!term->at.value->is_input || !dtype_is_integer(term->dtype) || (*integers && *integers != term->at.value))
-            return false;
-        *integers = term->at.value;
-        return true;
-    case TERM_CAST:
-        return term_is_flag(operands[0], integers);
-    case TERM_SUB:
-        return is_number(operands[0], 1) && term_is_flag(operands[1], integers);
-    case TERM_MUL:
-    case TERM_MIN:
-    case TERM_MAX:
-        return term_is_flag(operands[0], integers) && term_is_flag(operands[1], integers);
-    case TERM_SELECT:
-        return term_is_flag(operands[1], integers) && term_is_flag(operands[2], integers);
-    default:
-        return false;
-    }
-}
-
-/* True if a float is 0 or 1, given that the integer input which it may be made of is. */
-static bool is_flag(Rewrite *rw, Value *value, Value **integers)
-{
-    Tracer tracer = tracer_create(rw->scratch, rw->model->dims, &rw->patterns);
-    const Term *term = value->type.rank == RANK_UNKNOWN ? NULL : trace(&tracer, any_element_of(value));
-    return term && term_is_flag(term, integers);
-}
-
-static bool read_exponentials(Rewrite *rw, const Node *sum, Exponentials *found)
-{
-    *found = (Exponentials){sum, reduced_axis(sum), before_float_casts(sum->inputs[0])};
-    for (Value *value = found->value; found->axis >= 0 && type_same_shape(&value->type, &found->value->type);) {
-        const Node *node = value->producer;
-        found->is_normalised = node_is(node, "Softmax") && axis_attribute(node, -1, value->type.rank) == found->axis;
-        if (found->is_normalised || node_primitive(node) == PRIMITIVE_EXP) {
-            found->scores = node->inputs[0];
-            return score_product(rw->flow, found->scores) && (found->gate_count || !found->is_normalised);
-        }
-        if (found->gate_count == MAX_GATES)
-            return false;
-        double other;
-        int inner, gate = 0;
-        Value *integers = NULL;
-        if (node_is(node, "Where")) {
-            inner = value_scalar(node->inputs[1], &other) ? 2 : 1;
-            if (!value_scalar(node->inputs[3 - inner], &other) || other != 0)
-                return false;
-        } else if (node_is(node, "Mul")) {
-            inner = !is_activation(rw->flow, node->inputs[0]);
-            gate = !inner;
-            if (is_activation(rw->flow, node->inputs[gate]) || !is_flag(rw, node->inputs[gate], &integers))
-                return false;
-        } else {
-            return false;
-        }
-        found->gates[found->gate_count].value = node->inputs[gate];
-        found->gates[found->gate_count].integers = integers;
-        found->gates[found->gate_count++].keeps_if = inner != 2;
-        value = before_float_casts(node->inputs[inner]);
-    }
-    return false;
-}
 
 /* One that a value is divided by, or multiplied by the reciprocal of. */
 typedef struct {
@@ -136,41 +47,6 @@ static bool read_division(Path *path, Value *quotient, Division *division)
     division->total = divisor->at;
     return divisor->at.value == path->start && division->numerator.value &&
            type_same_shape(&division->numerator.value->type, &quotient->type);
-}
-
-/*
- * True if the element is a sum of multiples of the exponentials that make `total`, and goes nowhere but into `*reader`.
- * That becomes the node which reads them.
- */
-static bool is_linear_in(Tracer *tracer, const Exponentials *found, const Element *total, Element element,
-                         Node **reader, int steps)
-{
-    enum { SUMMED_LABEL = 140 };
-    if (element.value == found->value) {
-        Element summand = element_before_reduction(total, element.index[found->axis]);
-        summand.value = found->value;
-        return same_element(&summand, &element);
-    }
-    Node *node = element.value->producer;
-    if (!steps || !node || value_only_reader(element.value) != *reader)
-        return false;
-    bool is_product = is_plain_product(node);
-    for (int input = 0; input <= is_product; input++) {
-        Element source = element;
-        Node *first = node;
-        bool moved =
-            is_product
-                ? product_operand(&element, input,
-                                  dim_index(tracer->pool, SUMMED_LABEL + steps, product_inner_size(node)), &source)
-            : is_float_cast(node) ? element_of_input(&element, 0, &source)
-                                  : is_layout(node) && node->output_count == 1 && step_back(tracer, &source);
-        if (moved && node->inputs[input] != node_input(node, !input) &&
-            is_linear_in(tracer, found, total, source, &first, steps - 1)) {
-            *reader = first;
-            return true;
-        }
-    }
-    return false;
 }
 
 static bool passes_nan_on(const Node *node)
@@ -229,39 +105,25 @@ static Value *build_logarithms(Builder *build, const Tensor *constant, DType dty
 /* The logarithm of what is added to the sum, lined up with it; NULL if that is not known. */
 static Value *build_sink_score(Builder *build, const Exponentials *found, const Division *division)
 {
-    Type column = found->value->type;
-    column.dims[found->axis] = dim_of(1);
-    Element first = element_before_reduction(&division->total, dim_of(0));
-    const Element *extra = &division->extra->at;
-    DType dtype = found->scores->type.dtype;
-    Element aligned;
-    if (found->is_normalised || !element_broadcast(extra->value, column.rank, first.index, &aligned) ||
-        !same_element(&aligned, extra))
+    Element score = division->extra->at;
+    if (found->is_normalised || !score.value)
         return NULL;
-    const Node *exp = before_float_casts(extra->value)->producer;
-    const Tensor *constant = extra->value->type.constant;
-    Value *score = node_primitive(exp) == PRIMITIVE_EXP                ? build_cast(build, exp->inputs[0], dtype)
-                   : constant && tensor_count(constant) <= MAX_COLUMNS ? build_logarithms(build, constant, dtype)
-                                                                       : NULL;
-    return score ? build_expand(build, score, column.rank, column.dims) : NULL;
+    DType dtype = found->scores->type.dtype;
+    const Node *exp = before_float_casts(score.value)->producer;
+    const Tensor *constant = score.value->type.constant;
+    score.value = node_primitive(exp) == PRIMITIVE_EXP                ? exp->inputs[0]
+                  : constant && tensor_count(constant) <= MAX_COLUMNS ? build_logarithms(build, constant, dtype)
+                                                                      : NULL;
+    return score.value ? build_sink_column(build, found, &division->total, &score) : NULL;
 }
 
-static Value *build_weights(Rewrite *rw, const Exponentials *found, Value *sink)
+/* The quotient's numerator, or the quotient itself, gets these weights in place of the exponentials. */
+static void put_weights(const Exponentials *found, Node *reader, Value *weights, Value *quotient, Value *numerator)
 {
-    Builder *build = rw->build;
-    Value *scores = found->scores, *hidden = build_scalar(build, scores->type.dtype, -INFINITY);
-    for (int i = 0; i < found->gate_count; i++) {
-        Value *flags = build_cast(build, found->gates[i].value, DTYPE_BOOL);
-        bool keeps_if = found->gates[i].keeps_if;
-        scores = BUILD(build, "Where", flags, keeps_if ? scores : hidden, keeps_if ? hidden : scores);
-        if (found->gates[i].integers)
-            guard_binary(rw, found->gates[i].integers);
-    }
-    if (sink)
-        scores = build_concat(build, found->axis, VALUES(scores, sink));
-    Value *weights = build_on_axis(build, "Softmax", found->axis, VALUES(scores));
-    return build_cast(build, sink ? build_slice(build, weights, found->axis, 0, -1) : weights,
-                      found->value->type.dtype);
+    for (int i = 0; i < reader->input_count; i++)
+        if (reader->inputs[i] == found->value)
+            node_set_input(reader, i, weights);
+    value_replace(quotient, reader == quotient->producer ? weights : numerator);
 }
 
 static bool decline_for_dead_rows(Rewrite *rw, const Value *result)
@@ -289,7 +151,7 @@ static bool replace_quotient(Path *path, const Exponentials *found, Value *quoti
     Division division;
     Node *reader = quotient->producer;
     if (!read_division(path, quotient, &division) ||
-        !is_linear_in(&tracer, found, &division.total, division.numerator, &reader, MAX_STEPS) ||
+        !is_linear_in_exponentials(&tracer, found, &division.total, division.numerator, &reader) ||
         !drop_guards(path, &tracer, found, &division))
         return false;
     if (!division.extra && !weighs_every_row(rw, &tracer, found) && is_filtered(quotient))
@@ -298,12 +160,69 @@ static bool replace_quotient(Path *path, const Exponentials *found, Value *quoti
     Value *sink = division.extra ? build_sink_score(rw->build, found, &division) : NULL;
     if (division.extra && !sink)
         return false;
-    Value *weights = build_weights(rw, found, sink);
-    for (int i = 0; i < reader->input_count; i++)
-        if (reader->inputs[i] == found->value)
-            node_set_input(reader, i, weights);
-    value_replace(quotient, reader == quotient->producer ? weights : division.numerator.value);
+    put_weights(found, reader, build_weights(rw, found, sink), quotient, division.numerator.value);
     return true;
+}
+
+static Value *softmax_of(const Value *scores, int axis)
+{
+    for (const Use *use = scores->uses; use; use = use->next) {
+        Value *result = node_output(use->node, 0);
+        if (result && is_float_cast(use->node))
+            result = softmax_of(result, axis);
+        else if (!node_is(use->node, "Softmax") || axis_attribute(use->node, -1, scores->type.rank) != axis)
+            result = NULL;
+        if (result)
+            return result;
+    }
+    return NULL;
+}
+
+/* sigmoid(total + sign * sink) */
+typedef struct {
+    Element total, sink; /* the latter has no value if it is 0 */
+    double sign;
+} Share;
+
+static bool read_share(Path *path, const Term *factor, Share *share)
+{
+    const Term *margin = term_argument(&path->tracer, term_before_casts(factor), PRIMITIVE_SIGMOID);
+    if (!margin)
+        return false;
+    margin = term_before_casts(margin);
+    *share = (Share){margin->at};
+    int inner = margin->kind == TERM_SUB || margin->kind == TERM_ADD ? carried_operand(path, margin, 0) : -1;
+    if (inner == 0 || (inner == 1 && margin->kind == TERM_ADD))
+        *share = (Share){term_before_casts(margin->operands[inner])->at, margin->operands[!inner]->at,
+                         margin->kind == TERM_ADD ? 1 : -1};
+    return share->total.value == path->start && (share->sign == 0 || share->sink.value);
+}
+
+/* softmax(x) * sigmoid(logsumexp(x) - sink), where the factor may come after the product with the values. */
+static bool replace_share(Path *path, Exponentials found, Value *result)
+{
+    Rewrite *rw = path->rw;
+    const Term *term = trace(&path->tracer, any_element_of(result));
+    int side = term->kind == TERM_MUL ? carried_operand(path, term, 0) : -1;
+    Share share;
+    if (side < 0 || !read_share(path, term->operands[side], &share))
+        return false;
+    Element scaled = term->operands[!side]->at;
+    found.value = softmax_of(before_float_casts(found.scores), found.axis);
+    Tracer tracer = tracer_create(path->tracer.arena, rw->model->dims, &rw->patterns);
+    Node *reader = result->producer;
+    if (!found.value || !scaled.value || !type_same_shape(&scaled.value->type, &result->type) ||
+        !is_linear_in_exponentials(&tracer, &found, &share.total, scaled, &reader))
+        return false;
+    rewrite_at(rw, reader);
+    found.scores = found.value->producer->inputs[0];
+    if (share.sign >= 0)
+        share.sink.value =
+            share.sink.value ? BUILD(rw->build, "Neg", share.sink.value) : build_scalar(rw->build, DTYPE_FLOAT32, 0);
+    Value *column = build_sink_column(rw->build, &found, &share.total, &share.sink);
+    if (column)
+        put_weights(&found, reader, build_weights(rw, &found, column), result, scaled.value);
+    return column != NULL;
 }
 
 /* exp(x - log(sum(exp(x)))), with the logarithm in the sum's node or after it. */
@@ -353,7 +272,8 @@ static void respell_sum(Rewrite *rw, const Node *sum)
         Value *value = later.values[i];
         bool is_replaced =
             path_between(&path, rw, arena, sum->outputs[0], value) &&
-            ((!is_logarithm && replace_quotient(&path, &found, value)) || replace_exponential(&path, &found, value));
+            ((is_logarithm ? replace_share(&path, found, value) : replace_quotient(&path, &found, value)) ||
+             replace_exponential(&path, &found, value));
         if (!is_replaced)
             add_readers(&later, value, may_lead_to_weights);
     }

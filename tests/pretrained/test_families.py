@@ -28,7 +28,7 @@ DECODERS = {
     **alike("biogpt bloom gpt2 gpt_bigcode gpt_neox mpt persimmon xglm", {}),
     **alike("apertus arcee cohere ernie4_5 gemma glm glm4 granite helium llama mistral nemotron", GROUPED),
     **alike("olmo olmo2 phi phi3 qwen2 qwen3 seed_oss smollm3 stablelm starcoder2", GROUPED),
-    **alike("cohere2 exaone4 gemma2 gemma3_text olmo3", ALTERNATING),
+    **alike("cohere2 exaone4 gemma2 gemma3_text granite_swa olmo3", ALTERNATING),
     **alike("codegen gptj", {"rotary_dim": 8}),
     "deepseek_v3": LATENT | {"qk_nope_head_dim": 16, "first_k_dense_replace": 2},
     "minicpm3": LATENT | {"qk_nope_head_dim": 16},

@@ -33,6 +33,8 @@ TWISTS = (
     "sink meets a value",
     "sink for each query",
     "sink beside shifted scores",
+    "share of other scores",
+    "share of the sink",
 )
 ANY_SUM = (
     "sum over queries",
@@ -66,6 +68,8 @@ class Weights:
         sums = ("quotient", "quotient", None if w.twist == "sum over queries" else "late quotient")
         others = ("Softmax",) * 6 + (() if self.sink else ("LogSoftmax", "ReduceLogSumExp", "logarithm"))
         self.way = w.pick("softmax", *sums, *(() if w.twist in (*ANY_SUM, "sink is not shifted") else others))
+        if self.sink and self.way == "Softmax" and (w.chance(0.3) or (w.twist or "").startswith("share")):
+            self.way = w.pick("sink's factor", "share", "late share")
         self.filter = w.pick("filter", *[""] * 8, "weights", "weights", "results")
         gates_may_mask = seen and not (self.filter or self.sink or meaning.bias == "input")
         in_the_sum = "in the sum" if self.way.endswith("quotient") else "normalised again"
@@ -100,6 +104,15 @@ class Weights:
         if w.twisted("sink for each query"):
             return w.add(sinks, w.unsqueeze(w.cast(self.inputs.query_slots, FLOAT), 1))
         return sinks
+
+    def share_beside_a_sink(self, scores):
+        """What the keys get of each query's weight, as [batch, heads, queries, 1]."""
+        w, sinks, keeps_axis = self.w, self.sinks(), self.w.chance(0.5)
+        summed = w.mul(scores, 0.5) if w.twisted("share of other scores") else scores
+        total = w.reduce("ReduceLogSumExp", summed, KEYS, keep=keeps_axis)
+        sinks = sinks if keeps_axis else w.squeeze(sinks, KEYS)
+        margin = w.op("Sub", sinks, total) if w.twisted("share of the sink") else w.sub(total, sinks)
+        return w.op("Sigmoid", margin) if keeps_axis else w.unsqueeze(w.op("Sigmoid", margin), KEYS)
 
     def beside_a_sink(self, scores):
         w = self.w
@@ -191,7 +204,7 @@ class Weights:
         if w.twisted("probabilities are an output"):
             name = f"inner.{len(w.outputs)}"
             w.output(name, w.transpose(weights, 0, 2, 1, 3), *inputs.token_dims, self.meaning.heads, None)
-        return w.op("Clip", weights, 0.0, 1.0) if w.chance(0.05) and self.way != "late quotient" else w.noise(weights)
+        return w.op("Clip", weights, 0.0, 1.0) if w.chance(0.05) and not self.way.startswith("late") else w.noise(weights)
 
     def bounded(self, scores):
         w = self.w
@@ -210,9 +223,13 @@ class Weights:
 
     def apply(self, scores, values, weigh):
         """`weigh` multiplies weights with values."""
-        w, scores, total = self.w, self.bounded(scores), None
+        w, scores, total, share = self.w, self.bounded(scores), None, None
         if self.way.endswith("quotient"):
             weights, total = self.exponentials_and_sum(scores)
+        elif self.way.endswith("share"):
+            weights, share = w.op("Softmax", scores, axis=KEYS), self.share_beside_a_sink(scores)
+            if self.way == "share" or self.filter == "weights" or w.twist:
+                weights, share = w.mul(weights, share), None
         else:
             weights = self.in_one_step(scores)
         if total and (self.way == "quotient" or self.filter == "weights" or self.gating == "after"):
@@ -224,7 +241,7 @@ class Weights:
         if not total and (self.filter == "weights" or w.twist == "NaN becomes a number"):
             weights = nan_to_num(w, weights, 0.1 * w.twisted("NaN becomes a number"))
         results = weigh(self.changed(weights), w.op("Pad", values, self.value_pads) if self.value_pads else values)
-        results = self.divided(results, total) if total else results
+        results = self.divided(results, total) if total else w.mul(results, share) if share else results
         if self.filter == "results" or w.twist == "NaN result becomes a number":
             return nan_to_num(w, results, 0.1 * w.twisted("NaN result becomes a number"))
         return results
