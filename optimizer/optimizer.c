@@ -78,6 +78,7 @@ static Status fuse_graph(Rewrite *rw)
     TRY(run_pass(rw, "einsums", respell_einsums));
     flow_refresh(rw->flow, rw->graph); /* an outer product is now known as one */
     TRY(run_pass(rw, "softmaxes", respell_softmaxes));
+    TRY(run_pass(rw, "value streams", join_value_streams));
     TRY(run_pass(rw, "listing", list_blocks));
     if (!skip[PASS_ROTARY])
         TRY(run_pass(rw, "rotary", fuse_rotary));

@@ -17,6 +17,9 @@ Status respell_einsums(Rewrite *rw);
 /* A Softmax of scores that is spelled out becomes one node. */
 Status respell_softmaxes(Rewrite *rw);
 
+/* Two products of the same attention weights become one. */
+Status join_value_streams(Rewrite *rw);
+
 /* An assignment to a fixed slice becomes a Concat. */
 Status respell_assignments(Rewrite *rw);
 

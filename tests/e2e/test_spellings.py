@@ -15,7 +15,7 @@ from spellings.layouts import make_layout
 from spellings.transformer import KINDS_OF_CASE, make_case
 
 FIRST, _, LAST = os.environ.get("SPELLING_SEEDS", "0-95").partition("-")
-LAYOUT_SEEDS = 80
+LAYOUT_SEEDS = 96
 
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))

@@ -26,7 +26,7 @@ def alike(names, options):
 
 DECODERS = {
     **alike("biogpt bloom gpt2 gpt_bigcode gpt_neox mpt persimmon xglm", {}),
-    **alike("apertus arcee cohere ernie4_5 gemma glm glm4 granite helium llama mistral nemotron", GROUPED),
+    **alike("apertus arcee cohere diffllama ernie4_5 gemma glm glm4 granite helium llama mistral nemotron", GROUPED),
     **alike("olmo olmo2 phi phi3 qwen2 qwen3 seed_oss smollm3 stablelm starcoder2", GROUPED),
     **alike("cohere2 exaone4 gemma2 gemma3_text granite_swa olmo3", ALTERNATING),
     **alike("codegen gptj", {"rotary_dim": 8}),
@@ -53,7 +53,7 @@ IMAGE_ENCODERS = {
 }
 # PyTorch cannot export these pairs.
 NO_EXPORT = {
-    "torchscript": {"apertus", "cohere", "cohere2", "ernie4_5", "glm", "glm4", "helium"},
+    "torchscript": {"apertus", "cohere", "cohere2", "diffllama", "ernie4_5", "glm", "glm4", "helium"},
     "dynamo": {"mpt"},
 }
 CASES = [

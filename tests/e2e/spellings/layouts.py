@@ -142,7 +142,19 @@ def latent_keys(w):
     return [tokens(w, "x", b, n) | {"angles": w.weight(n, PAIRS, spread=4)} for b, n in ((1, 1), (2, 7))], 2
 
 
+def two_streams_of_values(w):
+    x = w.input("x", FLOAT, "batch", "length", WIDTH)
+    q, k, first, second = (w.transpose(project(w, x), 0, 2, 1, 3) for _ in range(4))
+    weights = w.op("Softmax", w.op("MatMul", q, w.transpose(k, 0, 1, 3, 2)), axis=-1)
+    earlier = w.op("MatMul", weights, first)
+    second = w.add(second, earlier) if w.twisted("values from the first result") else second
+    for name, result in (("result", w.op("Tanh", earlier)), ("other", w.op("MatMul", weights, second))):
+        w.output(name, result, None, HEADS, None, HEAD_SIZE)
+    return [tokens(w, "x", batch, length) for batch, length in ((1, 1), (2, 7))], 1
+
+
 LAYOUTS = {
+    two_streams_of_values: "values from the first result",
     latent_keys: "parts overlap",
     two_streams: "values in another order",
     rotated_after_a_prefix: "turned copy of other tokens",
