@@ -42,6 +42,7 @@ TEXT_ENCODERS = {
     **alike("albert bert deberta deberta-v2 electra eurobert flaubert ibert layoutlm megatron-bert mpnet", {}),
     **alike("nomic_bert rembert roberta roformer xlm xlm-roberta", {}),
     "esm": {"position_embedding_type": "rotary"},
+    "lilt": {"hidden_size": 96},
     "longt5": {"d_kv": 16, "d_ff": 96, "local_radius": 3},
     "modernbert": {"local_attention": 4, "cls_token_id": 3, "sep_token_id": 4, "global_attn_every_n_layers": 2},
     "xlnet": {"d_head": 16},
