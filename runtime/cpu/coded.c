@@ -18,6 +18,7 @@ CodedPanel coded_panel(const CodedWeights *weights, int64_t first_column)
     panel.scales += first_column * weights->blocks;
     panel.zeros = panel.zeros ? panel.zeros + first_column * weights->blocks : NULL;
     panel.totals += first_column;
+    panel.bases += first_column;
     return panel;
 }
 
@@ -70,8 +71,13 @@ static void pack_panel(const void *context, int64_t index, int worker)
         if (to->blocks > 1 || !weight_has_whole_zeros(from))
             continue;
         const int zero = (int)weight_zero(from, expert, first + i, 0);
-        for (int64_t k = 0; k < from->depth; k++)
+        int least = UINT8_MAX, largest = 0;
+        for (int64_t k = 0; k < from->depth; k++) {
             panel.totals[i] += (uint32_t)(codes[k] - zero);
+            least = codes[k] < least ? codes[k] : least;
+            largest = codes[k] > largest ? codes[k] : largest;
+        }
+        panel.bases[i] = base_of_codes(least, largest);
     }
 }
 
@@ -95,6 +101,7 @@ static Status allocate_codes(const Call *call, const Weight *weight, int64_t col
     TRY(allocate_words(call, columns, weights->blocks * first->block_size * first->bits / WORD_BITS, &first->words));
     TRY(allocate_words(call, columns, weights->blocks, &first->scales));
     TRY(allocate_words(call, columns, 1, &first->totals));
+    TRY(allocate_words(call, columns, 1, &first->bases));
     return weight->zeros.tensor ? allocate_words(call, columns, weights->blocks, &first->zeros) : OK;
 }
 

@@ -31,10 +31,21 @@ typedef struct {
     uint32_t *words;       /* [depth * bits / 32, panel_width]: each has neighbours along the depth, at code_shift */
     float *scales, *zeros; /* [blocks, panel_width]; without zeros, each is `usual_zero` */
     uint32_t *totals;      /* where there is one block: of each column's codes less their zero */
+    uint32_t *bases;       /* likewise: see base_of_codes */
     float usual_zero;
     int bits;           /* 4 or 8 */
     int64_t block_size; /* a multiple of SMALLEST_BYTE_BLOCK */
 } CodedPanel;
+
+enum { NO_BASE = 1 };
+
+/* A column's least code, in each byte of a word, if two products of the rest by bytes fit 16 bits. Otherwise NO_BASE.
+ */
+static inline uint32_t base_of_codes(int least, int largest)
+{
+    enum { WIDEST_RANGE = 128, EACH_BYTE = 0x01010101 };
+    return largest - least <= WIDEST_RANGE ? (uint32_t)least * EACH_BYTE : NO_BASE;
+}
 
 /* A word's low nibbles come first, so that one mask gives four neighbours as bytes. */
 static inline int code_shift(int place, int bits)

@@ -123,31 +123,39 @@ static void from_bytes(const void *source, ByteScale by, float *target, int64_t 
     }
 }
 
-static void spread_row(int8_t *row, int64_t depth)
+/* Up to a whole vector of bytes, with `flip` as in load_bytes. */
+INLINE Bits load_many_bytes(const int8_t *source, int64_t left, uint32_t flip)
 {
-    typedef int16_t Pairs __attribute__((vector_size(SMALLEST_BYTE_BLOCK)));
-    typedef uint16_t PlainPairs __attribute__((vector_size(SMALLEST_BYTE_BLOCK)));
-    for (int64_t i = 0; BYTE_PLANES > 1 && i < depth; i += SMALLEST_BYTE_BLOCK) {
-        Pairs pairs;
-        memcpy(&pairs, row + i, sizeof pairs);
-        const Pairs even = (Pairs)((PlainPairs)pairs << CHAR_BIT) >> CHAR_BIT, odd = pairs >> CHAR_BIT;
-        memcpy(row + i, &even, sizeof even);
-        memcpy(row + depth + i, &odd, sizeof odd);
+    Bits bytes = flip + (Bits){0};
+    if (__builtin_expect(left >= (int64_t)sizeof bytes, 1))
+        memcpy(&bytes, source, sizeof bytes);
+    else if (left > 0)
+        memcpy(&bytes, source, (size_t)left);
+    return bytes ^ flip;
+}
+
+/* Fills all planes of a row from `count` bytes, which may be the first plane itself. Returns their sum. */
+INLINE int32_t spread_row(const int8_t *source, int64_t count, uint32_t flip, int8_t *row, int64_t depth)
+{
+    Bits totals = {0};
+    for (int64_t i = 0; i < depth; i += sizeof totals) {
+        const Bits bytes = load_many_bytes(source + (i < count ? i : 0), count - i, flip);
+        const PairSums even = (PairSums)((CodePairs)bytes << CHAR_BIT) >> CHAR_BIT, odd = (PairSums)bytes >> CHAR_BIT;
+        const Floats planes[] = {(Floats)bytes, (Floats)even, (Floats)odd};
+        totals += add_up_pairs(even + odd);
+        UNROLLED
+        for (int plane = 0; plane < BYTE_PLANES; plane++)
+            store_up_to((void *)(row + plane * depth + i), (depth - i) / WORD_BYTES, planes[plane]);
     }
+    return total_of((Ints)totals);
 }
 
 static void take_row(const void *source, int64_t count, ByteScale by, const ByteRows *rows, int64_t row)
 {
+    const uint32_t top_bits = 0x80808080;
     int8_t *target = rows->codes + row * rows->depth * BYTE_PLANES;
-    Ints totals = {0};
-    for (int64_t i = 0; i < rows->depth; i += LANES) {
-        const Bytes bytes =
-            load_bytes((const int8_t *)source + (i < count ? i : 0), count - i, by.is_signed ? 0 : INT8_MIN);
-        store_bytes(target + i, LANES, bytes);
-        totals += widen_bytes(bytes);
-    }
-    rows->of_blocks[row] = (ByteBlock){by.scale, .total = total_of(totals)};
-    spread_row(target, rows->depth);
+    rows->of_blocks[row] =
+        (ByteBlock){by.scale, .total = spread_row(source, count, by.is_signed ? 0 : top_bits, target, rows->depth)};
 }
 
 INLINE Floats load_or_zeros(const float *source, int64_t at, int64_t count)
@@ -176,7 +184,8 @@ static void round_row(const float *source, int64_t count, const ByteRows *rows, 
         rows->of_blocks[row * rows->blocks + block] =
             (ByteBlock){peak / INT8_MAX, .real_total = (float)total_of(totals)};
     }
-    spread_row(target, rows->depth);
+    if (BYTE_PLANES > 1)
+        spread_row(target, rows->depth, 0, target, rows->depth);
 }
 
 #endif

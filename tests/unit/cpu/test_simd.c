@@ -4,6 +4,7 @@
 #include "tests/unit/suite.h"
 
 #include <math.h>
+#include <string.h>
 
 const char suite_name[] = "cpu simd";
 
@@ -194,22 +195,24 @@ START_TEST(conversions_match_the_scalar_ones)
     }
 }
 
-enum { BLOCK = SMALLEST_BYTE_BLOCK, CODED_DEPTH = 3 * BLOCK, WORD_BITS = 32 };
+enum { BLOCK = SMALLEST_BYTE_BLOCK, CODED_DEPTH = 5 * BLOCK, WORD_BITS = 32 };
 
 /* A panel, and the weights that it stands for. */
 typedef struct {
     CodedPanel panel;
-    uint32_t words[CODED_DEPTH * WIDEST_PANEL], totals[WIDEST_PANEL];
+    uint32_t words[CODED_DEPTH * WIDEST_PANEL], totals[WIDEST_PANEL], bases[WIDEST_PANEL];
     float scales[CODED_DEPTH * WIDEST_PANEL], zeros[CODED_DEPTH * WIDEST_PANEL], weights[CODED_DEPTH * WIDEST_PANEL];
 } Coded;
 
-static void draw_codes(Coded *coded, int width, int bits, int block)
+/* Codes lie between `least` and `most`. */
+static void draw_codes(Coded *coded, int width, int bits, int block, uint32_t least, uint32_t most)
 {
-    *coded = (Coded){{coded->words, coded->scales, coded->zeros, coded->totals, 0, bits, block}};
+    *coded = (Coded){{coded->words, coded->scales, coded->zeros, coded->totals, coded->bases, 0, bits, block}};
     vary(coded->scales, CODED_DEPTH * WIDEST_PANEL, 2);
     for (int i = 0; i < CODED_DEPTH * width; i++) {
         const int k = i / width, column = i % width, at = k / block * width + column, in_word = WORD_BITS / bits;
-        const uint32_t most = (1U << bits) - 1, code = column == 0 ? most : (uint32_t)(i * i / 3) & most;
+        const uint32_t code = column == 0 ? most : least + (uint32_t)(i * i / 3) % (most - least + 1);
+        coded->bases[column] = base_of_codes((int)least, (int)most);
         coded->zeros[at] = (float)(at * 5 & most);
         coded->words[k / in_word * width + column] |= code << code_shift(k % in_word, bits);
         coded->totals[column] += code - (uint32_t)coded->zeros[at];
@@ -239,7 +242,7 @@ START_TEST(codes_become_weights_and_multiply_floats)
     for (size_t set = 0; simd_available(set); set++) {
         const Simd *simd = simd_available(set);
         Coded coded;
-        draw_codes(&coded, simd->panel_width, 4 << _i, BLOCK);
+        draw_codes(&coded, simd->panel_width, 4 << _i, BLOCK, 0, _i ? UINT8_MAX : 15);
         simd->dequantize(&coded.panel, BLOCK / 2, 2 * BLOCK, weights);
         ck_assert_mem_eq(weights, coded.weights + BLOCK / 2 * simd->panel_width,
                          sizeof(float) * 2 * BLOCK * simd->panel_width);
@@ -252,22 +255,30 @@ START_TEST(codes_become_weights_and_multiply_floats)
     }
 }
 
-/* Each block of the input holds the largest byte, so rounding changes nothing. Row 0 would saturate sums of 16 bits. */
+/* Each block of the input holds the largest byte, so rounding changes nothing. Rows 0 and 1 would saturate sums of 16
+ * bits. */
 START_TEST(bytes_multiply_codes_without_saturating)
 {
-    const bool is_given = _i == 2;
+    static const struct {
+        int bits, block;
+        bool is_given;
+        uint32_t least, most;
+    } cases[] = {{4, BLOCK, false, 0, 15},       {4, CODED_DEPTH, false, 0, 15},  {8, BLOCK, false, 0, 255},
+                 {8, CODED_DEPTH, true, 0, 255}, {8, CODED_DEPTH, true, 64, 192}, {8, CODED_DEPTH, true, 64, 193}};
+    const bool is_given = cases[_i].is_given;
     const ByteScale by = {1.0F / 64, is_given ? -3 : 0, true};
     float left[ROWS * CODED_DEPTH], bias[WIDEST_PANEL], result[ROWS * STRIDE];
-    int8_t bytes[ROWS * CODED_DEPTH], room[2 * ROWS * CODED_DEPTH];
+    int8_t bytes[ROWS * CODED_DEPTH], room[3 * ROWS * CODED_DEPTH];
     ByteBlock blocks[ROWS * CODED_DEPTH / BLOCK];
     for (int i = 0; i < ROWS * CODED_DEPTH; i++)
         bytes[i] = (int8_t)(i < CODED_DEPTH || i % BLOCK == 5 ? INT8_MAX : i * i % UINT8_MAX - INT8_MAX);
+    memset(bytes + CODED_DEPTH, is_given ? INT8_MIN : -INT8_MAX, CODED_DEPTH);
     vary(bias, WIDEST_PANEL, 3);
     for (size_t set = 0; simd_available(set); set++) {
         const Simd *simd = simd_available(set);
-        const ByteRows rows = {CODED_DEPTH, is_given ? 1 : CODED_DEPTH / BLOCK, room, blocks, is_given, by.zero};
+        const ByteRows rows = {CODED_DEPTH, CODED_DEPTH / cases[_i].block, room, blocks, is_given, by.zero};
         Coded coded;
-        draw_codes(&coded, simd->panel_width, _i ? 8 : 4, is_given ? CODED_DEPTH : BLOCK);
+        draw_codes(&coded, simd->panel_width, cases[_i].bits, cases[_i].block, cases[_i].least, cases[_i].most);
         simd->from_bytes(bytes, by, left, ROWS * CODED_DEPTH);
         for (int row = 0; row < ROWS; row++) {
             if (is_given)
@@ -307,6 +318,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, softmax_in_steps_equals_softmax_at_once);
     tcase_add_loop_test(tests, conversions_match_the_scalar_ones, 0, 2);
     tcase_add_loop_test(tests, codes_become_weights_and_multiply_floats, 0, 2);
-    tcase_add_loop_test(tests, bytes_multiply_codes_without_saturating, 0, 3);
+    tcase_add_loop_test(tests, bytes_multiply_codes_without_saturating, 0, 6);
     tcase_add_test(tests, floats_round_to_the_even_byte_and_saturate);
 }
