@@ -49,7 +49,7 @@ static void join(Rewrite *rw, const Node *first, Node *second)
 Status join_value_streams(Rewrite *rw)
 {
     FOR_EACH_NODE (node, rw->graph) {
-        int operand;
+        int operand = 0;
         const Node *any = node->op && node_is(node, "Softmax") && score_product(rw->flow, node->inputs[0])
                               ? weighted_sum_after(rw->flow, node, &operand)
                               : NULL;

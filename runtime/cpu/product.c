@@ -100,12 +100,13 @@ static void multiply_part(const void *context, int64_t index, int worker)
     int64_t rows = part_at(first_row, p->rows, tiling->task_rows);
     int64_t columns = part_at(first_column, p->columns, tiling->task_columns);
     int64_t corner = (batch * p->rows + first_row) * p->columns + first_column;
+    const int64_t streamed = columns - columns % width;
     float *buffer = worker_scratch(&tiling->scratch, worker), *up = buffer + PANEL_ROOM;
     for (int second = 0; second <= (p->up.read != NULL); second++) {
         const float *bias = second ? p->up_bias : p->bias;
         const Panels *right = second ? &p->up : &p->right;
         for (int64_t done = 0, step; done < columns; done += step) {
-            step = !done && columns > width && can_stream(p, right) ? columns / width * width : width;
+            step = !done && columns > width && can_stream(p, right) ? streamed : width;
             PanelPlace place = {batch, .first_column = first_column + done, .columns = part_at(done, columns, step)};
             PanelProduct part = {rows, .result = (second ? up : p->result + corner) + done,
                                  second ? columns : p->columns, bias ? bias + place.first_column : NULL};

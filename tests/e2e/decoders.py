@@ -140,10 +140,6 @@ class StaticDecoder(Decoder):
 class LatentDecoder(Decoder):
     """Its values are smaller than its keys, and two query heads share each key head."""
 
-    WEIGHTS = {f"w_v{n}": (WIDTH, HEADS * VALUE_SIZE) for n in range(LAYERS)}
-    WEIGHTS |= {f"w_q{n}": (WIDTH, 2 * WIDTH) for n in range(LAYERS)}
-    WEIGHTS |= {f"w_o{n}": (2 * HEADS * VALUE_SIZE, WIDTH) for n in range(LAYERS)}
-
     def cache_ports(self, prefix, slots):
         ports = super().cache_ports(prefix, slots)
         return re.sub(rf"{HEAD_SIZE}(\] \w+_value)", rf"{VALUE_SIZE}\1", ports)
@@ -154,7 +150,9 @@ class LatentDecoder(Decoder):
 
     def save(self, path):
         random = np.random.default_rng(0)
-        weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in self.WEIGHTS.items()}
+        parts = {"q": (WIDTH, 2 * WIDTH), "v": (WIDTH, HEADS * VALUE_SIZE), "o": (2 * HEADS * VALUE_SIZE, WIDTH)}
+        shapes = {f"w_{part}{n}": shape for part, shape in parts.items() for n in range(LAYERS)}
+        weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
         return super().save(path, **weights)
 
 

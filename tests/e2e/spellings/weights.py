@@ -204,7 +204,9 @@ class Weights:
         if w.twisted("probabilities are an output"):
             name = f"inner.{len(w.outputs)}"
             w.output(name, w.transpose(weights, 0, 2, 1, 3), *inputs.token_dims, self.meaning.heads, None)
-        return w.op("Clip", weights, 0.0, 1.0) if w.chance(0.05) and not self.way.startswith("late") else w.noise(weights)
+        return (
+            w.op("Clip", weights, 0.0, 1.0) if w.chance(0.05) and not self.way.startswith("late") else w.noise(weights)
+        )
 
     def bounded(self, scores):
         w = self.w
