@@ -64,15 +64,29 @@ static bool counts_from_zero(const Value *value, int steps)
     return steps > 0 && node && node_has_trait(node, OP_RESHAPES) && counts_from_zero(node->inputs[0], steps - 1);
 }
 
+/* A fused file cuts the cache that it has written to its longest row. */
+static bool ends_written_cache(const Use *use, int steps)
+{
+    enum { ENDS = 2 };
+    const Node *node = use->node;
+    if (node_is(node, "Slice"))
+        return use->index == ENDS && node_has_trait(node->inputs[0]->producer, OP_OVERWRITES);
+    const Value *largest = steps && node_primitive(node) == PRIMITIVE_MAX ? node_output(node, 0) : NULL;
+    for (const Use *next = largest ? largest->uses : NULL; next; next = next->next)
+        if (ends_written_cache(next, steps - 1))
+            return true;
+    return false;
+}
+
 static Role length_role_of_use(const Use *use)
 {
-    enum { WRITE_INDICES = 2 };
+    enum { WRITE_INDICES = 2, MAXIMA_BEFORE_CUT = 2 };
     const Node *node = use->node;
     if (node_is_microsoft(node, "GroupQueryAttention"))
         return node_purpose(node, use->index) == FOR_LENGTHS ? ROLE_LAST_SLOT
                : use->index == GROUP_QUERY_TOTAL_LENGTH      ? ROLE_TOTAL_LENGTH
                                                              : ROLE_DATA;
-    if (node_is(node, "Attention") && use->index == VALID_KEY_COUNTS)
+    if ((node_is(node, "Attention") && use->index == VALID_KEY_COUNTS) || ends_written_cache(use, MAXIMA_BEFORE_CUT))
         return ROLE_TOTAL_LENGTH;
     bool places_new_tokens = (node_is(node, "TensorScatter") && use->index == WRITE_INDICES) ||
                              (node_is(node, "Range") && use->index == 0) ||

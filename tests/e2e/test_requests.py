@@ -138,9 +138,11 @@ def test_a_model_that_cannot_be_cut_says_why(tmp_path):
         session.add_request(random_text(0, 200))
 
 
-def test_a_cache_of_fixed_size_is_carried(tmp_path):
+@pytest.mark.parametrize("name", ["model.onnx", "fused.onnx"])
+def test_a_cache_of_fixed_size_is_carried(name, tmp_path):
     path, prompts = StaticDecoder().save(tmp_path / "model.onnx"), [[5, 6, 7, 8, 9], [3]]
-    session = open_session(path)
+    onnx_fuse.fuse(path, tmp_path / "fused.onnx")
+    session = open_session(tmp_path / name)
     assert session.generate(prompts, max_new_tokens=12) == [lone_logits(path, prompt, 12)[0] for prompt in prompts]
     with pytest.raises(onnx_fuse.InputError, match="TensorScatter"):
         session.generate(prompts, max_new_tokens=SLOTS)
