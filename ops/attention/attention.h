@@ -37,8 +37,6 @@ enum { UNBOUNDED = -1 };
 
 /* What a mask adds to a hidden key's score, without the attribute mask_filter_value. */
 #define DEFAULT_MASK_VALUE (-10000.0F)
-/* Beside a key that has nothing added, one with this much has a weight of exactly 0. */
-#define HIDING_TERM (-10000.0F)
 
 /* In a node's metadata: nothing reads the results of its padded queries. */
 #define PADDED_QUERIES_KEY "onnx_fuse.padded_queries"

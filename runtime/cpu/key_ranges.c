@@ -1,6 +1,11 @@
 #include "runtime/cpu/key_ranges.h"
 
+#include <math.h>
+
 enum { TASK_QUERIES = 64, STRETCH = 256 };
+
+/* Scores reach tens of thousands in some models, so a term of -10000 is added like any other. */
+static const double outweighs_any_score = -1e9;
 
 typedef struct {
     const AttentionCall *attention;
@@ -13,12 +18,12 @@ typedef struct {
 } TermCounts;
 
 /* Of a whole stretch, so that the loop is a vector one. */
-static TermCounts count_terms(const float terms[STRETCH])
+static TermCounts count_terms(const float terms[STRETCH], float hiding)
 {
     TermCounts counts = {0};
     for (int i = 0; i < STRETCH; i++) {
         counts.plain += terms[i] == 0;
-        counts.hidden += terms[i] <= HIDING_TERM;
+        counts.hidden += terms[i] <= hiding;
     }
     return counts;
 }
@@ -26,6 +31,7 @@ static TermCounts count_terms(const float terms[STRETCH])
 /* A query that has no key without a term may still weigh the hidden ones. */
 static SeenKeys narrow(const AttentionCall *attention, int64_t row, int64_t query, SlotRange visible)
 {
+    const float hiding = (float)fmax(outweighs_any_score, -dtype_max(attention->description.dtype));
     float terms[STRETCH];
     SlotRange shown = {0, 0};
     int64_t plain = 0;
@@ -33,13 +39,13 @@ static SeenKeys narrow(const AttentionCall *attention, int64_t row, int64_t quer
         int64_t first = 0, end = part_at(slot, visible.end, STRETCH);
         attention_read_terms(attention, row, query, 0, (SlotRange){slot, slot + end}, terms);
         for (int64_t i = end; i < STRETCH; i++)
-            terms[i] = HIDING_TERM;
-        TermCounts counts = count_terms(terms);
+            terms[i] = hiding;
+        TermCounts counts = count_terms(terms, hiding);
         if (counts.hidden == STRETCH)
             continue;
-        while (terms[first] <= HIDING_TERM)
+        while (terms[first] <= hiding)
             first++;
-        while (terms[end - 1] <= HIDING_TERM)
+        while (terms[end - 1] <= hiding)
             end--;
         shown = (SlotRange){shown.end ? shown.begin : slot + first, slot + end};
         plain += counts.plain;

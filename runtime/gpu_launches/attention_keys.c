@@ -5,6 +5,9 @@
 
 enum { BATCH, HEAD, QUERY, KEY, SCORE_RANK };
 
+/* Beside a key that has nothing added, one with this much has a weight of exactly 0. */
+static const float hiding_term = -10000;
+
 /* All layers share one mask, so it is read once. */
 struct KeyMemo {
     View terms;
@@ -34,7 +37,7 @@ static void read_row(const float *terms, int64_t count, KeyMemo *memo, Arena *ar
     SlotRange range = {0, 0};
     for (int64_t key = 0; key < count; key++) {
         bool shown = terms[key] == 0;
-        memo->is_padding &= shown ? range.end == 0 || range.end == key : terms[key] <= HIDING_TERM;
+        memo->is_padding &= shown ? range.end == 0 || range.end == key : terms[key] <= hiding_term;
         memo->hides_finitely |= !shown && isfinite(terms[key]);
         if (shown)
             range = (SlotRange){range.end ? range.begin : key, key + 1};

@@ -59,7 +59,7 @@ ANGLES = floats(50, 6)
 PLACES = np.arange(18).reshape(2, 9) * 5 % 50
 CASES = {
     "blocks on the diagonal": by_segments(RUNS, -np.inf),
-    "blocks out of order": by_segments(RUNS * 7 % 5, -10000),
+    "blocks out of order": by_segments(RUNS * 7 % 5, -1e9),
     "blocks with a bias inside": by_segments(RUNS, -1e9, floats(200, 600) * keep(200, 600)),
     "blocks, and queries without a key": by_segments(RUNS, -1e30, LAST_QUERIES * -1e30),
     "blocks that hide weakly": by_segments(RUNS, -2),
@@ -128,6 +128,12 @@ def test_group_query_takes_rows_and_positions_that_onnx_runtime_does_not(tmp_pat
         output, keys, values = step.run_stock(tmp_path).values()
         outputs.append(output)
     case.check(tmp_path, {"y": np.concatenate(outputs, 1), "k": keys, "v": values})
+
+
+def test_a_score_can_outweigh_a_weak_mask(tmp_path):
+    query, keys, values = (np.float32(x).reshape(1, -1, 1) for x in ([200], [1, 100], [3, 7]))
+    bias = np.float32([0, -10000]).reshape(1, 1, 1, 2)
+    Case("MultiHeadAttention", query, keys, values, None, None, bias, num_heads=1).check(tmp_path, {"y": values[:, 1:]})
 
 
 def test_a_query_that_sees_no_key_gives_zeros(tmp_path):
