@@ -122,7 +122,7 @@ def test_the_halves_of_a_fused_rotation_are_not_listed(tmp_path):
     assert not report["declined"]
 
 
-@pytest.mark.parametrize("reader, is_advised", [("Identity(weights0)", True), ("MatMul(weights0, k0)", False)])
+@pytest.mark.parametrize("reader, is_advised", [("Identity(weights0)", True), ("ReduceMax(weights0)", False)])
 def test_weights_are_called_an_output_only_if_they_are_one(reader, is_advised, tmp_path):
     _, report = fuse(encoder(tmp_path, f"{HIDDEN} x1, float[a, b, c, d] more", f" more = {reader}"))
     (declined,) = report["blocks"][0]["declined"]
