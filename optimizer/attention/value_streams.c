@@ -53,7 +53,7 @@ Status join_value_streams(Rewrite *rw)
         const Node *any = node->op && node_is(node, "Softmax") && score_product(rw->flow, node->inputs[0])
                               ? weighted_sum_after(rw->flow, node, &operand)
                               : NULL;
-        if (!node_is(any, "MatMul") || operand != 0 || !has_two_readers(any->inputs[0]))
+        if (!any || !node_is(any, "MatMul") || operand != 0 || !has_two_readers(any->inputs[0]))
             continue;
         for (const Use *use = any->inputs[0]->uses; use; use = use->next) {
             const Node *first = use->node;
