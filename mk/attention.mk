@@ -32,7 +32,7 @@ $(ATTENTION_BENCH): $(BUILD)/obj/bench/attention.o $(ATTENTION_OBJECTS)
 
 # The test's groups are targets of their own, so that `make -j` computes their references side by side.
 ATTENTION_GROUPS := $(addprefix test-gpu-attention-,math efficient flash flash-crowded flash-decode flash-sm80 \
-                                flash-sm80-crowded flash-sm80-decode cudnn rotary choice)
+                                flash-sm80-crowded flash-sm80-decode blocks cudnn rotary choice)
 
 .PHONY: test-gpu test-gpu-attention $(ATTENTION_GROUPS) bench-gpu bench-gpu-attention
 test-gpu: test-gpu-attention

@@ -51,11 +51,18 @@ typedef struct {
     float epsilon;
 } HeadScaling;
 
+/* A multiple of every kernel's block of keys. */
+enum { SLOTS_IN_PAGE = 128 };
+
 /* The new keys (rotated) and values are written in place after each row's past, and attention reads the cache.
  * Slots outside a row's key range may hold anything, NaN included. cuDNN clears some of those after the new ones. */
 typedef struct {
     HeadTensor key, value; /* data is NULL for no cache */
     int32_t capacity;      /* slots in a row; new tokens that do not fit are dropped */
+    /* [batch, capacity / SLOTS_IN_PAGE], or NULL. Each page of a row begins that many bytes after `key.data` and after
+     * `value.data`: a multiple of 16. The batch strides are then ignored, and there are no key ranges.
+     * No kernel may write this table. */
+    const int64_t *pages;
 } AttentionCache;
 
 /* Query s of row b stands at slot past_lengths[b] + s. It sees the keys that lie in the row's range and pass `causal`

@@ -3,6 +3,10 @@
 #define KERNELS_ATTENTION_BARRIER_CUH
 
 #include <cstdint>
+#include <cuda_runtime_api.h>
+
+/* CUDA 12.0 has no st.async. */
+#define SENDS_IN_CLUSTERS (CUDART_VERSION >= 12010)
 
 namespace attention
 {
@@ -59,6 +63,35 @@ struct Barrier {
 #endif
     }
 };
+
+#if SENDS_IN_CLUSTERS
+
+/* The same place in the shared memory of another block of the cluster. */
+__device__ inline uint32_t address_in_block(int block, uint32_t own)
+{
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(own), "r"(block));
+    return address;
+}
+
+/* Writes there, and counts the bytes on that block's barrier. Unlike a cluster's barrier, it needs no memory fence. */
+template <int COUNT>
+__device__ void send_to_block(int block, void *place, const float (&values)[COUNT], Barrier barrier)
+{
+    const uint32_t target = address_in_block(block, uint32_t(__cvta_generic_to_shared(place)));
+    const uint32_t counter = address_in_block(block, barrier.address);
+    if constexpr (COUNT == 2)
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(target),
+                     "f"(values[0]), "f"(values[1]), "r"(counter)
+                     : "memory");
+    else
+        asm volatile(
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(target),
+            "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(counter)
+            : "memory");
+}
+
+#endif
 
 } // namespace attention
 

@@ -66,7 +66,7 @@ __host__ __device__ inline const HeadTensor &attended_values(const AttentionArgs
     return has_cache(args) ? args.cache.value : args.value;
 }
 
-inline int most_keys(const AttentionArgs &args)
+__host__ __device__ inline int most_keys(const AttentionArgs &args)
 {
     return has_cache(args) ? args.cache.capacity : args.keys;
 }
@@ -76,6 +76,21 @@ __host__ __device__ inline int group_size(const AttentionArgs &args)
 {
     return args.heads / args.kv_heads;
 }
+
+/* Whether the tiled kernels find each query's range of keys in the workspace. It pays for a large mask alone. */
+__host__ __device__ inline bool has_shown_keys(const AttentionArgs &args)
+{
+    constexpr int FEWEST_QUERIES = 128, FEWEST_KEYS = 512;
+    const auto is_square = [](const ScoreTensor &terms) {
+        return terms.data && terms.query_stride && terms.key_stride;
+    };
+    const auto is_by_head = [](const ScoreTensor &terms) { return terms.data && terms.head_stride; };
+    return (is_square(args.bias) || is_square(args.mask)) && !is_by_head(args.bias) && !is_by_head(args.mask) &&
+           args.queries >= FEWEST_QUERIES && most_keys(args) > FEWEST_KEYS;
+}
+
+size_t shown_keys_workspace(const AttentionArgs &args);
+cudaError_t run_shown_keys(const Call &call);
 
 /* Whether the heads, or the rotated pairs, can be moved 16 bytes at a time. */
 bool is_vectorized(AttentionType type, const HeadTensor &tensor, int channels);

@@ -6,9 +6,6 @@
 #include "kernels/attention/decode_task.cuh"
 #include "kernels/attention/softmax.cuh"
 
-/* CUDA 12.0 has no st.async. */
-#define MERGES_IN_CLUSTERS (CUDART_VERSION >= 12010)
-
 namespace attention::decode
 {
 
@@ -82,10 +79,9 @@ __device__ void merge_warps(const Params &params, const Task &task, Layout<WIDTH
     });
 }
 
-#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
+#if __CUDA_ARCH__ >= 900 && SENDS_IN_CLUSTERS
 
-/* In a cluster, split s merges the queries s, s + splits and so on. Sending them to it needs no memory fence, as
- * reading them after a cluster barrier would. */
+/* In a cluster, split s merges the queries s, s + splits and so on. */
 __device__ inline int queries_to_merge(const Params &params, const Task &task)
 {
     return params.by_splits.divide(task.query_count - task.split + params.plan.splits - 1);
@@ -103,30 +99,17 @@ template <int WIDTH> __device__ void open_inbox(const Params &params, const Task
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-__device__ inline uint32_t address_in_split(const void *own, int split)
-{
-    uint32_t address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(split));
-    return address;
-}
-
 template <int WIDTH>
 __device__ void send_piece(const Params &params, Inbox<WIDTH> &inbox, int sender, int index, int column,
                            const Piece &piece)
 {
     const int first = params.by_splits.divide(index) * params.plan.splits, receiver = index - first;
-    const Partial<WIDTH> &partial = inbox.partials[first + sender];
-    const uint32_t barrier = address_in_split(&inbox.barrier, receiver);
+    Partial<WIDTH> &partial = inbox.partials[first + sender];
+    const Barrier barrier = {shared_address(&inbox.barrier)};
     const float4 &sums = piece.weighted;
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                     address_in_split(&partial.weighted[column], receiver)),
-                 "f"(sums.x), "f"(sums.y), "f"(sums.z), "f"(sums.w), "r"(barrier)
-                 : "memory");
+    send_to_block(receiver, &partial.weighted[column], {sums.x, sums.y, sums.z, sums.w}, barrier);
     if (column == 0)
-        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(
-                         address_in_split(&partial.reference, receiver)),
-                     "f"(piece.reference), "f"(piece.sum), "r"(barrier)
-                     : "memory");
+        send_to_block(receiver, &partial.reference, {piece.reference, piece.sum}, barrier);
 }
 
 template <class T, int WIDTH>

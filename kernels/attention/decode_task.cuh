@@ -121,7 +121,7 @@ __device__ inline Task find_task(const Params &params)
     task.query_count = min(task.row.queries * params.group - task.first_query, MMA_ROWS);
     task.tokens = {params.by_group.divide(task.first_query),
                    params.by_group.divide(task.first_query + task.query_count - 1) + 1};
-    task.to_read = keys_seen_by_any(params.args, task.row, task.tokens);
+    task.to_read = in_whole_blocks<KEYS>(params.args, keys_seen_by_any(params.args, task.row, task.tokens));
     if (params.appends)
         task.to_read.end = min(task.to_read.end, task.row.past);
     return task;

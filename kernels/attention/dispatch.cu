@@ -20,6 +20,8 @@ AttentionArgs normalized(AttentionArgs args)
 {
     if (!args.rotary.cos || args.rotary.pairs == 0)
         args.rotary = {};
+    if (args.cache.pages)
+        args.cache.key.batch_stride = args.cache.value.batch_stride = 0;
     if (args.starts) {
         args.query.batch_stride = args.key.batch_stride = args.value.batch_stride = args.output.batch_stride = 0;
         if (args.rotary.positions && !args.rotary.positions_are_starts)
@@ -42,6 +44,8 @@ const char *why_invalid(const AttentionArgs &args)
         return "there are more than 2^31 queries";
     if (has_cache(args) && !args.cache.value.data)
         return "the cache has keys but no values";
+    if (args.cache.pages && (!has_cache(args) || args.cache.capacity % SLOTS_IN_PAGE || args.key_ranges))
+        return "a cache in pages needs whole pages and no key ranges";
     if (rotary.cos && (!rotary.sin || rotary.rows < 1 || rotary.pairs < 0 || rotary.pairs > args.head_size / 2))
         return "the rotary tables are empty or wider than half a head";
     if (!args.query_norm.scale != !args.key_norm.scale)
@@ -86,6 +90,8 @@ const char *why_unsuited(AttentionContext &context, AttentionKernel kernel, cons
     case ATTENTION_CUDNN:
         if (const char *reason = why_not_tensor_cores(context, args))
             return reason;
+        if (args.cache.pages)
+            return "it reads no pages";
         return why_not_cudnn(context, prepared(args, Preparation::keys_and_queries));
     case ATTENTION_MATH:
         return why_not_math(args);
@@ -192,7 +198,7 @@ size_t attention_workspace_size(AttentionContext *context, AttentionKernel kerne
     const size_t bytes = preparation_workspace(args, preparation);
     if (kernel == ATTENTION_CUDNN)
         return bytes + cudnn_workspace(*context, prepared(args, preparation));
-    return bytes + (decodes(kernel, args) ? flash_decode_workspace(*context, args) : 0);
+    return bytes + (decodes(kernel, args) ? flash_decode_workspace(*context, args) : shown_keys_workspace(args));
 }
 
 cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, const AttentionArgs *args,
@@ -203,7 +209,15 @@ cudaError_t attention_run(AttentionContext *context, AttentionKernel kernel, con
         (!args->workspace && attention_workspace_size(context, kernel, args) > 0))
         return cudaErrorInvalidValue;
     const Preparation preparation = preparation_for(kernel, call.args);
-    const cudaError_t error = prepare(call, preparation);
+    cudaError_t error = cudaSuccess;
+    /* First, since a kernel may start while the pass runs. */
+    if (kernel != ATTENTION_MATH && has_shown_keys(call.args)) {
+        Call search = call;
+        search.args.workspace = static_cast<char *>(args->workspace) + preparation_workspace(call.args, preparation);
+        error = run_shown_keys(search);
+    }
+    if (error == cudaSuccess)
+        error = prepare(call, preparation);
     if (error != cudaSuccess || is_empty(call.args))
         return error;
     if (kernel == ATTENTION_FLASH)

@@ -1,6 +1,6 @@
 /* The tiled kernel without tensor cores: float32 arithmetic for any type, alignment and head size up to 256.
  * A block takes 64 queries of one key head through its keys, 64 keys and 64 channels at a time. */
-#include "kernels/attention/rows.cuh"
+#include "kernels/attention/shown_keys.cuh"
 
 namespace attention
 {
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(THREADS, PANELS > 2 ? 1 : 2)
         worker.queries[i] = grouped_query(args, worker.kv_head, first + patch_row(i));
         worker.peak[i] = -FLT_MAX;
     }
-    const Span keys = keys_seen_by_any(args, worker.row, tokens);
+    const Span keys = keys_to_weigh(args, worker.row, tokens);
     for (int slot = keys.begin; slot < keys.end; slot += TILE) {
         const Span slots = {slot, min(slot + TILE, keys.end)};
         Patch scores = {};

@@ -35,10 +35,12 @@ template <class T, int WIDTH> __device__ void prefetch(const Params &params, int
 #pragma unroll 1
     for (int turn = 0; turn < MAX_STAGES; turn++) {
         const int slot = first_key_of(params.plan, task, warp, turn) + lane() % KEYS;
+        if (!task.to_read.holds(slot))
+            break;
         const T *head = slot_at<T>(args, tensor, task.row, slot, task.kv_head);
 #pragma unroll
         for (int channel = 0; channel < WIDTH; channel += PANEL)
-            if (task.to_read.holds(slot) && channel < (values ? args.value_size : args.head_size))
+            if (channel < (values ? args.value_size : args.head_size))
                 asm volatile("prefetch.global.L2 [%0];" ::"l"(head + channel));
     }
     __syncwarp();
@@ -105,6 +107,7 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
     const Task &task;
     Layout<WIDTH> layout;
     int warp;
+    Slots<T> key_slots, value_slots;
     RunningSoftmax<PLAIN> softmax;
     Accumulator<WIDTH> output[1];
 
@@ -114,7 +117,7 @@ template <class T, int WIDTH, bool PLAIN> struct Worker {
         const int first = first_key_of(params.plan, task, warp, turn);
         const auto copy = [&](bool values, const HeadTensor &tensor, int channels) {
             start_copy<WARP>(layout.staged(warp, stage, values),
-                             slot_at<T>(args, tensor, task.row, first, task.kv_head), tensor.token_stride,
+                             (values ? value_slots : key_slots).at(args, tensor, first), tensor.token_stride,
                              task.to_read.end - first, channels, lane());
         };
         if (first < task.to_read.end) {
@@ -202,12 +205,19 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
     if (task.query_count <= 0)
         return;
 
-    Worker<T, WIDTH, PLAIN> worker = {params, task, layout, warp, {}, {}};
+    Worker<T, WIDTH, PLAIN> worker = {params,
+                                      task,
+                                      layout,
+                                      warp,
+                                      {params.args, attended_keys(params.args), task.row, task.kv_head},
+                                      {params.args, attended_values(params.args), task.row, task.kv_head},
+                                      {},
+                                      {}};
     worker.softmax.ignore_rows_from(task.query_count);
 #pragma unroll 1
     for (int turn = 0; turn < plan.stages; turn++)
         worker.start_turn(turn, turn);
-#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
+#if __CUDA_ARCH__ >= 900 && SENDS_IN_CLUSTERS
     if (plan.clustered)
         open_inbox(params, task, layout);
 #endif
@@ -218,7 +228,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) flash_decode(const __grid_
     worker.attend_to_all(new_keys > 0 && warp == plan.warps - 1 && task.row.keys.end > task.row.past);
     worker.publish();
     __syncthreads();
-#if __CUDA_ARCH__ >= 900 && MERGES_IN_CLUSTERS
+#if __CUDA_ARCH__ >= 900 && SENDS_IN_CLUSTERS
     if (plan.clustered)
         return merge_in_cluster<T>(params, task, layout);
 #endif
@@ -248,7 +258,7 @@ template <int WIDTH> Plan make_plan(const AttentionContext &context, const Atten
     plan.splits = std::clamp(int(std::min(context.multiprocessors, COUNTERS) / teams), 1, divide_up(turns, plan.warps));
     const int cluster = std::min(plan.splits, Inbox<WIDTH>::MAX_SPLITS);
     const bool fits = cluster <= 2 || teams * cluster <= context.multiprocessors / CLUSTER_SHARE;
-    plan.clustered = MERGES_IN_CLUSTERS && context.capability == HOPPER && cluster > 1 && fits &&
+    plan.clustered = SENDS_IN_CLUSTERS && context.capability == HOPPER && cluster > 1 && fits &&
                      (cluster == plan.splits || most_keys(args) <= CLUSTER_KEYS);
     if (plan.clustered)
         plan.splits = cluster;

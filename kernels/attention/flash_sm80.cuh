@@ -4,6 +4,7 @@
 #define KERNELS_ATTENTION_FLASH_SM80_CUH
 
 #include "kernels/attention/mma.cuh"
+#include "kernels/attention/shown_keys.cuh"
 #include "kernels/attention/softmax.cuh"
 #include "kernels/attention/tile_order.cuh"
 
@@ -80,7 +81,7 @@ template <class T, class S, bool PLAIN> struct Worker {
     }
 };
 
-template <class T, class S, bool PLAIN>
+template <class T, class S, bool PLAIN, bool PAGED>
 __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_PER_SM) flash_attention(const __grid_constant__ Params params)
 {
     extern __shared__ __align__(PANEL_ROW_BYTES) char shared[];
@@ -95,13 +96,16 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_PER_SM) flash_attention(
     if (tokens.size() == 0)
         return;
 
-    const Span seen = keys_seen_by_any(args, row, tokens);
+    const Span needed = PLAIN ? keys_seen_by_any(args, row, tokens) : keys_to_weigh(args, row, tokens);
+    const Span seen = PAGED ? in_whole_blocks<S::KEYS>(args, needed) : needed;
     const HeadTensor &key_tensor = attended_keys(args), &value_tensor = attended_values(args);
     const int64_t key_stride = key_tensor.token_stride, value_stride = value_tensor.token_stride;
-    const T *key_source = slot_at<T>(args, key_tensor, row, 0, place.head / group_size(args));
-    const T *value_source = slot_at<T>(args, value_tensor, row, 0, place.head / group_size(args));
-    const auto copy_block = [&](typename S::KeyTile tile, const T *source, int64_t stride, int first, int channels) {
-        start_copy<S::THREADS>(tile, source + first * stride, stride, seen.end - first, channels, threadIdx.x);
+    const Slots<T> key_slots(args, key_tensor, row, place.head / group_size(args));
+    const Slots<T> value_slots(args, value_tensor, row, place.head / group_size(args));
+    const auto copy_block = [&](typename S::KeyTile tile, const Slots<T> &slots, int64_t stride, int first,
+                                int channels) {
+        const T *source = PAGED ? slots.in_page(stride, first) : slots.first + first * stride;
+        start_copy<S::THREADS>(tile, source, stride, seen.end - first, channels, threadIdx.x);
         commit_copies();
     };
     const auto wait_for_block = [] {
@@ -110,7 +114,10 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_PER_SM) flash_attention(
     };
     start_copy<S::THREADS>(queries, token_at<T>(args.query, row, tokens.begin, place.head), args.query.token_stride,
                            tokens.size(), args.head_size, threadIdx.x);
-    copy_block(keys, key_source, key_stride, seen.begin, args.head_size);
+    if (PAGED && seen.size() == 0)
+        commit_copies();
+    else
+        copy_block(keys, key_slots, key_stride, seen.begin, args.head_size);
     wait_for_block();
 
     const int first_row = warp_index() * S::WARP_ROWS;
@@ -120,13 +127,13 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_PER_SM) flash_attention(
     const Span common = keys_seen_by_all(args, row, worker.tokens());
     const int warp_end = worker.tokens().size() > 0 ? keys_seen_by_any(args, row, worker.tokens()).end : 0;
     for (int first_key = seen.begin; first_key < seen.end; first_key += S::KEYS) {
-        copy_block(values, value_source, value_stride, first_key, args.value_size);
+        copy_block(values, value_slots, value_stride, first_key, args.value_size);
         Accumulator<S::KEYS> scores[S::FRAGMENTS] = {};
         if (first_key < warp_end)
             multiply_keys<T>(scores, queries, first_row, keys);
         wait_for_block();
         if (first_key + S::KEYS < seen.end)
-            copy_block(keys, key_source, key_stride, first_key + S::KEYS, args.head_size);
+            copy_block(keys, key_slots, key_stride, first_key + S::KEYS, args.head_size);
         if (first_key < warp_end) {
             worker.weigh(scores, common, first_key);
             multiply_values<T>(worker.output, scores, values);
@@ -139,7 +146,9 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_PER_SM) flash_attention(
 template <class T, class S, bool PLAIN> cudaError_t run(const Call &call)
 {
     const Params params = {call.args, TileOrder(call, S::ROWS)};
-    return launch(flash_attention<T, S, PLAIN>, {params.order.count(), S::THREADS, S::SHARED_BYTES}, call, params);
+    /* Asking for pages in the loop costs a tenth, since no register is spare. */
+    return launch(call.args.cache.pages ? flash_attention<T, S, PLAIN, true> : flash_attention<T, S, PLAIN, false>,
+                  {params.order.count(), S::THREADS, S::SHARED_BYTES}, call, params);
 }
 
 } // namespace attention::sm80

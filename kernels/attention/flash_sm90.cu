@@ -23,7 +23,16 @@ template <class T, int CHANNELS, bool PLAIN> cudaError_t run_tuned(const Call &c
 /* Other scores are limited by their terms, and not by the products. */
 template <class T, int WIDTH> cudaError_t run_plain(const Call &call)
 {
-    const int channels = widest_head(call.args);
+    constexpr int NARROW_BAND = 256;
+    const AttentionArgs &args = call.args;
+    const int channels = widest_head(args);
+    if constexpr (WIDTH == 64)
+        if (args.causal && args.window > 0 && int64_t(args.window) + args.lookahead <= NARROW_BAND &&
+            args.queries > NARROW_BAND)
+            return sm90::run<T, Shape<64, 4, 64, 3, 14, false>, true, true>(call);
+    if constexpr (WIDTH == 256)
+        if (args.head_size <= 192 && args.value_size <= 128)
+            return sm90::run<T, Shape<192, 2, 64, 2, 5, true, 128>, true>(call);
     if (WIDTH == 64 && channels <= 32)
         return run_tuned<T, 32, true>(call);
     if (WIDTH == 128 && channels <= 96)

@@ -12,10 +12,12 @@
 namespace attention::sm90
 {
 
-template <int CHANNELS_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_>
+template <int CHANNELS_, int CONSUMERS_, int KEYS_, int QUERY_SLOTS_, int KEY_SLOTS_, bool HOLDS_QUERIES_,
+          int VALUE_CHANNELS_ = CHANNELS_>
 struct Shape {
     /* Tiles have whole panels, but the products stop after the head's channels. */
     static constexpr int CHANNELS = CHANNELS_, WIDTH = divide_up(CHANNELS, PANEL) * PANEL;
+    static constexpr int VALUE_CHANNELS = VALUE_CHANNELS_, VALUE_WIDTH = divide_up(VALUE_CHANNELS, PANEL) * PANEL;
     static constexpr int CONSUMERS = CONSUMERS_, KEYS = KEYS_;
     static constexpr int QUERY_SLOTS = QUERY_SLOTS_, KEY_SLOTS = KEY_SLOTS_;
     static constexpr bool HOLDS_QUERIES = HOLDS_QUERIES_; /* in registers */
@@ -25,6 +27,9 @@ struct Shape {
     static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 224 : CONSUMERS == 3 ? 160 : 112;
     using QueryTile = Tile<ROWS, WIDTH>;
     using KeyTile = Tile<KEYS, WIDTH>;
+    using ValueTile = Tile<KEYS, VALUE_WIDTH>;
+    using OutputTile = Tile<ROWS, VALUE_WIDTH>;
+    static_assert(VALUE_WIDTH <= WIDTH);
 };
 
 /* A slot of queries also carries their job to the consumers, and their results to the output. */
@@ -40,7 +45,8 @@ template <class S> struct Shared {
         return {shared_address(queries) + place.slot * S::QueryTile::BYTES};
     }
 
-    __device__ typename S::KeyTile block_tile(const Ring<S::KEY_SLOTS> &place) const
+    template <class BlockTile = typename S::KeyTile>
+    __device__ BlockTile block_tile(const Ring<S::KEY_SLOTS> &place) const
     {
         return {shared_address(blocks) + place.slot * S::KeyTile::BYTES};
     }
@@ -62,6 +68,8 @@ template <class S> __device__ int last_block(Span keys)
 
 /* One thread's part of the producer. */
 template <class S> struct Loader {
+    using KeyTile = typename S::KeyTile;
+    using ValueTile = typename S::ValueTile;
     const Params &params;
     Shared<S> &shared;
     Ring<S::QUERY_SLOTS> query_ring;
@@ -79,22 +87,44 @@ template <class S> struct Loader {
             return;
         wait_for_predecessor();
         const int kv_head = job.head / group_size(args);
+        if (args.cache.pages)
+            return load_pages(job, kv_head);
         const int key_end = slot_offset(args, attended_keys(args), job.row, job.keys.end, kv_head) / CHUNK;
         const int value_end = slot_offset(args, attended_values(args), job.row, job.keys.end, kv_head) / CHUNK;
         int tokens = job.keys.end - last_block<S>(job.keys);
-        load_block(params.keys, key_end, tokens);
+        load_block<KeyTile>(params.keys, key_end, tokens);
 #pragma unroll 1
         for (; tokens < job.keys.size(); tokens += S::KEYS) {
-            load_block(params.keys, key_end, tokens + S::KEYS);
-            load_block(params.values, value_end, tokens);
+            load_block<KeyTile>(params.keys, key_end, tokens + S::KEYS);
+            load_block<ValueTile>(params.values, value_end, tokens);
         }
-        load_block(params.values, value_end, tokens);
+        load_block<ValueTile>(params.values, value_end, tokens);
     }
 
-    __device__ void load_block(const RaggedMap &map, int end, int tokens)
+    __device__ void load_pages(const Job &job, int kv_head)
+    {
+        const AttentionArgs &args = params.args;
+        const auto load = [&](auto tile, const RaggedMap &map, const HeadTensor &tensor, int first) {
+            const int tokens = min(job.keys.end - first, S::KEYS);
+            const int64_t begin = reinterpret_cast<intptr_t>(slot_at<half>(args, tensor, job.row, first, kv_head)) -
+                                  reinterpret_cast<intptr_t>(args.query.data);
+            const auto slot = block_ring.next_empty();
+            tile.base = shared.block_tile(slot).base;
+            map.start_far_copy(tile, begin, tokens, int(tensor.token_stride), slot.full());
+        };
+#pragma unroll 1
+        for (int first = last_block<S>(job.keys); first >= job.keys.begin - S::KEYS; first -= S::KEYS) {
+            if (first >= job.keys.begin)
+                load(KeyTile(), params.keys, args.cache.key, first);
+            if (first + S::KEYS < job.keys.end)
+                load(ValueTile(), params.values, args.cache.value, first + S::KEYS);
+        }
+    }
+
+    template <class BlockTile> __device__ void load_block(const RaggedMap &map, int end, int tokens)
     {
         const auto slot = block_ring.next_empty();
-        map.start_copy(shared.block_tile(slot), end, tokens, slot.full());
+        map.start_copy(shared.template block_tile<BlockTile>(slot), end, tokens, slot.full());
     }
 
     __device__ void dismiss_consumers()
@@ -106,10 +136,10 @@ template <class S> struct Loader {
     }
 };
 
-template <class S> __device__ void produce(const Params &params, Shared<S> &shared)
+template <class S, bool PLAIN> __device__ void produce(const Params &params, Shared<S> &shared)
 {
     Loader<S> loader = {params, shared, Ring(shared.query_barriers), Ring(shared.block_barriers)};
-    Schedule<S::ROWS> schedule(params.args, params.order, params.counter);
+    Schedule<S::ROWS, S::KEYS, PLAIN> schedule(params.args, params.order, params.counter);
     for (Job job; schedule.find(job);) {
         /* A short job would end before the next is drawn. After a long one, drawing late balances better. */
         const bool is_short = job.keys.size() <= S::KEYS;
@@ -123,7 +153,8 @@ template <class S> __device__ void produce(const Params &params, Shared<S> &shar
         loader.dismiss_consumers();
 }
 
-template <class T, class S, bool PLAIN> class Consumer
+/* With BANDED, each warpgroup sees only some of its job's blocks, and goes through them at its own pace. */
+template <class T, class S, bool PLAIN, bool BANDED> class Consumer
 {
   public:
     __device__ Consumer(const AttentionArgs &args, Shared<S> &shared, int warp)
@@ -134,7 +165,7 @@ template <class T, class S, bool PLAIN> class Consumer
     __device__ void run()
     {
         Ring<S::QUERY_SLOTS> query_ring(shared.query_barriers);
-        if (group() == S::CONSUMERS - 1)
+        if (!BANDED && group() == S::CONSUMERS - 1)
             pass_turn_to(0);
         while (true) {
             const auto slot = query_ring.next_full();
@@ -167,6 +198,11 @@ template <class T, class S, bool PLAIN> class Consumer
         return __shfl_sync(ALL_LANES, value, 0);
     }
 
+    __device__ auto value_tile(const Slot &slot) const
+    {
+        return shared.template block_tile<typename S::ValueTile>(slot);
+    }
+
     __device__ int group() const
     {
         return warp / WARPGROUP_WARPS;
@@ -176,7 +212,7 @@ template <class T, class S, bool PLAIN> class Consumer
      * one unit for those while the tensor cores idle. */
     __device__ void wait_for_turn() const
     {
-        if (busy_groups > 1)
+        if (!BANDED && busy_groups > 1)
             asm volatile("bar.sync %0, %1;" ::"r"(FIRST_TURN_BARRIER + group()), "n"(2 * WARPGROUP) : "memory");
     }
 
@@ -188,7 +224,7 @@ template <class T, class S, bool PLAIN> class Consumer
     /* `sum` is never negative. Asking stops the assembler from passing the turn before it is computed. */
     __device__ void pass_turn(float sum = 0) const
     {
-        if (busy_groups > 1)
+        if (!BANDED && busy_groups > 1)
             pass_turn_to((group() + 1 < busy_groups ? group() + 1 : 0) + (sum < 0));
     }
 
@@ -222,7 +258,7 @@ template <class T, class S, bool PLAIN> class Consumer
     {
         const Query first = {agreed(job.tokens.begin) + warp * MMA_ROWS, job.head};
         const Span keys = {agreed(job.keys.begin), agreed(job.keys.end)};
-        Accumulator<S::CHANNELS> output = {};
+        Accumulator<S::VALUE_CHANNELS> output = {};
         if (keys.size() > 0) {
             if (args.rotary.cos)
                 rotate(job, tile, first.token);
@@ -231,10 +267,11 @@ template <class T, class S, bool PLAIN> class Consumer
         store_fragment<T>(tile, warp * MMA_ROWS, output);
         fence_shared_writes();
         const Row row = job.row;
-        write_output<T>(args, row, first, tile, warp * MMA_ROWS);
+        write_output<T>(args, row, first, typename S::OutputTile{tile.base}, warp * MMA_ROWS);
     }
 
-    __device__ void accumulate(Accumulator<S::CHANNELS> &output, const Row &row, QueryTile tile, Query first, Span keys)
+    __device__ void accumulate(Accumulator<S::VALUE_CHANNELS> &output, const Row &row, QueryTile tile, Query first,
+                               Span keys)
     {
         Operand<S::CHANNELS> held;
         if constexpr (S::HOLDS_QUERIES) {
@@ -279,6 +316,10 @@ template <class T, class S, bool PLAIN> class Consumer
             block_ring.next_full().release();
         }
         forgo_turns(skipped);
+        const int own_begin =
+            BANDED
+                ? max(agreed(visible_keys(args, row, last_token + 1 - WARPGROUP_ROWS).begin) - S::KEYS + 1, keys.begin)
+                : keys.begin;
         const auto weigh_last_block = [&](auto &scores) {
             start_scores(scores, slot);
             wait_for_products<0>(scores);
@@ -293,10 +334,10 @@ template <class T, class S, bool PLAIN> class Consumer
         else
             weigh_last_block(scores);
         slot = block_ring.next_full();
-        while ((first_key -= S::KEYS) >= keys.begin) {
+        while ((first_key -= S::KEYS) >= own_begin) {
             start_scores(scores, slot);
             const Slot value_slot = block_ring.next_full();
-            start_weighted_sum<T>(output, weights, shared.block_tile(value_slot));
+            start_weighted_sum<T>(output, weights, value_tile(value_slot));
             wait_for_products<1>(scores);
             slot.release();
             const bool moved = weigh(scores, first_key);
@@ -309,14 +350,22 @@ template <class T, class S, bool PLAIN> class Consumer
             if (moved)
                 softmax.correct(output);
         }
-        start_weighted_sum<T>(output, weights, shared.block_tile(slot));
+        const int unseen = BANDED && first_key >= keys.begin ? (first_key - keys.begin) / S::KEYS + 1 : 0;
+        if (unseen > 0) {
+            slot.release();
+            slot = block_ring.next_full();
+        }
+        start_weighted_sum<T>(output, weights, value_tile(slot));
         wait_for_products<0>(output);
         slot.release();
+#pragma unroll 1
+        for (int left = 2 * unseen - 1; left > 0; left--)
+            block_ring.next_full().release();
         softmax.template normalize<T>(output, args, first.head);
     }
 };
 
-template <class T, class S, bool PLAIN>
+template <class T, class S, bool PLAIN, bool BANDED>
 __global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_constant__ Params params)
 {
     extern __shared__ __align__(SWIZZLE_BYTES) char memory[];
@@ -337,24 +386,27 @@ __global__ void __launch_bounds__(S::THREADS, 1) flash_attention(const __grid_co
     if (warp < WARPGROUP_WARPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
         if (warp == 0)
-            produce(params, shared);
+            produce<S, PLAIN>(params, shared);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::CONSUMER_REGISTERS));
-        Consumer<T, S, PLAIN>(params.args, shared, warp - WARPGROUP_WARPS).run();
+        Consumer<T, S, PLAIN, BANDED>(params.args, shared, warp - WARPGROUP_WARPS).run();
     }
 }
 
-template <class T, class S, bool PLAIN> cudaError_t run(const Call &call)
+template <class T, class S, bool PLAIN, bool BANDED = false> cudaError_t run(const Call &call)
 {
     const AttentionContext &context = *call.context;
     const AttentionArgs &args = call.args;
     Params params = {{}, {}, {}, args, TileOrder(call, S::ROWS), context.counters, call.follows_pass_over_keys};
+    /* Pages count from the queries, since the copy engine may touch a map's first address. */
+    HeadTensor keys = attended_keys(args), values = attended_values(args);
+    if (args.cache.pages)
+        keys.data = values.data = args.query.data;
     if (!params.queries.encode(args.query, args.head_size, S::ROWS) ||
-        !params.keys.encode(attended_keys(args), args.head_size, S::KEYS) ||
-        !params.values.encode(attended_values(args), args.value_size, S::KEYS))
+        !params.keys.encode(keys, args.head_size, S::KEYS) || !params.values.encode(values, args.value_size, S::KEYS))
         return cudaErrorInvalidValue;
     const Grid grid = {std::min<int64_t>(params.order.count(), context.multiprocessors), S::THREADS, sizeof(Shared<S>)};
-    return launch(flash_attention<T, S, PLAIN>, grid, call, params);
+    return launch(flash_attention<T, S, PLAIN, BANDED>, grid, call, params);
 }
 
 } // namespace attention::sm90

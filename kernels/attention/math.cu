@@ -28,6 +28,7 @@ __device__ void score_keys(const AttentionArgs &args, const Row &row, Query quer
 
 template <class T> __global__ void __launch_bounds__(THREADS) math_attention(const __grid_constant__ AttentionArgs args)
 {
+    static_assert(SLOTS_IN_PAGE <= THREADS);
     __shared__ float scores[THREADS], weights[THREADS];
     extern __shared__ float weighted_values[];
     let_successor_start();
@@ -42,8 +43,8 @@ template <class T> __global__ void __launch_bounds__(THREADS) math_attention(con
     const HeadTensor &values = attended_values(args);
     const Span visible = visible_keys(args, row, query.token);
     float peak = -FLT_MAX, sum = 0;
-    for (int first = visible.begin; first < visible.end; first += THREADS) {
-        const int count = min(visible.end - first, THREADS);
+    for (int first = visible.begin, count; first < visible.end; first += count) {
+        count = min(visible.end - first, SLOTS_IN_PAGE - first % SLOTS_IN_PAGE);
         score_keys<T>(args, row, query, {first, first + count}, scores);
         __syncthreads();
         const float old_peak = peak;

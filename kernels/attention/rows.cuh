@@ -11,6 +11,13 @@ namespace attention
 
 constexpr float LOG2_E = 1.4426950408889634f;
 
+__device__ inline float fast_exp2(float power)
+{
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
 struct Span {
     int begin, end;
 
@@ -93,7 +100,14 @@ __device__ inline int64_t token_offset(const HeadTensor &tensor, const Row &row,
     return offset_of(tensor, row.index, row.first_token + token, head);
 }
 
-/* In attended_keys() or attended_values(). */
+/* Widens a span, so that no block of KEYS from its beginning on lies in two pages. */
+template <int KEYS> __device__ Span in_whole_blocks(const AttentionArgs &args, Span keys)
+{
+    static_assert(SLOTS_IN_PAGE % KEYS == 0);
+    return {args.cache.pages && keys.size() > 0 ? keys.begin & -KEYS : keys.begin, keys.end};
+}
+
+/* In attended_keys() or attended_values(), or with pages in one of them. */
 __device__ inline int64_t slot_offset(const AttentionArgs &args, const HeadTensor &tensor, const Row &row, int slot,
                                       int head)
 {
@@ -105,10 +119,34 @@ template <class T> __device__ T *token_at(const HeadTensor &tensor, const Row &r
     return static_cast<T *>(tensor.data) + token_offset(tensor, row, token, head);
 }
 
+/* One head of a row in attended_keys() or attended_values(). */
+template <class T> struct Slots {
+    T *first;
+    const int64_t *pages;
+
+    __device__ Slots(const AttentionArgs &args, const HeadTensor &tensor, const Row &row, int head)
+        : first(static_cast<T *>(tensor.data) + slot_offset(args, tensor, row, 0, head)),
+          pages(args.cache.pages + row.index * (unsigned(args.cache.capacity) / SLOTS_IN_PAGE))
+    {
+    }
+
+    /* The row must have that slot. */
+    __device__ T *in_page(int64_t token_stride, unsigned slot) const
+    {
+        return reinterpret_cast<T *>(reinterpret_cast<char *>(first) + __ldg(pages + slot / SLOTS_IN_PAGE)) +
+               slot % SLOTS_IN_PAGE * token_stride;
+    }
+
+    __device__ T *at(const AttentionArgs &args, const HeadTensor &tensor, unsigned slot) const
+    {
+        return args.cache.pages ? in_page(tensor.token_stride, slot) : first + slot * tensor.token_stride;
+    }
+};
+
 template <class T>
 __device__ T *slot_at(const AttentionArgs &args, const HeadTensor &tensor, const Row &row, int slot, int head)
 {
-    return static_cast<T *>(tensor.data) + slot_offset(args, tensor, row, slot, head);
+    return Slots<T>(args, tensor, row, head).at(args, tensor, slot);
 }
 
 struct Query {
@@ -121,13 +159,9 @@ template <class T> __device__ const T *score_row(const ScoreTensor &tensor, cons
            query.token * tensor.query_stride;
 }
 
-/* The score of a key that the query sees, from their dot product. */
 template <class T>
-__device__ float exact_score(const AttentionArgs &args, const Row &row, Query query, int key, float dot)
+__device__ float add_terms(const AttentionArgs &args, const Row &row, Query query, int key, float score)
 {
-    float score = dot * args.scale;
-    if (args.softcap != 0)
-        score = args.softcap * tanhf(score / args.softcap);
     if (args.bias.data && args.bias_is_float32)
         score += score_row<float>(args.bias, row, query)[key * args.bias.key_stride];
     else if (args.bias.data)
@@ -135,6 +169,16 @@ __device__ float exact_score(const AttentionArgs &args, const Row &row, Query qu
     if (args.mask.data && !score_row<uint8_t>(args.mask, row, query)[key * args.mask.key_stride])
         score += args.mask_value;
     return score;
+}
+
+/* The score of a key that the query sees, from their dot product. */
+template <class T>
+__device__ float exact_score(const AttentionArgs &args, const Row &row, Query query, int key, float dot)
+{
+    float score = dot * args.scale;
+    if (args.softcap != 0)
+        score = args.softcap * tanhf(score / args.softcap);
+    return add_terms<T>(args, row, query, key, score);
 }
 
 /* What turns a query's weighted values into its output, where `sum` adds up exp(score - reference). Without weights

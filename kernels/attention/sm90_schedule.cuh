@@ -2,6 +2,7 @@
 #ifndef KERNELS_ATTENTION_SM90_SCHEDULE_CUH
 #define KERNELS_ATTENTION_SM90_SCHEDULE_CUH
 
+#include "kernels/attention/shown_keys.cuh"
 #include "kernels/attention/tile_order.cuh"
 #include "kernels/attention/wgmma.cuh"
 
@@ -16,7 +17,7 @@ struct Job {
 };
 
 /* Run by one whole warp. A block starts with the tile of its own number, and draws the others from a counter. */
-template <int ROWS> class Schedule
+template <int ROWS, int KEYS, bool PLAIN> class Schedule
 {
   public:
     __device__ Schedule(const AttentionArgs &args, const TileOrder &order, int *counter)
@@ -36,7 +37,8 @@ template <int ROWS> class Schedule
         const int idle =
             unsigned(divide_up(job.row.queries, ROWS) * ROWS - job.row.queries) / WARPGROUP_ROWS * WARPGROUP_ROWS;
         job.tokens = {max(place.tile * ROWS - idle, 0), min((place.tile + 1) * ROWS - idle, job.row.queries)};
-        job.keys = keys_seen_by_any(args, job.row, job.tokens);
+        job.keys = in_whole_blocks<KEYS>(args, PLAIN ? keys_seen_by_any(args, job.row, job.tokens)
+                                                     : keys_to_weigh(args, job.row, job.tokens));
         return true;
     }
 

@@ -7,13 +7,6 @@
 namespace attention
 {
 
-__device__ inline float fast_exp2(float power)
-{
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
-    return result;
-}
-
 /* Plain scores are a positive multiple of the dot product, so the scale can wait until the exponential. */
 __host__ __device__ inline bool has_plain_scores(const AttentionArgs &args)
 {

@@ -79,17 +79,19 @@ __device__ inline void fence_shared_writes()
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Maps a tensor of 16-bit elements, to be copied into swizzled tiles. Strides are in bytes, from the second axis on. */
+/* Maps a tensor of 16-bit elements, to be copied into swizzled tiles. Strides are in bytes, and the last three
+ * parameters are a copy's sizes, both from the second axis on. */
 template <int RANK>
 bool encode_map(CUtensorMap &map, const void *data, const cuuint64_t (&sizes)[RANK],
-                const cuuint64_t (&strides)[RANK - 1], int tile_rows)
+                const cuuint64_t (&strides)[RANK - 1], int tile_rows, int tiles = 1, int layers = 1)
 {
     static const auto encode = [] {
         void *function = nullptr;
         find_driver_function("cuTensorMapEncodeTiled", &function);
         return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
     }();
-    const cuuint32_t box[] = {PANEL, cuuint32_t(tile_rows), 1, 1}, steps[] = {1, 1, 1, 1};
+    const cuuint32_t box[] = {PANEL, cuuint32_t(tile_rows), cuuint32_t(tiles), cuuint32_t(layers)},
+                     steps[] = {1, 1, 1, 1};
     static_assert(RANK <= std::size(steps));
     return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<void *>(data), sizes, strides, box,
                             steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
@@ -106,30 +108,41 @@ __device__ inline void prefetch_map(const CUtensorMap &map)
  * A third dimension, in steps of 16 bytes, moves them to the wanted place, and a fourth takes the 2^30 tokens away
  * again by making the address wrap at 2^64. Nothing outside the wanted tokens is read, and NaN there does no harm. */
 struct RaggedMap {
-    static constexpr int TOKENS = 1 << 30;
-    static constexpr uint64_t WRAP_BYTES = uint64_t(1) << 34; /* times TOKENS is 2^64 */
+    static constexpr int TOKENS = 1 << 30, WRAP_BITS = 34;
+    static constexpr uint64_t WRAP_BYTES = uint64_t(1) << WRAP_BITS; /* times TOKENS is 2^64 */
     static constexpr int64_t MAX_ELEMENTS = int64_t(INT_MAX) * CHUNK;
     CUtensorMap map;
 
     bool encode(const HeadTensor &tensor, int channels, int tile_rows)
     {
         const uint64_t token_bytes = tensor.token_stride * sizeof(uint16_t);
-        return encode_map(map, tensor.data, {cuuint64_t(channels), TOKENS, INT_MAX, TOKENS + 1},
+        return encode_map(map, tensor.data, {cuuint64_t(channels), TOKENS, INT_MAX, INT_MAX},
                           {token_bytes, VECTOR_BYTES, WRAP_BYTES - token_bytes}, tile_rows);
     }
 
     /* Fills the tile from the `tokens` tokens that end at chunk `end` of the tensor, and completes the barrier. */
     template <int ROWS, int WIDTH>
-    __device__ void start_copy(Tile<ROWS, WIDTH> tile, int end, int tokens, Barrier barrier) const
+    __device__ void start_copy(Tile<ROWS, WIDTH> tile, int end, int tokens, Barrier barrier, int wraps = 0) const
     {
         barrier.arrive_expecting(tile.BYTES);
 #pragma unroll
         for (int panel = 0; panel < WIDTH / PANEL; panel++)
             asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
                          "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.base + panel * tile.PANEL_BYTES),
-                         "l"(&map), "r"(panel * PANEL), "r"(TOKENS - tokens), "r"(end), "r"(TOKENS),
+                         "l"(&map), "r"(panel * PANEL), "r"(TOKENS - tokens), "r"(end), "r"(TOKENS + wraps),
                          "r"(barrier.address)
                          : "memory");
+    }
+
+    /* The same from tokens that begin at any byte, also before the tensor: the fourth dimension takes the steps that
+     * the third cannot, and leaves that one well inside its range. */
+    template <int ROWS, int WIDTH>
+    __device__ void start_far_copy(Tile<ROWS, WIDTH> tile, int64_t begin, int tokens, int token_stride,
+                                   Barrier barrier) const
+    {
+        const int wraps = int((begin - int64_t(WRAP_BYTES / 2)) >> WRAP_BITS);
+        const int end = int((begin - wraps * WRAP_BYTES) / VECTOR_BYTES) + (wraps + tokens) * (token_stride / CHUNK);
+        start_copy(tile, end, tokens, barrier, wraps);
     }
 };
 

@@ -23,10 +23,16 @@ static void draw_heads(Random *random, Family family, AttentionArgs *shape)
         shape->head_size = PICK(random, 8, 40, 64, 136, 192);
         shape->value_size = PICK(random, 8, 24, 72, 128, 256);
     }
+    if (family != FAMILY_PLAIN && random_chance(random, 10)) {
+        shape->head_size = 192;
+        shape->value_size = 128;
+    }
     if (family == FAMILY_ODD) {
         shape->head_size = PICK(random, 1, 2, 7, 20, 63, 65, 130, 255);
         shape->value_size = PICK(random, 1, 5, 20, 63, 65, 129, 256);
     }
+    if (family == FAMILY_BANDED)
+        shape->head_size = shape->value_size = PICK(random, 32, 64, 64);
     if (family == FAMILY_CROWDED) {
         shape->batch = PICK(random, 31, 32, 33, 70);
         shape->heads = shape->kv_heads * 3;
@@ -41,6 +47,10 @@ static void draw_sizes(Random *random, Family family, Case *test)
     const int longest = family == FAMILY_DECODE ? PICK(random, 40, 300, 1100, 4200) : PICK(random, 140, 270, 520);
     const int most = family == FAMILY_CROWDED ? PICK(random, 130, 270) : longest;
     shape->queries = shape->keys = few ? PICK(random, 1, 1, 1, 2, 3, 5, 16) : draw_length(random, most);
+    if (family == FAMILY_BANDED)
+        shape->queries = shape->keys = 257 + draw_length(random, 500);
+    if (family == FAMILY_BLOCKED)
+        shape->queries = shape->keys = 513 + draw_length(random, 200);
     test->packed = random_chance(random, family == FAMILY_CROWDED ? 2 : 4);
     test->cached = few ? !random_chance(random, 4) : random_chance(random, 3);
     test->has_past = test->cached ? few || !random_chance(random, 3) : random_chance(random, 4);
@@ -93,6 +103,24 @@ static void draw_scoring(Random *random, Case *test)
         shape->scale *= PICK(random, -1, 0);
 }
 
+static void draw_band(Random *random, Case *test)
+{
+    AttentionArgs *shape = &test->shape;
+    shape->causal = true;
+    shape->window = 1 + draw_length(random, 150);
+    shape->lookahead = random_chance(random, 2) ? 0 : draw_length(random, 100);
+    shape->softcap = 0;
+    test->bias_axes = test->mask_axes = 0;
+}
+
+static void draw_blocks(Random *random, Case *test)
+{
+    const int square = BIAS_QUERY | BIAS_KEY;
+    test->block = PICK(random, 1, 64, 100, 300);
+    test->bias_axes = PICK(random, 0, square, square, square | BIAS_BATCH);
+    test->mask_axes = test->bias_axes ? PICK(random, 0, 0, BIAS_KEY | BIAS_BATCH, square) : square;
+}
+
 Case draw_case(Random *random, Family family, bool with_float32)
 {
     Case test = {.spread = PICK(random, 1, 3, 3, 10)};
@@ -107,6 +135,13 @@ Case draw_case(Random *random, Family family, bool with_float32)
     test.misaligned = family == FAMILY_ODD && random_chance(random, 2);
     if (family != FAMILY_PLAIN)
         draw_scoring(random, &test);
+    if (family == FAMILY_BANDED)
+        draw_band(random, &test);
+    if (family == FAMILY_BLOCKED)
+        draw_blocks(random, &test);
+    test.paged = family != FAMILY_PLAIN && test.cached && !test.has_ranges && random_chance(random, 2);
+    if (test.paged)
+        shape->cache.capacity += SLOTS_IN_PAGE - shape->cache.capacity % SLOTS_IN_PAGE;
     return test;
 }
 
@@ -117,10 +152,10 @@ void describe_case(const Case *test, char *text, size_t size)
         text, size,
         "type %d, batch %d, heads %d/%d of %d/%d, queries %d, keys %d, layout %d, packed %d, cache %d of %d, past %d, "
         "ranges %d, rotary %d (interleaved %d, positions %d), causal %d, window %d, softcap %g, bias %d, scale %g, "
-        "spread %d, lookahead %d, float32 bias %d, mask %d of %g, sinks %d",
+        "spread %d, lookahead %d, float32 bias %d, mask %d of %g, sinks %d, paged %d",
         shape->type, shape->batch, shape->heads, shape->kv_heads, shape->head_size, shape->value_size, shape->queries,
         shape->keys, test->layout, test->packed, test->cached, shape->cache.capacity, test->has_past, test->has_ranges,
         shape->rotary.pairs, shape->rotary.interleaved, test->positions, shape->causal, shape->window, shape->softcap,
         test->bias_axes, shape->scale, test->spread, shape->lookahead, shape->bias_is_float32, test->mask_axes,
-        shape->mask_value, test->has_sinks);
+        shape->mask_value, test->has_sinks, test->paged);
 }

@@ -8,6 +8,8 @@ enum { MAX_TEST_BATCH = 80 };
 
 typedef enum {
     FAMILY_PREFILL, /* lengths around the tile edges */
+    FAMILY_BANDED,  /* long rows under a narrow window */
+    FAMILY_BLOCKED, /* long rows under a mask of blocks that all heads share */
     FAMILY_DECODE,  /* a few queries, and up to thousands of keys */
     FAMILY_CROWDED, /* more tiles than the GPU has multiprocessors */
     FAMILY_ODD,     /* head sizes and alignments that rule out tensor cores */
@@ -23,9 +25,10 @@ typedef struct {
     AttentionArgs shape; /* sizes and attributes only */
     Layout layout;
     Positions positions;
-    bool packed, cached, has_past, has_ranges;
+    bool packed, cached, paged, has_past, has_ranges;
     bool overflows;           /* some rows have more tokens than the cache has room for */
     bool clears_slots;        /* the kernel may write zeros to unused slots */
+    int block;                /* if not 0, the terms hide the keys outside a query's block of this size */
     int bias_axes, mask_axes; /* 0 for none */
     bool has_sinks;
     int misaligned; /* elements before the first query */

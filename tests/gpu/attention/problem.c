@@ -50,6 +50,27 @@ static void create_inputs(Problem *problem)
     args->value.head_stride = args->value_size;
 }
 
+/* Keys and values have pages of one size, dealt out to the rows backwards and in turn. */
+static void create_pages(Problem *problem)
+{
+    AttentionArgs *args = &problem->host;
+    const int in_row = args->cache.capacity / SLOTS_IN_PAGE, count = args->batch * in_row;
+    const int64_t size = (int64_t)args->kv_heads * SLOTS_IN_PAGE *
+                         (args->head_size > args->value_size ? args->head_size : args->value_size);
+    HeadTensor *tensors[] = {&args->cache.key, &args->cache.value};
+    for (int i = 0; i < 2; i++) {
+        const int channels = i ? args->value_size : args->head_size;
+        problem->buffers[CACHED_KEYS + i] = buffer_create(args->type, count * size);
+        *tensors[i] = (HeadTensor){problem->buffers[CACHED_KEYS + i].values, 0, channels, SLOTS_IN_PAGE * channels};
+    }
+    ck_assert_int_le(count, MAX_TEST_PAGES);
+    for (int page = 0; page < count; page++) {
+        const int place = count - 1 - page % in_row * args->batch - page / in_row;
+        problem->indices.pages[page] = FAR_BYTES + place * size * (int64_t)type_bytes(args->type);
+    }
+    args->cache.pages = problem->indices.pages;
+}
+
 static void create_rotary(Problem *problem)
 {
     const Case *test = &problem->test;
@@ -121,6 +142,11 @@ static void point_at_device(Problem *problem)
     device->output.data = on_device(problem, OUTPUT, host->output.data);
     device->cache.key.data = on_device(problem, CACHED_KEYS, host->cache.key.data);
     device->cache.value.data = on_device(problem, CACHED_VALUES, host->cache.value.data);
+    if (host->cache.pages) {
+        device->cache.pages = indices->pages;
+        device->cache.key.data = (char *)device->cache.key.data - FAR_BYTES;
+        device->cache.value.data = (char *)device->cache.value.data - FAR_BYTES;
+    }
     device->rotary.cos = on_device(problem, COS, host->rotary.cos);
     device->rotary.sin = on_device(problem, SIN, host->rotary.sin);
     device->bias.data = on_device(problem, BIAS, host->bias.data);
@@ -142,7 +168,9 @@ Problem *problem_create(const Case *test)
     CHECK_CUDA(cudaMalloc((void **)&problem->device_indices, sizeof(Indices)));
     create_inputs(problem);
     args->output = create_tensor(problem, OUTPUT, test->layout, args->queries, args->heads, args->value_size);
-    if (test->cached) {
+    if (test->paged) {
+        create_pages(problem);
+    } else if (test->cached) {
         const int slots = args->cache.capacity;
         args->cache.key =
             create_tensor(problem, CACHED_KEYS, LAYOUT_HEADS_FIRST, slots, args->kv_heads, args->head_size);
@@ -214,9 +242,9 @@ static void fill_row(const Problem *problem, int row, Random *random)
             if (!is_in_range(args, row, slot))
                 continue;
             const bool old = slot < past;
-            double *key =
-                old ? head_at(&args->cache.key, row, slot, head) : token_head(args, &args->key, row, slot - past, head);
-            double *value = old ? head_at(&args->cache.value, row, slot, head)
+            double *key = old ? cached_head(args, &args->cache.key, row, slot, head)
+                              : token_head(args, &args->key, row, slot - past, head);
+            double *value = old ? cached_head(args, &args->cache.value, row, slot, head)
                                 : token_head(args, &args->value, row, slot - past, head);
             fill_head(key, args->head_size, 1, random);
             fill_head(value, args->value_size, 1, random);
@@ -233,6 +261,16 @@ static void fill_tables(Problem *problem, Random *random)
     }
 }
 
+/* Some queries have no key at all. */
+static bool is_outside_block(const Case *test, const ScoreTensor *terms, size_t index)
+{
+    if (!test->block || !terms->query_stride)
+        return false;
+    const int key = (int)(index % terms->query_stride),
+              query = (int)(index / terms->query_stride % test->shape.queries);
+    return query / test->block != key / test->block || query == 200;
+}
+
 static void fill_score_terms(Problem *problem, Random *random)
 {
     Buffer *buffers = problem->buffers;
@@ -244,10 +282,13 @@ static void fill_score_terms(Problem *problem, Random *random)
     for (size_t i = 0; i < buffers[BIAS].count; i++)
         buffers[BIAS].values[i] = random_chance(random, kinds ? odds : 4) ? huge[random_between(random, 0, kinds)]
                                                                           : 3 * random_signed(random);
+    for (size_t i = 0; i < buffers[BIAS].count; i++)
+        if (is_outside_block(&problem->test, &problem->host.bias, i))
+            buffers[BIAS].values[i] = huge[kinds];
     for (size_t i = 0; i < buffers[SINKS].count; i++)
         buffers[SINKS].values[i] = 3 * problem->test.spread * random_signed(random);
     for (size_t i = 0; i < problem->mask_count; i++)
-        problem->mask[i] = !random_chance(random, 4);
+        problem->mask[i] = !random_chance(random, 4) && !is_outside_block(&problem->test, &problem->host.mask, i);
     CHECK_CUDA(cudaMemcpy(problem->device_mask, problem->mask, problem->mask_count, cudaMemcpyHostToDevice));
 }
 

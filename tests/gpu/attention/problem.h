@@ -4,13 +4,13 @@
 
 #include "tests/gpu/attention/cases.h"
 
-enum { MAX_TEST_TOKENS = 1 << 15 };
+enum { MAX_TEST_TOKENS = 1 << 15, MAX_TEST_PAGES = 1 << 10 };
 
 typedef enum { QUERY, KEY, VALUE, OUTPUT, CACHED_KEYS, CACHED_VALUES, COS, SIN, BIAS, SINKS, BUFFERS } BufferName;
 
 typedef struct {
     int32_t starts[MAX_TEST_BATCH + 1], past_lengths[MAX_TEST_BATCH], key_ranges[2 * MAX_TEST_BATCH];
-    int64_t positions[MAX_TEST_TOKENS];
+    int64_t positions[MAX_TEST_TOKENS], pages[MAX_TEST_PAGES];
 } Indices;
 
 typedef struct {

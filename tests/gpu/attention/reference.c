@@ -11,6 +11,14 @@ double *head_at(const HeadTensor *tensor, int batch, int token, int head)
            head * tensor->head_stride;
 }
 
+double *cached_head(const AttentionArgs *args, const HeadTensor *tensor, int row, int slot, int head)
+{
+    if (!args->cache.pages)
+        return head_at(tensor, row, slot, head);
+    const int64_t page = args->cache.pages[(row * args->cache.capacity + slot) / SLOTS_IN_PAGE];
+    return head_at(tensor, 0, slot % SLOTS_IN_PAGE, head) + (page - FAR_BYTES) / type_bytes(args->type);
+}
+
 double *token_head(const AttentionArgs *args, const HeadTensor *tensor, int row, int token, int head)
 {
     return args->starts ? head_at(tensor, 0, args->starts[row] + token, head) : head_at(tensor, row, token, head);
@@ -68,8 +76,8 @@ static void prepare_token(const AttentionArgs *args, int row, int token)
             rotate(args, row, token, key);
         if (!args->cache.key.data || slot >= args->cache.capacity)
             continue;
-        memcpy(head_at(&args->cache.key, row, slot, head), key, args->head_size * sizeof(double));
-        memcpy(head_at(&args->cache.value, row, slot, head), token_head(args, &args->value, row, token, head),
+        memcpy(cached_head(args, &args->cache.key, row, slot, head), key, args->head_size * sizeof(double));
+        memcpy(cached_head(args, &args->cache.value, row, slot, head), token_head(args, &args->value, row, token, head),
                args->value_size * sizeof(double));
     }
 }
@@ -124,10 +132,10 @@ void reference_attend(const AttentionArgs *args, int row, int query, int head, d
     for (int key = 0; key < keys; key++) {
         if (!sees(args, row, query, key))
             continue;
-        const double *key_channels =
-            cached ? head_at(&args->cache.key, row, key, kv_head) : token_head(args, &args->key, row, key, kv_head);
-        const double *value =
-            cached ? head_at(&args->cache.value, row, key, kv_head) : token_head(args, &args->value, row, key, kv_head);
+        const double *key_channels = cached ? cached_head(args, &args->cache.key, row, key, kv_head)
+                                            : token_head(args, &args->key, row, key, kv_head);
+        const double *value = cached ? cached_head(args, &args->cache.value, row, key, kv_head)
+                                     : token_head(args, &args->value, row, key, kv_head);
         const double score = score_of(args, row, query, head, key, key_channels);
         if (score == -INFINITY)
             continue;

@@ -7,6 +7,9 @@
 enum { MAX_TEST_CHANNELS = 320 };
 
 double *head_at(const HeadTensor *tensor, int batch, int token, int head);
+/* On the device, a cache in pages is said to begin this much earlier, so that its pages seem far away. */
+#define FAR_BYTES (INT64_C(0x123456789) << 12)
+double *cached_head(const AttentionArgs *args, const HeadTensor *tensor, int row, int slot, int head);
 /* In one of the four tensors that may be packed. */
 double *token_head(const AttentionArgs *args, const HeadTensor *tensor, int row, int token, int head);
 int row_queries(const AttentionArgs *args, int row);

@@ -30,11 +30,15 @@ static const Subject subjects[] = {
     {"efficient", ATTENTION_EFFICIENT, ANY_SM, FAMILY_ODD},
     {"flash", ATTENTION_FLASH, ANY_SM, FAMILY_PLAIN},
     {"flash", ATTENTION_FLASH, ANY_SM, FAMILY_PREFILL},
+    {"flash", ATTENTION_FLASH, ANY_SM, FAMILY_BANDED},
     {"flash-crowded", ATTENTION_FLASH, ANY_SM, FAMILY_CROWDED},
     {"flash-decode", ATTENTION_FLASH, ANY_SM, FAMILY_DECODE},
     {"flash-sm80", ATTENTION_FLASH, SM_80, FAMILY_PREFILL},
     {"flash-sm80-crowded", ATTENTION_FLASH, SM_80, FAMILY_CROWDED},
     {"flash-sm80-decode", ATTENTION_FLASH, SM_80, FAMILY_DECODE},
+    {"blocks", ATTENTION_FLASH, ANY_SM, FAMILY_BLOCKED},
+    {"blocks", ATTENTION_FLASH, SM_80, FAMILY_BLOCKED},
+    {"blocks", ATTENTION_EFFICIENT, ANY_SM, FAMILY_BLOCKED},
     {"cudnn", ATTENTION_CUDNN, ANY_SM, FAMILY_PLAIN},
 };
 
@@ -152,7 +156,7 @@ START_TEST(matches_the_reference)
 /* Rotates the queries of a case in place, or into its output. */
 static bool rotates_alone(Case *test, Random *random, bool in_place)
 {
-    test->packed = test->cached = test->has_past = false;
+    test->packed = test->cached = test->paged = test->has_past = false;
     test->layout = random_between(random, LAYOUT_TOKENS_FIRST, LAYOUT_HEADS_FIRST);
     test->shape.value_size = test->shape.head_size;
     test->shape.scale = (float)test->spread;
