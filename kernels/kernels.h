@@ -39,6 +39,9 @@ typedef struct {
 /* Turns a gated product's halves into its output. */
 cudaError_t gate_run(const ProductArgs *args, const KernelStream *stream);
 
+/* Whether `skinny` has its form for Hopper. */
+bool has_stream_sm90(const KernelStream *stream);
+
 /* Our own product, for many rows on Hopper. It runs only what it takes. */
 bool product_sm90_takes(const ProductArgs *args, const KernelStream *stream);
 bool product_sm90_likely_wins(const ProductArgs *args, const KernelStream *stream);

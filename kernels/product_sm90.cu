@@ -211,12 +211,15 @@ bool product_sm90_takes(const ProductArgs *args, const KernelStream *stream)
            std::max({args->rows, args->columns, args->depth}) <= LONGEST_SIDE;
 }
 
-/* It saves on what follows the sums. That counts where they are short or gated, and if there are tiles for all. */
+/* It saves on what follows the sums. That counts where they are short or gated, and if there are tiles for all,
+ * with few of a pair's rows empty. */
 bool product_sm90_likely_wins(const ProductArgs *args, const KernelStream *stream)
 {
-    constexpr int SHORT_DEPTH = 1024;
+    constexpr int SHORT_DEPTH = 1024, MOST_EMPTY_SHARE = 6;
     const int clusters = stream->multiprocessors / PAIR;
-    return Order(*args, clusters).whole >= clusters && (args->halves || args->depth <= SHORT_DEPTH);
+    const int64_t tiled_rows = divide_up<int64_t>(args->rows, PAIR * TILE_ROWS) * PAIR * TILE_ROWS;
+    return Order(*args, clusters).whole >= clusters && tiled_rows - args->rows <= tiled_rows / MOST_EMPTY_SHARE &&
+           (args->halves || args->depth <= SHORT_DEPTH);
 }
 
 cudaError_t product_sm90_run(const ProductArgs *args, const KernelStream *stream)

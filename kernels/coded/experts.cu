@@ -18,31 +18,52 @@ __device__ unsigned long long key_of(float logit, int expert)
     return static_cast<unsigned long long>(bits & SIGN ? ~bits : bits | SIGN) << HALF_KEY | ~uint32_t(expert);
 }
 
+__device__ unsigned long long largest_of_warp(unsigned long long key)
+{
+#if __CUDA_ARCH__ >= 800
+    const uint32_t high = __reduce_max_sync(ALL_LANES, uint32_t(key >> HALF_KEY));
+    const uint32_t low = __reduce_max_sync(ALL_LANES, key >> HALF_KEY == high ? uint32_t(key) : 0);
+    return static_cast<unsigned long long>(high) << HALF_KEY | low;
+#else
+    return across_warp(key, Maximum());
+#endif
+}
+
 template <class T> __device__ void route_token(const RouteArgs &args, int token, int *counts)
 {
     const int lane = threadIdx.x % WARP;
     const int64_t row = int64_t(token) * args.experts;
     const T *logits = static_cast<const T *>(args.logits) + row;
-    float *shares = args.shares + token * args.chosen, peak = 0, total = 0, all = 0;
-    unsigned long long previous = ~0ULL;
-    for (int rank = 0; rank < args.chosen; rank++) {
+    /* A lane looks through its experts again only when its best two have been taken. */
+    const auto best_below = [&](unsigned long long limit) {
         unsigned long long best = 0;
         for (int expert = lane; expert < args.experts; expert += WARP) {
             const unsigned long long key = key_of(float(logits[expert]), expert);
-            best = key < previous && key > best ? key : best;
+            best = key < limit && key > best ? key : best;
         }
-        previous = across_warp(best, Maximum());
-        const int expert = ~uint32_t(previous);
-        peak = rank ? peak : float(logits[expert]);
-        const float share =
+        return best;
+    };
+    unsigned long long own = best_below(~0ULL), second = best_below(own);
+    float *shares = args.shares + token * args.chosen, total = 0, all = 0;
+    const float peak = float(logits[~uint32_t(largest_of_warp(own))]);
+    for (int first = 0; first < args.chosen; first += WARP) {
+        int expert = -1;
+        for (int rank = first; rank < min(first + WARP, args.chosen); rank++) {
+            const unsigned long long best = largest_of_warp(own);
+            expert = lane == rank - first ? ~uint32_t(best) : expert;
+            if (own == best) {
+                own = second ? second : best_below(best);
+                second = 0;
+            }
+        }
+        if (expert < 0)
+            continue;
+        total += shares[first + lane] =
             args.mixing ? float(static_cast<const T *>(args.mixing)[row + expert]) : expf(float(logits[expert]) - peak);
-        total += share;
-        if (lane == rank % WARP) {
-            shares[rank] = share;
-            args.choices[token * args.chosen + rank] = expert;
-            atomicAdd(counts + expert, 1);
-        }
+        args.choices[token * args.chosen + first + lane] = expert;
+        atomicAdd(counts + expert, 1);
     }
+    total = across_warp(total, Sum());
     for (int expert = lane; expert < args.experts; expert += WARP)
         all += expf(float(logits[expert]) - peak);
     all = across_warp(all, Sum());

@@ -4,7 +4,7 @@
 
 #include "kernels/coded/ring.cuh"
 
-#if __CUDA_ARCH__ >= 800
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 #include "kernels/attention/mma.cuh"
 #endif
 
@@ -105,7 +105,7 @@ template <class T, int BANDS, class Rows> class ScalarMultiplier
     int chunk = 0, next = 0;
 };
 
-#if __CUDA_ARCH__ >= 800
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
 template <class To, class From> __device__ To same_bits(From from)
 {

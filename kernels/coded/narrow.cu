@@ -172,6 +172,8 @@ template <class T, int BITS> cudaError_t launch_narrow(const SkinnyArgs &args, c
 DEFINE_KERNEL(skinny)
 {
     using namespace kernels::coded;
+    if (stream_sm90_takes(*args, *stream))
+        return run_stream_sm90(*args, *stream);
     if (args->group_rows == WIDE_ROWS)
         return run_wide(*args, *stream);
     return with_format(args->weight,

@@ -51,26 +51,35 @@ template <class T, int BITS> struct Codes {
     uint32_t parts[2 * LINE_PARTS];
     Pack<T, 2> scales, offsets;
 
-    /* Of a lane's scales, in pairs. Its offsets follow after all scales. */
-    static __device__ int place_of_scales(const StoredWeight &weight, int lane)
+    /* Of a lane's scales, in bytes. */
+    static __device__ int place_of_scales(const StoredWeight &weight, unsigned lane)
     {
-        return lane / QUAD * weight.groups + lane % QUAD * weight.groups / QUAD;
+        return CODE_BYTES<BITS> + (lane / QUAD * weight.groups + lane % QUAD * weight.groups / QUAD) * sizeof scales;
+    }
+
+    /* In bytes from there, past all scales; 0 without offsets. */
+    static __device__ int distance_to_offsets(const StoredWeight &weight)
+    {
+        return weight.has_offsets * HALF_TILE * weight.groups * sizeof scales;
     }
 
     static __device__ Codes read(const StoredWeight &weight, const char *record, int lane)
     {
+        return read(record + lane * sizeof(Word), record + place_of_scales(weight, lane), distance_to_offsets(weight));
+    }
+
+    static __device__ Codes read(const char *first_word, const char *own_scales, int to_offsets)
+    {
         Codes codes;
 #pragma unroll
         for (int i = 0; i < WORDS; i++) {
-            const Word word = reinterpret_cast<const Word *>(record)[i * WARP + lane];
+            const Word word = reinterpret_cast<const Word *>(first_word)[i * WARP];
             memcpy(codes.parts + i * WORD_PARTS, &word, sizeof word);
         }
-        const auto *pairs =
-            reinterpret_cast<const Pack<T, 2> *>(record + CODE_BYTES<BITS>) + place_of_scales(weight, lane);
         /* Chosen as bits, or the compiler takes the halves apart. */
         using Bits = std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;
-        const Bits *both = reinterpret_cast<const Bits *>(pairs), scales = both[0];
-        Bits offsets = weight.has_offsets ? both[HALF_TILE * weight.groups] : 0;
+        const Bits scales = *reinterpret_cast<const Bits *>(own_scales);
+        Bits offsets = to_offsets ? *reinterpret_cast<const Bits *>(own_scales + to_offsets) : 0;
         if constexpr (sizeof(T) == 2)
             asm("" : "+r"(offsets));
         memcpy(static_cast<void *>(&codes.scales), &scales, sizeof scales);
@@ -88,7 +97,7 @@ template <class T, int BITS> struct Codes {
         }
         if (lane % QUAD * weight.groups % QUAD)
             return;
-        auto *pairs = reinterpret_cast<Pack<T, 2> *>(record + CODE_BYTES<BITS>) + place_of_scales(weight, lane);
+        auto *pairs = reinterpret_cast<Pack<T, 2> *>(record + place_of_scales(weight, lane));
         pairs[0] = scales;
         if (weight.has_offsets)
             pairs[HALF_TILE * weight.groups] = offsets;

@@ -1,4 +1,4 @@
-/* What the two kernels for a few rows share. A block takes some pairs of tiles for one group of rows. */
+/* What the kernels for a few rows share. A block takes some pairs of tiles for one group of rows. */
 #ifndef KERNELS_CODED_SKINNY_CUH
 #define KERNELS_CODED_SKINNY_CUH
 
@@ -83,6 +83,17 @@ template <int BANDS> __device__ void share_sums(const float (&own)[2][BANDS][4],
     }
 }
 
+/* All of SkinnyArgs' formula but the residual. `activate` is for any activation but SiLU. */
+template <class Activate>
+__device__ float finish_product(const SkinnyArgs &args, float gate, float up, Activate activate)
+{
+    gate = gate > args.limit ? args.limit : gate;
+    const float result = args.activation == MAP_SILU ? gate * sigmoid(args.alpha * gate) : activate(gate);
+    if (args.weight.parts == 1)
+        return result;
+    return result * ((fabsf(up) > args.limit ? copysignf(args.limit, up) : up) + args.beta);
+}
+
 /* One element of the output: `own` counts the columns of its pair. */
 template <class T> struct Result {
     const SkinnyArgs &args;
@@ -127,11 +138,8 @@ template <class T> struct Result {
                 totals[part] += sums[i * stride + place_of_sum(row, part * RECORD_COLUMNS + own)];
             totals[part] = totals[part] * scale + bias;
         }
-        const float gate = totals[0] > args.limit ? args.limit : totals[0], up = totals[1];
-        float result =
-            args.activation == MAP_SILU ? gate * sigmoid(args.alpha * gate) : activate(args.activation, gate);
-        if (parts == 2)
-            result *= (fabsf(up) > args.limit ? copysignf(args.limit, up) : up) + args.beta;
+        const float result =
+            finish_product(args, totals[0], totals[1], [&](float x) { return activate(args.activation, x); });
         if (args.output_type == ELEMENT_FLOAT32)
             static_cast<float *>(args.output)[place] = result + residual;
         else
@@ -176,6 +184,9 @@ template <class Run> cudaError_t with_format(const StoredWeight &weight, Run run
 }
 
 cudaError_t run_wide(const SkinnyArgs &args, const KernelStream &stream);
+
+bool stream_sm90_takes(const SkinnyArgs &args, const KernelStream &stream);
+cudaError_t run_stream_sm90(const SkinnyArgs &args, const KernelStream &stream);
 
 } // namespace kernels::coded
 

@@ -192,6 +192,8 @@ FORMS = {
     "norm and gate": (normed_and_gated, 1088, 1004),
     "halves": (gated_by_halves, 72, 41),
     "many columns": (activated, 136, 19001),
+    "whole chunks": (with_residual, 1472, 0),
+    "many columns of whole chunks": (activated, 256, 9001),
 }
 
 
@@ -226,7 +228,7 @@ MIXTURES = {
     "4 bits with zero points": ((4, 16, "whole"), False, {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}),
     "8 bits by column": ((8, 0, None), True, {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}),
 }
-EXPERTS, WIDTH, INNER = 40, 160, 96
+EXPERTS, WIDTH, INNER = 40, 192, 96
 
 
 def draw_experts(w, coding, has_bias, columns, depth):
