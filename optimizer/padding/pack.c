@@ -242,20 +242,28 @@ static Value *pack_attention(const Packer *packer, FusedBlock *block)
     return build_cast(build, build_end(build, block->node, 1), dtype);
 }
 
-/* Each token is a sequence of its own here, since ONNX Runtime refuses a sequence longer than the table. */
+/*
+ * ONNX Runtime refuses a sequence longer than the table, so each token is one of its own. Its CUDA kernel takes only
+ * 65,535 of those, so there all are one sequence, and an attribute lifts the first limit.
+ */
 static Value *pack_rotary(const Packer *packer, const Node *node)
 {
     Builder *build = packer->build;
     Rotary rotary;
     Node padded = *node;
     Dim width = value_dim(node->inputs[0], 1);
-    Value *inputs[] = {build_unsqueeze(build, node->inputs[0], INTS(1)), node->inputs[1], node->inputs[2],
+    const bool is_one_sequence = packer->region->rw->options->target == TARGET_ORT_CUDA;
+    const int64_t new_axis = is_one_sequence ? 0 : 1;
+    Value *inputs[] = {build_unsqueeze(build, node->inputs[0], INTS(new_axis)), node->inputs[1], node->inputs[2],
                        node->inputs[3]};
     int positions = node_place_for(node, FOR_POSITIONS);
-    inputs[positions] = build_unsqueeze(build, inputs[positions], INTS(1));
+    inputs[positions] = build_unsqueeze(build, inputs[positions], INTS(new_axis));
     padded.inputs = inputs;
     rotary_of_node(&padded, &rotary);
-    return build_reshape(build, build_rotary(packer->region->rw, &rotary, inputs[0]), DIMS(packer->count, width));
+    Value *rotated = build_rotary(packer->region->rw, &rotary, inputs[0]);
+    if (is_one_sequence && rotated)
+        node_set_int(rotated->producer, "is_packed_batching", 1);
+    return build_reshape(build, rotated, DIMS(packer->count, width));
 }
 
 static Value *pack_transpose(Builder *build, const Node *node, int token_axes)

@@ -103,3 +103,20 @@ def stop_message(model, feed, folder):
 
 def encoder(folder, output, pooling):
     return save_model(folder, TOKENS, output, PADDING_BIAS + project(0) + attend(0, "k0", "v0") + pooling)
+
+
+def rotary_encoder(folder):
+    body = """ length = Shape<start=1>(input_ids) count = Squeeze(length) places = Range(zero, count, one)
+        row = Unsqueeze(places, axis0) positions = Cast<to=1>(row) column = Unsqueeze(positions, axis2)
+        quarter = Mul(column, frequencies) slower = Mul(quarter, scale)
+        angles = Concat<axis=-1>(quarter, slower, quarter, slower)
+        by_head = Unsqueeze(angles, axis1) cos = Cos(by_head) sin = Sin(by_head)"""
+    body += PADDING_BIAS + project(0).replace("q0 =", "q_plain =").replace("k0 =", "k_plain =")
+    for name in "qk":
+        body += f"""
+        {name}_front = Slice({name}_plain, axis0, half_head, axis3)
+        {name}_back = Slice({name}_plain, half_head, whole_head, axis3)
+        {name}_minus = Neg({name}_back) {name}_swapped = Concat<axis=-1>({name}_minus, {name}_front)
+        {name}_cos = Mul({name}_plain, cos) {name}_sin = Mul({name}_swapped, sin)
+        {name}0 = Add({name}_cos, {name}_sin)"""
+    return save_model(folder, TOKENS, f"{HIDDEN} x1", body + attend(0, "k0", "v0"))

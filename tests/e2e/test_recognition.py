@@ -18,6 +18,7 @@ from blocks import (
     fuse,
     merge,
     project,
+    rotary_encoder,
     save_model,
     stop_message,
 )
@@ -290,6 +291,16 @@ def test_exported_partial_rotary_goes_into_the_attention(tmp_path):
     assert not {"RotaryEmbedding", "Split", "Transpose"} & set(count_operators(result))
     feed = make_feed(model, Step())
     assert_same_on_real_tokens(run_stock(result, feed), run_stock(model, feed), feed, TOLERANCE)
+
+
+def test_ort_cuda_rotates_packed_tokens_as_one_sequence(tmp_path):
+    model = rotary_encoder(tmp_path)
+    result, report = fuse(model, "--target", "ort-cuda", "--max-positions", "64", "--require", "rotary,padding")
+    nodes = [node for node in onnx.load(result).graph.node if node.op_type == "RotaryEmbedding"]
+    assert [onnx.helper.get_node_attr_value(node, "is_packed_batching") for node in nodes] == [1, 1]
+    assert "is_packed_batching" not in str(report)
+    feed = make_feed(model, Step("right", batch=20))
+    assert_same_on_real_tokens(run_bundled(result, feed), run_stock(model, feed), feed, TOLERANCE)
 
 
 POSITIONS_FROM_FLOATS = {
