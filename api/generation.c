@@ -16,8 +16,7 @@ static Status open_engine(OnnxFuseSession *session, Error *err)
                          {session->first_step.session, &session->first_step.decoder},
                          session->encoder.session,
                          session->encoder.session ? &session->encoder.roles : NULL,
-                         session->cache_tokens,
-                         .in_rectangles = session->gpu >= 0};
+                         session->cache_tokens};
     return session->engine ? OK : engine_open(session->arena, &parts, &session->engine, err);
 }
 

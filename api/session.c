@@ -65,7 +65,7 @@ static Status open_session(void *context, Error *err)
     opened->arena = arena;
     atomic_init(&opened->handles, 1);
     opened->scratch = arena_create_child(arena);
-    opened->gpu = session_device(session) == DEVICE_CUDA ? options->session.device_index : -1;
+    opened->gpu = session_gpu(session);
     opened->profiles = options->session.profile;
     opened->device = describe_device(arena, session);
     opened->inputs = publish_ports(arena, graph->inputs.items, graph->inputs.count, true);
@@ -106,6 +106,7 @@ static Status share_session(void *context, Error *err)
                                 .main = {origin->main.model, .roles = origin->main.roles},
                                 .gpu = origin->gpu,
                                 .profiles = origin->profiles,
+                                .is_warm = true, /* tuning beside another run would be slow, and time that run too */
                                 .device = origin->device,
                                 .inputs = origin->inputs,
                                 .outputs = origin->outputs};

@@ -90,7 +90,7 @@ ONNXFUSE_API void onnxfuse_options_destroy(OnnxFuseOptions *options);
  *   encoder         a model that runs once for each request, and whose first output the decoder attends to
  *   first_step      a model that takes the prompt, where the decoder needs a past (Optimum's decoder_model.onnx)
  *   port            list of NAME=ROLE, for a port whose role the graph does not prove; see docs/generation.md
- *   cache_tokens    0, for half of the host's memory or all of the GPU's: the most tokens that all requests may hold
+ *   cache_tokens    0, for half of the host's or the GPU's memory: the most tokens that all requests may hold
  *
  * Generating, for each request
  *   max_new_tokens  64, for each prompt
@@ -245,7 +245,8 @@ ONNXFUSE_API void onnxfuse_session_close(OnnxFuseSession *session);
 
 /*
  * Opens another handle on the same weights, so that two threads can run at once. It may be called while `session` is in
- * use, and the handles may be closed in any order. The new one does not generate. On a GPU it is ONNXFUSE_UNSUPPORTED.
+ * use, and the handles may be closed in any order. The new one does not generate, and tunes only in
+ * onnxfuse_session_warm_up. Under the option gpu_memory it is ONNXFUSE_UNSUPPORTED.
  */
 ONNXFUSE_API OnnxFuseStatus onnxfuse_session_share(OnnxFuseSession *session, OnnxFuseSession **shared,
                                                    OnnxFuseError *error);

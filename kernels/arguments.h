@@ -302,6 +302,7 @@ enum { NORM_MAX_TERMS = 3, NORM_MAX_WIDTH = 16384 };
 typedef struct {
     const void *data;    /* NULL for none */
     const int32_t *rows; /* the row of `data` for each row of the sum; NULL for the same one */
+    int64_t stride;      /* of those rows */
 } NormTerm;
 
 /* Sums the terms and `bias`, and normalises each row. */
@@ -362,16 +363,27 @@ typedef struct {
 } MatvecArgs;
 DECLARE_KERNEL(matvec, MatvecArgs);
 
-/* Chooses a token for each row, by the rule in runtime/options.h. */
+/* A TokenRule of runtime/options.h. */
+typedef struct {
+    float temperature, top_p, draw, penalty;
+    int32_t top_k, first_seen, seen_count, is_scored;
+} SampleRule;
+
+typedef struct {
+    int32_t token;
+    float logit; /* the kernel's scratch memory */
+} SeenToken;
+
+/* Chooses a token for each row, and gives it a score as in ChosenToken. A penalty changes the logits meanwhile. */
 typedef struct {
     ElementType type;
     int32_t rows, vocabulary;
-    const void *logits;
+    void *logits;
     int64_t row_stride;
-    float temperature, top_p;
-    int32_t top_k;
-    const float *draws;
+    const SampleRule *rules;
+    SeenToken *seen;
     int64_t *tokens;
+    float *scores;
 } SampleArgs;
 DECLARE_KERNEL(sample, SampleArgs);
 

@@ -34,19 +34,21 @@ template <class T, class Unit, int HELD> struct Row {
     }
 
     /* Zeros if there is no data. */
-    __device__ Loaded fetch(const void *data, int64_t row) const
+    __device__ Loaded fetch(const void *data, int64_t first = 0) const
     {
         Loaded loaded;
 #pragma unroll
         for (int held = 0; held < HELD; held++)
             loaded.units[held] =
-                data && holds(held) ? static_cast<const Unit *>(data)[row * units + lane + held * lanes] : Unit{};
+                data && holds(held)
+                    ? reinterpret_cast<const Unit *>(static_cast<const T *>(data) + first)[lane + held * lanes]
+                    : Unit{};
         return loaded;
     }
 
     __device__ Loaded fetch(const NormTerm &term, int64_t row) const
     {
-        return fetch(term.data, term.rows ? term.rows[row] : row);
+        return fetch(term.data, (term.rows ? term.rows[row] : row) * term.stride);
     }
 
     /* Sets each value to combine(value, its element in `loaded`). */
@@ -119,9 +121,9 @@ template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_T
     const auto first = row.fetch(args.terms[0], index), second = row.fetch(args.terms[1], index);
     auto scale = first, shift = first, bias = first;
     if constexpr (HELD == 1) {
-        bias = row.fetch(args.bias, 0);
-        scale = row.fetch(args.scale, 0);
-        shift = row.fetch(args.shift, 0);
+        bias = row.fetch(args.bias);
+        scale = row.fetch(args.scale);
+        shift = row.fetch(args.shift);
     }
     row.merge(first, [](float, float x) { return x; });
     if (args.terms[1].data)
@@ -129,16 +131,15 @@ template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_T
     if (args.terms[2].data)
         row.merge(row.fetch(args.terms[2], index), Sum());
     if (args.bias)
-        row.merge(HELD == 1 ? bias : row.fetch(args.bias, 0), Sum());
+        row.merge(HELD == 1 ? bias : row.fetch(args.bias), Sum());
     if (args.sum)
         row.store(args.sum, index);
 
     const float centre = args.centred ? row.mean([](float x) { return x; }) : 0;
     const float factor = rsqrtf(row.mean([=](float x) { return (x - centre) * (x - centre); }) + args.epsilon);
-    row.merge(HELD == 1 ? scale : row.fetch(args.scale, 0),
-              [=](float x, float by) { return (x - centre) * factor * by; });
+    row.merge(HELD == 1 ? scale : row.fetch(args.scale), [=](float x, float by) { return (x - centre) * factor * by; });
     if (args.shift)
-        row.merge(HELD == 1 ? shift : row.fetch(args.shift, 0), Sum());
+        row.merge(HELD == 1 ? shift : row.fetch(args.shift), Sum());
     row.store(args.output, index);
 }
 
@@ -147,7 +148,7 @@ template <class T> bool moves_in_words(const NormArgs &args)
     bool aligned = is_aligned(args.bias) && is_aligned(args.scale) && is_aligned(args.shift) &&
                    is_aligned(args.output) && is_aligned(args.sum);
     for (const NormTerm &term : args.terms)
-        aligned &= is_aligned(term.data);
+        aligned &= is_aligned(term.data) && term.stride % PER_WORD<T> == 0;
     return aligned && args.width % PER_WORD<T> == 0;
 }
 

@@ -3,6 +3,7 @@
 #include "ops/attention/attention.h"
 #include "ops/microsoft/defaults.h"
 #include "ops/op.h"
+#include "runtime/by_token.h"
 #include "runtime/program.h"
 
 /* What the value was before it was widened from bfloat16, or NULL. */
@@ -78,6 +79,18 @@ static const Node *find_head_norm(const Node *node, int input, int64_t heads)
     return fits && node_float(norm, "epsilon", PLAIN_NORM_EPSILON) > 0 ? norm : NULL;
 }
 
+/* The node's input, a Reshape, now takes these heads. If they were cut from tokens of its shape, it takes those. */
+static void skip_reshapes(Node *node, int input, Value *heads)
+{
+    const Node *cut = value_made_by(heads, "Reshape");
+    Value *tokens = node->inputs[input];
+    if (cut && has_same_tokens(cut->inputs[0], tokens) &&
+        dim_equal(value_dim(cut->inputs[0], -1), value_dim(tokens, -1)))
+        node_set_input(node, input, cut->inputs[0]);
+    else
+        node_set_input(tokens->producer, 0, heads);
+}
+
 void absorb_head_norms(Graph *graph)
 {
     static const char *const epsilons[] = {"q_norm_epsilon", "k_norm_epsilon"};
@@ -88,7 +101,7 @@ void absorb_head_norms(Graph *graph)
         const Node *norms[] = {find_head_norm(node, 0, node_int(node, "num_heads", 0)),
                                find_head_norm(node, 1, node_int(node, "kv_num_heads", 0))};
         for (int i = 0; i < 2 && norms[0] && norms[1] && node->inputs[0] != node->inputs[1]; i++) {
-            node_set_input(node->inputs[i]->producer, 0, norms[i]->inputs[0]);
+            skip_reshapes(node, i, norms[i]->inputs[0]);
             node_set_input(node, place + i, norms[i]->inputs[1]);
             node_set_float(node, epsilons[i], node_float(norms[i], "epsilon", PLAIN_NORM_EPSILON));
         }

@@ -8,6 +8,7 @@
 
 #include "ops/op.h"
 #include "runtime/options.h"
+#include "runtime/sequences.h"
 #include "runtime/view.h"
 
 typedef struct {
@@ -21,6 +22,8 @@ typedef struct {
     Arena *lasting;         /* as long as the session, for what `prepared` points to */
     Arena *scratch;         /* reset after the call */
     Error *err;             /* the planner adds the node's name */
+    /* For attention on a device: its first three inputs and its first output hold these end to end. May be NULL. */
+    const Sequences *sequences;
 } Call;
 
 /* NULL past the end. */
@@ -70,9 +73,13 @@ typedef struct {
     Status (*prepare)(void *state, Graph *graph, Error *err);
     /* Between views of one type and shape, with any strides. view_copy stands in for it on the host. */
     Status (*copy)(void *state, const View *source, const View *target, Error *err);
-    /* `logits` is [batch, vocabulary] with any row stride, and `tokens` int64 [batch, 1]. */
-    Status (*sample)(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err);
-    bool packs_decoders; /* see real_tokens.h, whose many small copies suit only the host */
+    /*
+     * `logits` is [batch, vocabulary] with any row stride. `chosen` gets the batch's tokens as int64, and after them
+     * their scores as float32.
+     */
+    Status (*sample)(void *state, const View *logits, const TokenRule *rules, const View *chosen, Error *err);
+    /* Of a device: copies these rows of a dense source, along the last axis but one, to a dense target. */
+    Status (*take_rows)(void *state, const View *source, const int32_t *rows, const View *target, Error *err);
 } Backend;
 
 #endif

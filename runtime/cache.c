@@ -1,6 +1,7 @@
 #include "runtime/cache.h"
 
 #include "ops/attention/attention.h"
+#include "runtime/given_outputs.h"
 #include "runtime/token_places.h"
 
 #include <inttypes.h>
@@ -86,13 +87,21 @@ void overwrite_in_place(Planner *planner, const Node *node, const View *past, bo
         extend_in_place(planner, past, node->outputs[0], present);
 }
 
-static Status prepare_present(Planner *planner, const View *past, const Value *value, View *present, bool on_device)
+static bool start_together(const View *a, const View *b)
+{
+    return view_is_on_device(b) ? a->buffer->device == b->buffer->device : a->buffer->host == b->buffer->host;
+}
+
+static Status prepare_present(Planner *planner, const Value *past_value, const View *past, const Value *value,
+                              View *present, bool on_device)
 {
     if (past && view_is_on_device(past) == on_device && extend_in_place(planner, past, value, present))
         return OK;
     if (past && past->buffer->paged)
         return fail(planner->err, BAD_INPUT, "'%s' does not fit the pages of its past", value->name);
-    TRY(memory_allocate(&planner->memory, present, on_device, planner->err));
+    TRY(allocate_result(planner, value, past_value, on_device, present));
+    if (past && view_count(past) > 0 && start_together(past, present))
+        return OK;
     int64_t length = past ? past->dims[SLOT_AXIS] : 0;
     View front = view_narrowed(present, SLOT_AXIS, 0, length);
     View rest = view_narrowed(present, SLOT_AXIS, length, present->dims[SLOT_AXIS] - length);
@@ -107,8 +116,8 @@ Status prepare_presents(Planner *planner, const Node *node, const View *const *i
     for (int output = PRESENT_KEY; output <= PRESENT_VALUE; output++) {
         int input = attention_past_input(node) + output - PRESENT_KEY;
         if (node_output(node, output))
-            TRY(prepare_present(planner, node_input(node, input) ? in[input] : NULL, node->outputs[output],
-                                &out[output], on_device));
+            TRY(prepare_present(planner, node_input(node, input), node_input(node, input) ? in[input] : NULL,
+                                node->outputs[output], &out[output], on_device));
     }
     return OK;
 }

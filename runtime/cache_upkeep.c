@@ -174,24 +174,33 @@ bool cache_can_page(const Session *session, size_t input, size_t output)
     const Graph *graph = session_graph(session);
     const Value *present = graph_output(graph, output);
     const Use *use = only_reading_use(graph->inputs.items[input].value);
-    if (!use || session->device.state)
+    if (!use)
         return false;
     const Node *node = use->node;
     if (!node_is_attention(node) || node != present->producer || !only_reading_use(present) ||
         present->output_index != 1 + use->index - attention_past_input(node))
         return false;
+    /* Only cuDNN reads no pages. */
+    unsigned allowed = session->planner.notes.allowed;
+    if (session->device.state)
+        return present->type.dtype != DTYPE_FLOAT64 && (allowed & ATTENTION_FLASH || !(allowed & ATTENTION_CUDNN));
     const Backend *host = &session->planner.host;
     const Kernel *kernel = host->find_kernel(host->state, node);
     return kernel && kernel->appends_to_cache && has_input_bit(kernel->strided_inputs, use->index) &&
            takes_call(kernel, host, node);
 }
 
-void cache_use_pages(Cache *cache, void *const *pages, size_t count, int64_t length)
+int64_t session_page_tokens(const Session *session)
+{
+    return session->device.state ? SLOTS_IN_PAGE : PAGE_TOKENS;
+}
+
+void cache_use_pages(Cache *cache, void *const *pages, int64_t room, int64_t length)
 {
     for (CacheSlot *slot = cache->slots; slot < cache->slots + cache->count; slot++) {
         if (slot->kind != CACHE_PAGED)
             continue;
-        slot->whole.dims[slot->axis] = (int64_t)count * PAGE_TOKENS;
+        slot->whole.dims[slot->axis] = room;
         slot->whole = view_dense(slot->whole.dtype, slot->whole.rank, slot->whole.dims);
         slot->paged.pages = pages;
         slot->length = length;

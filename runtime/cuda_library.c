@@ -55,7 +55,7 @@ static bool has_driver(void)
     return driver;
 }
 
-Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err)
+static Status find_in_library(const char *name, void **function, Error *err)
 {
     if (!has_driver())
         return fail(err, DEVICE_ERROR, "no CUDA GPU: this machine has no NVIDIA driver (libcuda.so.1)");
@@ -65,9 +65,21 @@ Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err
     if (!library)
         return fail(err, DEVICE_ERROR, "the CUDA back end, which is built where nvcc is found, does not load: %s",
                     dlerror());
-    DeviceOpener *open_device = (DeviceOpener *)dlsym(library, DEVICE_OPENER_NAME);
+    *function = dlsym(library, name);
     dlclose(library);
-    if (!open_device)
-        return fail(err, DEVICE_ERROR, LIBRARY_NAME " is not this program's CUDA back end");
+    return *function ? OK : fail(err, DEVICE_ERROR, LIBRARY_NAME " is not this program's CUDA back end");
+}
+
+Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err)
+{
+    DeviceOpener *open_device;
+    TRY(find_in_library(DEVICE_OPENER_NAME, (void **)&open_device, err));
     return open_device(DEVICE_VERSION, options, device, err);
+}
+
+uint64_t cuda_devices(void)
+{
+    DeviceFinder *find_devices;
+    Error err;
+    return find_in_library(DEVICE_FINDER_NAME, (void **)&find_devices, &err) == OK ? find_devices() : 0;
 }

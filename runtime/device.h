@@ -37,6 +37,7 @@ typedef struct {
 /* What a submission may cost beyond its launches. */
 typedef enum {
     SUBMIT_PROMPTLY,
+    SUBMIT_ONCE,      /* never becomes a graph */
     SUBMIT_TUNING,    /* times the methods of its products, and loads those for fewer rows */
     SUBMIT_CAPTURING, /* makes its graph at once */
 } Submission;
@@ -49,7 +50,7 @@ typedef struct {
     void *copy_context;
 } DeviceOptions;
 
-enum { DEVICE_ALIGNMENT = 256, FETCH_SLOTS = 4 };
+enum { DEVICE_ALIGNMENT = 256, FETCH_SLOTS = 4, MOST_GPUS = 64 };
 
 typedef struct {
     void *state;
@@ -65,7 +66,7 @@ typedef struct {
     /* With `microseconds`, it times each launch, and does wait. */
     Status (*submit)(void *state, const Launch *launches, size_t count, Submission submission, float *microseconds,
                      Error *err);
-    /* Drops the graphs. */
+    /* Drops the graphs, and the memory that was lent and has come back. */
     void (*forget)(void *state);
 
     /* These wait, and report an index that a kernel found out of range. */
@@ -80,14 +81,27 @@ typedef struct {
     AttentionChoice (*choose_attention)(void *state, unsigned allowed, const AttentionArgs *args);
     /* NULL if the kernel suits. */
     const char *(*why_unsuited)(void *state, AttentionKernel kernel, const AttentionArgs *args);
+
+    /* Memory for others, from a pool, so that neither call waits for their streams. It is usable on return. */
+    Status (*lend)(void *state, size_t bytes, void **memory, Error *err);
+    void (*take_back)(void *state, void *memory);
+    /* Later work comes after what another's stream has now. NULL is CUDA's default stream. */
+    Status (*follow)(void *state, void *stream, Error *err);
+
+    size_t memory_bytes;
+    bool streams_halves; /* its skinny kernel beats cuBLASLt on them, if the depth is in whole records */
 } Device;
 
 /* What the shared object exports. It refuses a caller of another version. */
-enum { DEVICE_REVISION = 5, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+enum { DEVICE_REVISION = 7, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
 typedef Status DeviceOpener(int version, const DeviceOptions *options, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
+typedef uint64_t DeviceFinder(void);
+#define DEVICE_FINDER_NAME "onnx_fuse_find_devices"
 
 /* Loads the CUDA back end and opens a GPU. */
 Status cuda_device_open(const DeviceOptions *options, Device *device, Error *err);
+/* A bit for each GPU that it can open. */
+uint64_t cuda_devices(void);
 
 #endif

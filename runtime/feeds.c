@@ -90,8 +90,10 @@ static Status feed_input(Planner *planner, const Port *port, const NamedTensor *
     TRY(check_input_shape(port, &view, planner->scratch, planner->err));
     if (retyped)
         TRY(convert_integers(planner, port, &view));
+    /* Padding is left out only where the host sees the mask. */
+    bool is_mask = facts->feeds_attention[port->value->id] && view.rank == 2 && !dtype_is_float(view.dtype);
     /* Fetched before anything is queued, it does not split the run in two. */
-    if (facts->feeds_planning[port->value->id]) {
+    if (is_mask || facts->feeds_planning[port->value->id]) {
         TRY(planner_fetch(planner, &view));
         view.buffer->made_on_device = false;
     }

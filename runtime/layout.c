@@ -1,7 +1,9 @@
 #include "runtime/layout.h"
 
 #include "runtime/cache.h"
+#include "runtime/given_outputs.h"
 #include "runtime/last_position.h"
+#include "runtime/packed_run.h"
 #include "runtime/placement.h"
 #include "runtime/real_tokens.h"
 #include "runtime/token_places.h"
@@ -174,6 +176,15 @@ static Status keep_last(Planner *planner, const Step *step, const View *const *i
 {
     (void)shapes;
     int axis = in[0]->rank - 2;
+    if (planner->sequences && is_longer_than_last_tokens(planner->sequences, in[0])) {
+        View last;
+        TRY(take_last_tokens(planner, in[0], &last));
+        planner_set(planner, step->node->outputs[0], last);
+        *done = true;
+        return OK;
+    }
+    if (planner->sequences && planner->sequences->count > 1)
+        return give(planner, step, *in[0], done);
     bool cuts = axis >= 0 && in[0]->dims[axis] > 1 && (planner->last_position_only || is_always_last(step->node));
     return give(planner, step, cuts ? view_narrowed(in[0], axis, in[0]->dims[axis] - 1, 1) : *in[0], done);
 }
@@ -189,7 +200,7 @@ static Status concatenate(Planner *planner, const Step *step, const View *const 
         if (view_same_shape(in[i], shapes) && !in[i]->buffer->cache)
             return give(planner, step, *in[i], done);
     if (!in_place)
-        TRY(memory_allocate(&planner->memory, &result, on_device, planner->err));
+        TRY(allocate_result(planner, node->outputs[0], NULL, on_device, &result));
     planner_set(planner, node->outputs[0], result);
     *done = true;
 

@@ -161,8 +161,7 @@ Status prepare_model(Model *model, const Backend *backend, const SessionOptions 
 
     absorb_head_norms(graph);
     cut_to_last_position(graph, is_state);
-    if (backend->packs_decoders)
-        pack_real_tokens(graph);
+    pack_real_tokens(graph, backend->take_rows != NULL);
     TRY(for_each_graph(graph, fuse_for, backend, err));
     TRY(graph_sort(graph, err));
     graph_sweep(graph);

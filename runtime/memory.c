@@ -19,13 +19,15 @@ void memory_open(Memory *memory, Arena *arena, Queue *queue, Store *store, size_
                  .host = {.arena = arena},
                  .device = {.arena = arena, .device = queue ? queue->device : NULL, .limit = queue ? device_limit : 0},
                  .queue = queue,
-                 .store = store};
+                 .store = store,
+                 .store_device = queue ? queue->device : NULL};
     arena_defer(arena, close_memory, memory);
 }
 
 void memory_begin_run(Memory *memory)
 {
     arena_reset(memory->run);
+    memory->run_count++;
     memory->unused = NULL;
     memory->temporaries.count = 0;
     pool_reset(&memory->host);
@@ -197,13 +199,22 @@ Status memory_upload(Memory *memory, const Tensor *tensor, void *target, Error *
     return stream_to_device(memory, tensor, target, err);
 }
 
+typedef struct {
+    Memory *memory;
+    const Tensor *tensor;
+} Constant;
+
+static Status fill_constant(void *context, void *target, Error *err)
+{
+    const Constant *constant = context;
+    return stream_to_device(constant->memory, constant->tensor, target, err);
+}
+
 static Status upload_constant(Memory *memory, Buffer *buffer, Error *err)
 {
-    void *target;
-    TRY(memory_hold(memory, buffer->bytes, &target, err));
-    TRY(stream_to_device(memory, buffer->constant, target, err));
-    buffer->device = target;
-    return OK;
+    const void *key[] = {buffer->constant, memory->store_device};
+    const SharedWeight weight = {key, sizeof key, buffer->bytes, fill_constant, &(Constant){memory, buffer->constant}};
+    return memory_share(memory, &weight, &buffer->device, err);
 }
 
 Status memory_to_device(Memory *memory, Buffer *buffer, Error *err)
@@ -247,6 +258,59 @@ void memory_let_go(Memory *memory, void *held)
             return;
         }
     }
+}
+
+typedef struct {
+    const Device *device;
+    void *address;
+} Stored;
+
+static void release_stored(void *resource)
+{
+    const Stored *stored = resource;
+    if (stored->address)
+        side_release(stored->device, stored->address);
+}
+
+typedef struct {
+    Memory *memory;
+    const SharedWeight *weight;
+    void *address;
+} Sharing;
+
+/* The others have streams of their own, so it must be complete before they see it. */
+static Status fill_shared(void *context, Error *err)
+{
+    const Sharing *sharing = context;
+    const Device *device = sharing->memory->device.device;
+    TRY(sharing->weight->fill(sharing->weight->context, sharing->address, err));
+    return device->wait(device->state, err);
+}
+
+static Status make_shared(void *context, Arena *lasting, Arena *scratch, void **made, Error *err)
+{
+    Sharing *sharing = context;
+    Memory *memory = sharing->memory;
+    Stored *stored = NEW(lasting, Stored);
+    (void)scratch;
+    arena_defer(lasting, release_stored, stored);
+    TRY(pool_check_limit(&memory->device, sharing->weight->bytes, err));
+    TRY(side_allocate(memory->device.device, sharing->weight->bytes, &sharing->address, err));
+    memory->device.taken_elsewhere += sharing->weight->bytes;
+    /* The store is locked, so a lack of memory in the session's arenas must end here. */
+    if (arena_guard(memory->lasting, fill_shared, sharing, err) != OK) {
+        side_release(memory->device.device, sharing->address);
+        memory->device.taken_elsewhere -= sharing->weight->bytes;
+        return err->status;
+    }
+    *stored = (Stored){memory->store_device, *made = sharing->address};
+    return OK;
+}
+
+Status memory_share(Memory *memory, const SharedWeight *weight, void **address, Error *err)
+{
+    return store_get(memory->store, weight->key, weight->key_size, make_shared, &(Sharing){memory, weight}, address,
+                     err);
 }
 
 size_t memory_device_bytes(const Memory *memory)

@@ -11,10 +11,11 @@
 typedef struct {
     Arena *lasting, *run; /* `run` is reset when a run begins */
     Pool host, device;
-    Queue *queue; /* NULL without a device */
-    Store *store; /* for the constants that have to be worked out */
+    Queue *queue;               /* NULL without a device */
+    Store *store;               /* for the constants that have to be worked out or uploaded */
+    const Device *store_device; /* that of the session which owns the store */
     Buffer *unused;
-    uint64_t buffer_count;
+    uint64_t buffer_count, run_count;
     VECTOR(View) temporaries;
     VECTOR(Range) held; /* device memory outside the pool */
 } Memory;
@@ -51,6 +52,17 @@ Status memory_upload(Memory *memory, const Tensor *tensor, void *target, Error *
 /* Memory on the device, or on the host if there is none, that outlasts runs. Closing the session releases it. */
 Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err);
 void memory_let_go(Memory *memory, void *held);
+
+/* Memory on the device that all sessions of a store share. `fill` queues the work that writes it. */
+typedef struct {
+    const void *key;
+    size_t key_size, bytes;
+    Status (*fill)(void *context, void *target, Error *err);
+    void *context;
+} SharedWeight;
+
+/* Finds it, or else makes it. It counts among the bytes of the session that made it. */
+Status memory_share(Memory *memory, const SharedWeight *weight, void **address, Error *err);
 size_t memory_device_bytes(const Memory *memory);
 
 #endif

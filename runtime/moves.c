@@ -3,6 +3,7 @@
 #include "runtime/planner.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 void planner_set(Planner *planner, const Value *value, View view)
 {
@@ -27,6 +28,28 @@ Status planner_copy(Planner *planner, const View *source, const View *target)
     else
         view_copy(source, target);
     profile_host(planner->profile, NULL, "copy");
+    return OK;
+}
+
+static Status take_dense_rows(Planner *planner, const View *source, const int32_t *rows, const View *target)
+{
+    if (view_is_on_device(target))
+        return planner->device.take_rows(planner->device.state, source, rows, target, planner->err);
+    TRY(memory_to_host(&planner->memory, source->buffer, planner->err));
+    size_t bytes = (size_t)source->dims[source->rank - 1] * dtype_size(source->dtype);
+    for (size_t row = 0; row < view_bytes(target) / bytes; row++)
+        memcpy((char *)view_data(target) + row * bytes, (char *)view_data(source) + (size_t)rows[row] * bytes, bytes);
+    return OK;
+}
+
+Status planner_take_rows(Planner *planner, const View *source, const int32_t *rows, const View *target)
+{
+    if (view_bytes(target) == 0)
+        return OK;
+    View dense = view_retain(source);
+    TRY(planner_make_dense(planner, &dense, view_is_on_device(target)));
+    TRY(take_dense_rows(planner, &dense, rows, target));
+    memory_release(&planner->memory, &dense);
     return OK;
 }
 

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct Graph;
 
@@ -40,16 +41,34 @@ typedef struct {
 Status sdpa_kernel_parse(const char *text, unsigned *bits, Error *err);
 
 /*
- * How to choose a token from each row's last logits. The candidates are the `top_k` likeliest, then the fewest of
- * those that hold `top_p` of their probability; tokens that tie with the last one stay. The choice is the first
- * candidate, in the order of ids, at which the running sum of probabilities exceeds draws[row] times their total.
+ * How to choose a token from a row of logits. The candidates are the `top_k` likeliest, then the fewest of those that
+ * hold `top_p` of their probability; tokens that tie with the last one stay. The choice is the first candidate, in the
+ * order of ids, at which the running sum of probabilities exceeds `draw` times their total.
  */
 typedef struct {
-    size_t logits;      /* the index of an output of shape [batch, vocabulary] or [batch, tokens, vocabulary] */
-    float temperature;  /* 0 takes the likeliest token, the lowest id among equals, and ignores the rest */
-    int top_k;          /* 0 for all */
-    float top_p;        /* 1 for all */
-    const float *draws; /* on the host: one number in [0, 1) for each row */
+    float temperature; /* 0 takes the likeliest token, the lowest id among equals, and ignores the next three */
+    int top_k;         /* 0 for all */
+    float top_p;       /* 1 for all */
+    float draw;        /* in [0, 1) */
+    float penalty;     /* divides the positive logits of the seen tokens, and multiplies their others, once each */
+    const int64_t *seen;
+    size_t seen_count;
+    bool is_scored;
+} TokenRule;
+
+typedef struct {
+    int64_t token;
+    /*
+     * Its log-probability by the logits as they came, or NaN unless the rule is scored. Infinity if they hold a NaN or
+     * plus infinity, or nothing but minus infinity.
+     */
+    float score;
+} ChosenToken;
+
+typedef struct {
+    size_t logits;          /* the index of an output of shape [batch, vocabulary] or [batch, tokens, vocabulary] */
+    const TokenRule *rules; /* on the host: one for each row, or each sequence */
+    size_t count;
 } Sampling;
 
 #endif

@@ -8,12 +8,22 @@
 
 enum { QUERY_KEY_VALUE = 3 };
 
-/* A payload, which no file can hold. */
-static const char mark;
+/* Payloads, which no file can hold. */
+static const char mark, packed_mark;
 
 bool spares_padded_queries(const Node *node)
 {
-    return node->payload == &mark;
+    return node->payload == &mark || takes_real_tokens(node);
+}
+
+bool takes_real_tokens(const Node *node)
+{
+    return node->payload == &packed_mark;
+}
+
+void give_real_tokens(Node *node)
+{
+    node->payload = (void *)&packed_mark;
 }
 
 static bool is_group_query(const Node *node)

@@ -10,4 +10,8 @@ Node *mark_padded_queries(Graph *graph);
 /* Of a marked node: its bias is 0 for real keys and hides the others. Without a bias, its lengths end each row. */
 bool spares_padded_queries(const Node *node);
 
+/* A marked node whose queries, new keys, new values and results leave the padding out. */
+void give_real_tokens(Node *node);
+bool takes_real_tokens(const Node *node);
+
 #endif

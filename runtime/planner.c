@@ -2,7 +2,9 @@
 
 #include "ops/attention/attention.h"
 #include "runtime/cache.h"
+#include "runtime/given_outputs.h"
 #include "runtime/load.h"
+#include "runtime/packed_run.h"
 #include "runtime/placement.h"
 
 /* In elements, of a tensor that the device will read. */
@@ -16,6 +18,8 @@ typedef struct {
     View **in; /* the values' own, but for those that are narrowed for this step */
     View *out;
     bool sized_by_data;
+    bool is_partial; /* `out` lacks its repeats */
+    const Sequences *sequences;
 } Work;
 
 static const View *const *inputs_of(const Work *work)
@@ -42,6 +46,8 @@ static Status infer_outputs(Work *work)
         }
     }
     Type *out = types + node->input_count;
+    work->sequences = sequences_of_step(planner, node, inputs_of(work));
+    restore_padded_sizes(work->sequences, node, types);
     if (op_infer(node->op, &(Infer){node, work->step->opset, in, out, NULL, planner->scratch, planner->err}) != OK)
         return explain_guard(node, planner->err);
 
@@ -52,6 +58,8 @@ static Status infer_outputs(Work *work)
         work->out[i] = view_dense(out[i].dtype, out[i].rank, dims);
         work->sized_by_data |= node->outputs[i] && out[i].rank == RANK_UNKNOWN;
     }
+    if (work->sequences)
+        *work->out = view_dense(out->dtype, out->rank, (int64_t[]){1, work->in[0]->dims[1], work->out->dims[2]});
     return OK;
 }
 
@@ -69,7 +77,8 @@ static Call make_call(const Work *work, bool on_device)
                   .prepared = on_device ? &work->step->device_prepared : &work->step->host_prepared,
                   .lasting = planner->memory.lasting,
                   .scratch = planner->scratch,
-                  .err = planner->err};
+                  .err = planner->err,
+                  .sequences = work->sequences};
 }
 
 static bool takes(const Kernel *kernel, const Call *call)
@@ -102,7 +111,8 @@ static Status allocate_outputs(const Work *work, bool on_device)
     for (int i = 0; i < work->node->output_count; i++) {
         View *output = &work->out[i];
         if (work->node->outputs[i] && !output->buffer && output->rank != RANK_UNKNOWN)
-            TRY(memory_allocate(&work->planner->memory, output, on_device, work->planner->err));
+            TRY(allocate_result(work->planner, work->is_partial ? NULL : work->node->outputs[i], NULL, on_device,
+                                output));
     }
     return OK;
 }
@@ -130,7 +140,9 @@ static Status run_kernel(const Work *work, const Kernel *kernel, const Call *cal
     if (kernel->appends_to_cache)
         TRY(prepare_presents(work->planner, work->node, inputs_of(work), work->out, on_device));
     TRY(allocate_outputs(work, on_device));
-    return has_elements(work) ? kernel->run(call) : OK;
+    if (!has_elements(work))
+        return OK;
+    return call->sequences && !on_device ? attend_to_each_sequence(kernel, call) : kernel->run(call);
 }
 
 static Status adopt_tensor(Planner *planner, const Tensor *tensor, View *view)
@@ -190,7 +202,9 @@ static Status run_on_host(const Work *work)
 
 static Status compute(const Work *work)
 {
-    if (work->sized_by_data || !belongs_on_device(work->planner, work->step, inputs_of(work), work->out))
+    bool is_on_device = work->sequences ? work->planner->device.state != NULL
+                                        : belongs_on_device(work->planner, work->step, inputs_of(work), work->out);
+    if (work->sized_by_data || !is_on_device)
         return run_on_host(work);
     Call call = make_call(work, true);
     if (!takes(work->step->device_kernel, &call))
@@ -220,6 +234,7 @@ static Status compute_without_repeats(Work *work, unsigned repeats)
 {
     Planner *planner = work->planner;
     View whole = *work->out;
+    work->is_partial = true;
     for (int i = 0; i < work->node->input_count; i++) {
         if (!work->in[i])
             continue;

@@ -14,11 +14,14 @@ struct Planner {
     Memory memory;
     Backend host, device; /* `device.state` is NULL without one */
     Notes notes;
-    Profile *profile;    /* NULL unless runs are profiled */
-    Arena *scratch;      /* reset after each step */
-    View *values;        /* by value id; each that has a buffer holds a reference to it */
-    struct Cache *cache; /* of the current run; may be NULL */
+    Profile *profile;      /* NULL unless runs are profiled */
+    Arena *scratch;        /* reset after each step */
+    View *values;          /* by value id; each that has a buffer holds a reference to it */
+    const struct Run *run; /* the current one */
+    struct Cache *cache;   /* of the current run; may be NULL */
     bool last_position_only;
+    /* Of the current run, or NULL: the caller's sequences, and the real tokens that a device's attention takes. */
+    const Sequences *sequences, *real_tokens;
     Error *err; /* of the current run */
 };
 
@@ -38,6 +41,8 @@ void leave_branch(Planner *planner, const Step *step, const Program *branch);
 void planner_set(Planner *planner, const Value *value, View view);
 /* On the target's side, with any strides. */
 Status planner_copy(Planner *planner, const View *source, const View *target);
+/* Rows lie along the last axis but one. The target is dense, and on the source's side. */
+Status planner_take_rows(Planner *planner, const View *source, const int32_t *rows, const View *target);
 Status planner_clear(Planner *planner, const View *target);
 /* A dense copy with one reference: on the source's side, unless it is wanted on the device. */
 Status planner_clone(Planner *planner, const View *source, bool for_device, View *clone);

@@ -1,6 +1,6 @@
 #include "runtime/program.h"
 
-#include "ops/op.h"
+#include "ops/attention/attention.h"
 #include "runtime/layout.h"
 #include "runtime/linear/linear.h"
 #include "runtime/load.h"
@@ -97,6 +97,16 @@ static void mark_planning_inputs(const Compiler *compiler, Step *step)
     }
 }
 
+static void mark_attention_inputs(const ValueFacts *facts, const Node *node)
+{
+    bool feeds = node_is_attention(node);
+    for (int i = 0; i < node->output_count && !node_has_trait(node, OP_READS_SHAPE); i++)
+        feeds |= node->outputs[i] && facts->feeds_attention[node->outputs[i]->id];
+    for (int i = 0; i < node->input_count && feeds; i++)
+        if (node->inputs[i] && !facts->needs_weights[node->inputs[i]->id])
+            facts->feeds_attention[node->inputs[i]->id] = true;
+}
+
 typedef struct {
     Compiler *compiler;
     Step *step;
@@ -131,6 +141,7 @@ static void compile_step(Compiler *compiler, Step *step)
         step->subprograms[0] = compile_graph(compiler, node_graph(node, "body"));
     }
     mark_planning_inputs(compiler, step);
+    mark_attention_inputs(&compiler->facts, node);
 
     Reader reader = {compiler, step};
     node_visit_reads(node, note_use, &reader);
@@ -197,7 +208,8 @@ static Program *compile_graph(Compiler *compiler, const Graph *graph)
 Program *program_compile(Arena *arena, const Model *model, const Backend *host, const Backend *device,
                          ValueFacts *facts)
 {
-    *facts = (ValueFacts){find_weighted_values(arena, model), NEW_ARRAY(arena, bool, model->value_count)};
+    *facts = (ValueFacts){find_weighted_values(arena, model), NEW_ARRAY(arena, bool, model->value_count),
+                          NEW_ARRAY(arena, bool, model->value_count)};
     Compiler compiler = {arena,
                          host,
                          device,

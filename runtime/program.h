@@ -32,8 +32,9 @@ struct Program {
 
 /* By value id. */
 typedef struct {
-    bool *needs_weights;  /* computed from a float constant that is more than a number */
-    bool *feeds_planning; /* the host will read it, or something computed from it without weights */
+    bool *needs_weights;   /* computed from a float constant that is more than a number */
+    bool *feeds_planning;  /* the host will read it, or something computed from it without weights */
+    bool *feeds_attention; /* attention reads it, or something computed from it without weights, such as a mask */
 } ValueFacts;
 
 /* The result has one entry for each of the model's values so far. */

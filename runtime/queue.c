@@ -122,6 +122,7 @@ Status queue_submit(Queue *queue, Error *err)
     if (count == 0)
         return OK;
     queue->device_is_idle = false;
+    Submission submission = queue->is_unlikely_to_repeat && !queue->submission ? SUBMIT_ONCE : queue->submission;
     return queue->profile ? submit_timed(queue, count, err)
-                          : device->submit(device->state, queue->launches.items, count, queue->submission, NULL, err);
+                          : device->submit(device->state, queue->launches.items, count, submission, NULL, err);
 }

@@ -16,6 +16,7 @@ typedef struct {
     Profile *profile; /* NULL unless launches are timed */
     const Node *node; /* that the next launches serve, or NULL */
     Submission submission;
+    bool is_unlikely_to_repeat;
     VECTOR(Launch) launches;
     char *staged, *staged_on_device;
     size_t staged_bytes, sent_bytes;

@@ -4,11 +4,12 @@
 #include "ops/infer.h"
 #include "ops/microsoft/experts.h"
 #include "runtime/by_token.h"
+#include "runtime/given_outputs.h"
 #include "runtime/last_position.h"
 #include "runtime/padded_queries.h"
 #include "runtime/planner.h"
 
-enum { TOKEN_RANK = 3, BIAS_RANK = 4 };
+enum { QUERY_KEY_VALUE = 3, TOKEN_RANK = 3, BIAS_RANK = 4 };
 enum { ATTENDED, LENGTHS, TOTAL, BIAS, FINDER_INPUTS };
 enum { TOKENS, FLAGS };
 
@@ -41,14 +42,45 @@ static bool is_real(const Node *node, const View *const *in, int64_t row, int64_
     return load_double(bias->dtype, view_data(bias), at) == 0;
 }
 
+/* False if a row has padding between its real tokens, or there is too little to pay for the moves. */
+static bool list_real_tokens(Planner *planner, const View *flags)
+{
+    enum { LEAST_PADDED_SHARE = 16 };
+    int64_t rows = flags->dims[0], tokens = flags->dims[1], packed = 0;
+    Sequence *items = NEW_ARRAY(planner->memory.run, Sequence, rows);
+    for (int64_t row = 0; row < rows; packed += items[row++].length) {
+        const bool *flag = (const bool *)view_data(flags) + row * tokens;
+        Sequence *own = &items[row];
+        own->first = packed;
+        while (!flag[own->past])
+            own->past++;
+        for (int64_t token = own->past; token < tokens; own->length += flag[token++])
+            if (flag[token] && token != own->past + own->length)
+                return false;
+    }
+    if (view_count(flags) - packed < view_count(flags) / LEAST_PADDED_SHARE)
+        return false;
+    planner->real_tokens =
+        arena_copy(planner->memory.run, &(Sequences){items, (size_t)rows, tokens}, sizeof(Sequences));
+    return true;
+}
+
+static bool is_same_for_all_queries(const View *bias)
+{
+    return (bias->dims[1] == 1 || bias->strides[1] == 0) && (bias->dims[2] == 1 || bias->strides[2] == 0);
+}
+
 /* A row without real tokens keeps its first, which then stands for all. */
 static Status find_real(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
 {
     const Node *node = step->node;
-    bool is_cut = node_int(node, "after_cut", 0) && planner->last_position_only;
-    View flags = view_dense(DTYPE_BOOL, 2, (int64_t[]){shapes->dims[0], is_cut ? 0 : shapes->dims[1]});
+    bool is_cut = node_int(node, "after_cut", 0) && planner->last_position_only, on_device = planner->device.state;
+    bool stays = is_cut || planner->sequences || shapes->dims[1] == 1 ||
+                 shapes->dims[0] * shapes->dims[1] > INT32_MAX ||
+                 (on_device && node_input(node, BIAS) && !is_same_for_all_queries(in[BIAS]));
+    View flags = view_dense(DTYPE_BOOL, 2, (int64_t[]){shapes->dims[0], stays ? 0 : shapes->dims[1]});
     TRY(memory_allocate(&planner->memory, &flags, false, planner->err));
-    if (node_input(node, BIAS))
+    if (node_input(node, BIAS) && !stays)
         TRY(memory_to_host(&planner->memory, in[BIAS]->buffer, planner->err));
     bool *flag = view_data(&flags), has_padding = false;
     for (int64_t row = 0, tokens = flags.dims[1]; row < flags.dims[0] && tokens > 0; row++, flag += tokens) {
@@ -56,8 +88,9 @@ static Status find_real(Planner *planner, const Step *step, const View *const *i
         for (int64_t token = 0; token < tokens; token++)
             count += flag[token] = is_real(node, in, row, token);
         flag[0] |= count == 0;
-        has_padding |= count < tokens && tokens > 1;
+        has_padding |= count < tokens;
     }
+    has_padding = has_padding && (!on_device || list_real_tokens(planner, &flags));
     planner_set(planner, node->outputs[0], has_padding ? flags : view_narrowed(&flags, 1, 0, 0));
     *done = true;
     return OK;
@@ -92,6 +125,25 @@ static Status move_tokens(Planner *planner, const View *flags, const View *padde
     return OK;
 }
 
+/* The same in one launch. */
+static Status move_on_device(Planner *planner, const View *padded, const View *packed, bool packs)
+{
+    const Sequences *real = planner->real_tokens;
+    int32_t *sources = NEW_ARRAY(planner->scratch, int32_t, (int64_t)real->count * real->padded_length);
+    for (size_t row = 0; row < real->count; row++) {
+        const Sequence *own = &real->items[row];
+        for (int64_t token = 0; token < real->padded_length; token++) {
+            int64_t place = (int64_t)row * real->padded_length + token, rank = token - own->past;
+            bool is_own = rank >= 0 && rank < own->length;
+            if (!packs)
+                sources[place] = (int32_t)(own->first + (is_own ? rank : 0));
+            else if (is_own)
+                sources[own->first + rank] = (int32_t)place;
+        }
+    }
+    return planner_take_rows(planner, packs ? padded : packed, sources, packs ? packed : padded);
+}
+
 static Status pack_or_unpack(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
 {
     const View *flags = in[FLAGS], *source = in[TOKENS];
@@ -108,10 +160,21 @@ static Status pack_or_unpack(Planner *planner, const Step *step, const View *con
             return fail(planner->err, BAD_INPUT, "a tensor of shape %s does not have the attention's tokens",
                         shape_format(planner->scratch, source->rank, source->dims));
     View result = view_dense(source->dtype, TOKEN_RANK, packs ? (int64_t[]){1, count_real(flags), width} : whole);
-    TRY(memory_allocate(&planner->memory, &result, view_is_on_device(source), planner->err));
+    TRY(allocate_result(planner, step->node->outputs[0], NULL, planner->device.state, &result));
     planner_set(planner, step->node->outputs[0], result);
     View padded = packs ? view_expanded(source, TOKEN_RANK, whole) : result;
+    if (planner->device.state)
+        return move_on_device(planner, &padded, packs ? &result : source, packs);
     return move_tokens(planner, flags, &padded, packs ? &result : source, packs);
+}
+
+const Value *after_idle_unpacking(const Planner *planner, const Value *value)
+{
+    const Node *reader = value_only_reader(value);
+    if (!reader || reader->op != &op_unpack || reader->inputs[TOKENS] != value)
+        return value;
+    const View *flags = &planner->values[reader->inputs[FLAGS]->id];
+    return flags->buffer && view_count(flags) == 0 ? reader->outputs[0] : value;
 }
 
 Shortcut *find_packing_shortcut(const Node *node)
@@ -135,6 +198,7 @@ typedef struct {
     const Node *first;
     TokenValue *values; /* by value id, for those that were there at the start */
     uint32_t count;
+    bool for_device;
     Value *flags[STAGE_COUNT];
 } Packer;
 
@@ -231,9 +295,27 @@ static bool place_experts(Packer *packer, Node *node)
     return true;
 }
 
+/* It has keys of its own, and either no cache or both halves of one. */
+static bool place_attention(Packer *packer, Node *node)
+{
+    if (!packer->for_device || node == packer->first || !spares_padded_queries(node) ||
+        node->outputs[0]->type.dtype == DTYPE_FLOAT64 || !node_output(node, 1) != !node_output(node, 2) ||
+        (node_input_for(node, FOR_PAST_KEYS) && !node_output(node, 1)))
+        return false;
+    for (int i = 0; i < QUERY_KEY_VALUE; i++)
+        if (node->inputs[i] && (packer->values[node->inputs[i]->id].stage != STAGE_WHOLE ||
+                                !has_same_tokens(node->inputs[i], packer->first->outputs[0])))
+            return false;
+    for (int i = 0; i < node->input_count; i++)
+        node_set_input(node, i, in_form(packer, node->inputs[i], i < QUERY_KEY_VALUE, STAGE_WHOLE, node));
+    give_real_tokens(node);
+    packer->values[node->outputs[0]->id] = (TokenValue){STAGE_WHOLE, true};
+    return true;
+}
+
 static void place_node(Packer *packer, Node *node)
 {
-    if (place_experts(packer, node))
+    if (place_experts(packer, node) || place_attention(packer, node))
         return;
     Stage stage = stage_to_run_in(packer, node);
     bool cuts = node->op == &op_last_position && !is_always_last(node) && packer->values[node->inputs[0]->id].stage;
@@ -258,14 +340,14 @@ static bool can_rewire(const Node *first)
     return true;
 }
 
-void pack_real_tokens(Graph *graph)
+void pack_real_tokens(Graph *graph, bool for_device)
 {
     Node *first = mark_padded_queries(graph);
     if (!first || !can_rewire(first))
         return;
     Arena *arena = arena_create_child(graph->model->arena);
     uint32_t count = graph->model->value_count, nodes = graph->model->node_count;
-    Packer packer = {graph, first, NEW_ARRAY(arena, TokenValue, count), count};
+    Packer packer = {graph, first, NEW_ARRAY(arena, TokenValue, count), count, for_device};
     for (Node *node = first; node; node = node->next)
         if (node->id < nodes)
             place_node(&packer, node);

@@ -8,9 +8,11 @@
 
 #include "runtime/program.h"
 
-/* The graph must be sorted and inferred, and is sorted afterwards. */
-void pack_real_tokens(Graph *graph);
+/* The graph must be sorted and inferred, and is sorted afterwards. On a device, attention takes the real tokens too. */
+void pack_real_tokens(Graph *graph, bool for_device);
 /* NULL for a node that the pass above did not make. */
 Shortcut *find_packing_shortcut(const Node *node);
+/* What it is handed on as, in a run that has no padding to restore; otherwise itself. */
+const Value *after_idle_unpacking(const Planner *planner, const Value *value);
 
 #endif

@@ -11,21 +11,9 @@ static void close_device(void *resource)
     device->close(device->state);
 }
 
-static void copy_on_host(void *context, void *target, const void *source, size_t bytes)
-{
-    enum { FEWEST_BYTES_FOR_THREADS = 1 << 20 };
-    const Backend *host = context;
-    View from = view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes}), to = from;
-    from.buffer = &(Buffer){.host = (void *)source};
-    to.buffer = &(Buffer){.host = target};
-    Error never;
-    if (bytes < FEWEST_BYTES_FOR_THREADS || host->copy(host->state, &from, &to, &never) != OK)
-        view_copy(&from, &to);
-}
-
 static Status choose_device(Session *session, const SessionOptions *options, const Device *given, Error *err)
 {
-    DeviceOptions chosen = {options->device_index, !options->without_replay, copy_on_host, &session->planner.host};
+    DeviceOptions chosen = {options->device_index, !options->without_replay, cpu_copy_bytes, &session->planner.host};
     if (given) {
         session->device = *given;
     } else if (options->device != DEVICE_CPU && cuda_device_open(&chosen, &session->device, err) != OK) {
@@ -107,10 +95,11 @@ static Status open_guarded(void *context, Error *err)
     Model *model = opening->model;
     opening->arena = arena_create_child(model->arena);
     Session *session = opening->session = NEW(opening->arena, Session);
-    *session = (Session){opening->arena, model, store_open(opening->arena), *opening->options};
-    if (!session->store)
-        return fail(err, OUT_OF_MEMORY, "out of memory");
+    *session = (Session){opening->arena, model, .options = *opening->options};
     TRY(choose_device(session, opening->options, opening->device, err));
+    /* After the device, so that it ends before it. */
+    if (!(session->store = store_open(opening->arena)))
+        return fail(err, OUT_OF_MEMORY, "out of memory");
     TRY(open_planner(session, opening->options, err));
     const Planner *planner = &session->planner;
     TRY(prepare_model(model, planner->device.state ? &planner->device : &planner->host, opening->options, err));
@@ -120,20 +109,28 @@ static Status open_guarded(void *context, Error *err)
 
 bool session_can_share(const Session *session)
 {
-    return !session->device.state;
+    return !session->device.state || !session->options.gpu_mebibytes;
+}
+
+Status session_share_on(const Session *origin, Arena *arena, const Device *device, Session **opened, Error *err)
+{
+    if (!session_can_share(origin))
+        return fail(err, UNSUPPORTED, "a session with a limit on its GPU memory does not share its weights");
+    arena = arena_create_child(arena);
+    Session *session = NEW(arena, Session);
+    *session = (Session){arena, origin->model, origin->store, origin->options, .why_no_gpu = origin->why_no_gpu};
+    session->options.device = session_device(origin);
+    TRY(choose_device(session, &session->options, device, err));
+    TRY(open_planner(session, &session->options, err));
+    session->planner.memory.store_device = origin->planner.memory.store_device;
+    compile(session);
+    *opened = session;
+    return OK;
 }
 
 Status session_share(const Session *origin, Arena *arena, Session **opened, Error *err)
 {
-    if (!session_can_share(origin))
-        return fail(err, UNSUPPORTED, "a session on a GPU does not share its weights");
-    arena = arena_create_child(arena);
-    Session *session = NEW(arena, Session);
-    *session = (Session){arena, origin->model, origin->store, origin->options, .why_no_gpu = origin->why_no_gpu};
-    TRY(open_planner(session, &session->options, err));
-    compile(session);
-    *opened = session;
-    return OK;
+    return session_share_on(origin, arena, NULL, opened, err);
 }
 
 Status session_open_on(Model *model, const SessionOptions *options, const Device *device, Session **opened, Error *err)
@@ -165,6 +162,11 @@ const Graph *session_graph(const Session *session)
 DeviceKind session_device(const Session *session)
 {
     return session->device.state ? DEVICE_CUDA : DEVICE_CPU;
+}
+
+int session_gpu(const Session *session)
+{
+    return session->device.state ? session->options.device_index : -1;
 }
 
 const char *session_device_name(const Session *session)

@@ -8,6 +8,7 @@
 
 #include "graph/graph.h"
 #include "runtime/options.h"
+#include "runtime/sequences.h"
 
 typedef struct Session Session;
 typedef struct Cache Cache;
@@ -16,6 +17,7 @@ typedef struct Cache Cache;
 Status session_open(Model *model, const SessionOptions *options, Session **opened, Error *err);
 void session_close(Session *session);
 
+/* Not under a limit on its GPU memory, which the others would escape. */
 bool session_can_share(const Session *session);
 /*
  * A session on the same weights, for session_run on another thread. `origin` may be running meanwhile, and must outlast
@@ -27,6 +29,8 @@ Status session_share(const Session *origin, Arena *arena, Session **opened, Erro
 const Graph *session_graph(const Session *session);
 /* Never DEVICE_AUTO. */
 DeviceKind session_device(const Session *session);
+/* Its number, or -1. */
+int session_gpu(const Session *session);
 /* "cpu", or the GPU's name. */
 const char *session_device_name(const Session *session);
 /* Why DEVICE_AUTO took the CPU; NULL if it did not. */
@@ -43,7 +47,7 @@ typedef struct {
     bool on_device; /* in the GPU's memory; never so in a CPU session */
 } NamedTensor;
 
-typedef struct {
+typedef struct Run {
     /*
      * In any order. Integers of another width are converted if they fit. Those on the host are read before
      * session_run returns; those on the device must be complete when it is called, and stay until the run has ended.
@@ -56,6 +60,14 @@ typedef struct {
     bool last_position_only;  /* an output projected token by token, such as logits, may hold the last token alone */
     bool leave_on_device;     /* a GPU session leaves its outputs there, and returns without waiting for them */
     const size_t *logits;     /* the index of an output whose last position the host wants; may be NULL */
+    /* The run's one row holds these, whose past lies in the cache's pages. It must sample. May be NULL. */
+    const Sequences *sequences;
+    /*
+     * May be NULL. Asked as soon as an output's shape is known, it may set `data` to memory on the session's device.
+     * The result tells whether the output was written there. It is not where that would spoil an input.
+     */
+    Status (*find_output)(void *context, size_t index, Tensor *output, Error *err);
+    void *context;
 } Run;
 
 /* The session's memory, valid until its next run begins. To feed an output to that run, copy it first. */
@@ -89,9 +101,12 @@ void session_trim(Session *session);
 /* Waits for all runs, and reports what only the device could see, such as a token id outside the vocabulary. */
 Status session_wait(Session *session, Error *err);
 
+/* Later runs come after the work that a CUDA stream has now. NULL is the default stream. */
+Status session_follow(Session *session, void *stream, Error *err);
+
 /* Waits for the oldest sampled run whose tokens were not yet taken, and not for later ones. */
 enum { MAX_PENDING_TOKENS = 4 };
-Status session_take_tokens(Session *session, int64_t *tokens, Error *err);
+Status session_take_tokens(Session *session, ChosenToken *chosen, Error *err);
 /* Forgets those not yet taken, as when generation stops early. */
 void session_drop_tokens(Session *session);
 
@@ -102,6 +117,8 @@ void session_release(Session *session, void *memory);
 Status session_copy(Session *session, void *target, const void *source, size_t bytes, Error *err);
 /* The bytes of device memory that the session holds: weights, arena and caches. */
 size_t session_device_bytes(const Session *session);
+/* All that it may hold on its device, which for a CPU session is the host. */
+size_t session_most_bytes(const Session *session);
 
 typedef enum {
     CACHE_GROWING,      /* empty at first; each run appends to it in place */
@@ -133,8 +150,10 @@ Status cache_load(Cache *cache, size_t entry, const Tensor *tensor, Error *err);
 
 /* True if nothing but one attention kernel that knows pages reads the elements of this input and this output. */
 bool cache_can_page(const Session *session, size_t input, size_t output);
-/* The paged entries now have `length` tokens in these pages. The list is kept, not copied. */
-void cache_use_pages(Cache *cache, void *const *pages, size_t count, int64_t length);
+/* How many tokens a page holds. */
+int64_t session_page_tokens(const Session *session);
+/* The paged entries now have `length` tokens in these pages, and that much room. The list is kept, not copied. */
+void cache_use_pages(Cache *cache, void *const *pages, int64_t room, int64_t length);
 
 /* By node id: the heavy work that follows from these inputs alone, such as a cross-attention's keys. */
 const bool *find_nodes_to_run_once(Arena *arena, const Session *session, const bool *is_fixed_input);

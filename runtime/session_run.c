@@ -6,6 +6,7 @@
 #include "runtime/session_state.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static void forget_variables(const Session *session, View *values)
 {
@@ -13,11 +14,22 @@ static void forget_variables(const Session *session, View *values)
         values[session->variables.items[i]].buffer = NULL;
 }
 
+/* A few answers go on for many steps as they are, and only such short steps need a graph. */
+static bool may_come_again(const Sequences *sequences)
+{
+    enum { MOST_REPLAYED_SEQUENCES = 32 };
+    return sequences->count <= MOST_REPLAYED_SEQUENCES && sequences_tokens(sequences) == (int64_t)sequences->count;
+}
+
 static void begin_run(Session *session, const Run *run, Error *err)
 {
     Planner *planner = &session->planner;
     planner->err = err;
+    planner->run = run;
     planner->last_position_only = run->last_position_only;
+    planner->sequences = run->sequences;
+    planner->real_tokens = NULL;
+    session->queue.is_unlikely_to_repeat = run->sequences && !may_come_again(run->sequences);
     arena_reset(planner->scratch);
     forget_variables(session, planner->values);
     memory_begin_run(&planner->memory);
@@ -125,6 +137,8 @@ static Status feed_run(Session *session, const Run *run)
     if (run->cache)
         cache_feed(run->cache);
     TRY(feed_inputs(planner, session->model->graph, run, &session->facts));
+    if (run->sequences && run->sequences->continued > 0)
+        TRY(feed_chosen_tokens(session, run->sequences));
     return feed_defaults(session, planner->err);
 }
 
@@ -271,6 +285,11 @@ Status session_wait(Session *session, Error *err)
     return session->device.state ? session->device.wait(session->device.state, err) : OK;
 }
 
+Status session_follow(Session *session, void *stream, Error *err)
+{
+    return session->device.state ? session->device.follow(session->device.state, stream, err) : OK;
+}
+
 Status session_copy(Session *session, void *target, const void *source, size_t bytes, Error *err)
 {
     if (bytes == 0)
@@ -306,4 +325,12 @@ void session_release(Session *session, void *memory)
 size_t session_device_bytes(const Session *session)
 {
     return memory_device_bytes(&session->planner.memory);
+}
+
+size_t session_most_bytes(const Session *session)
+{
+    size_t limit = session->planner.memory.device.limit, all = session->device.memory_bytes;
+    if (!session->device.state)
+        return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return limit && limit < all ? limit : all;
 }

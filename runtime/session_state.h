@@ -8,9 +8,9 @@
 
 /* The tokens of sampled runs, on their way to the caller. */
 typedef struct {
-    void *latest;                         /* on the session's device */
+    void *latest;                         /* on the session's device, as Backend.sample writes it */
     int64_t room;                         /* rows of `latest` and of each of `waiting` */
-    int64_t *waiting[MAX_PENDING_TOKENS]; /* without a device */
+    int64_t *waiting[MAX_PENDING_TOKENS]; /* on the host */
     int64_t rows[MAX_PENDING_TOKENS];
     int first, count;
 } Tokens;
@@ -35,9 +35,12 @@ struct Session {
 
 /* Opens a session on a device of the caller's, such as one that only records. It takes the device over. */
 Status session_open_on(Model *model, const SessionOptions *options, const Device *device, Session **opened, Error *err);
+Status session_share_on(const Session *origin, Arena *arena, const Device *device, Session **opened, Error *err);
 
 /* The last position of an output, as [batch, vocabulary] with adjacent channels. The view has a reference. */
 Status last_logits(Session *session, size_t output, View *logits);
+/* Puts the last sampled run's tokens into the sequences that continue them. */
+Status feed_chosen_tokens(Session *session, const Sequences *sequences);
 /* Queues the choice of a token for each row of the logits. */
 Status sample_tokens(Session *session, const Sampling *sampling, NamedTensor *tokens);
 /* Starts them on their way to the host, once the run is submitted. */

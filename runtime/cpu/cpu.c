@@ -94,6 +94,18 @@ static Status copy(void *state, const View *source, const View *target, Error *e
     return OK;
 }
 
+void cpu_copy_bytes(void *backend, void *target, const void *source, size_t bytes)
+{
+    enum { FEWEST_BYTES_FOR_THREADS = 1 << 20 };
+    View from = view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes}), to = from;
+    from.buffer = &(Buffer){.host = (void *)source};
+    to.buffer = &(Buffer){.host = target};
+    if (bytes < FEWEST_BYTES_FOR_THREADS)
+        view_copy(&from, &to);
+    else
+        copy(((const Backend *)backend)->state, &from, &to, NULL);
+}
+
 static void close_cpu(void *state)
 {
     free(((Cpu *)state)->workspace);
@@ -109,11 +121,7 @@ Status cpu_backend_open(Arena *arena, int threads, Store *store, Backend *backen
     cpu->simd = simd_available(0);
     cpu->threads = thread_pool_create(arena, threads);
     arena_defer(arena, close_cpu, cpu);
-    *backend = (Backend){.state = cpu,
-                         .find_kernel = find_kernel,
-                         .prepare = fuse_for_cpu,
-                         .copy = copy,
-                         .sample = cpu_sample,
-                         .packs_decoders = true};
+    *backend = (Backend){
+        .state = cpu, .find_kernel = find_kernel, .prepare = fuse_for_cpu, .copy = copy, .sample = cpu_sample};
     return OK;
 }

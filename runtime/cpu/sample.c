@@ -27,18 +27,6 @@ void read_logits(const Tensor *logits, int64_t row, float *target)
         convert_elements(logits->dtype, source, DTYPE_FLOAT32, target, count);
 }
 
-bool logits_are_usable(const float *logits, int64_t count)
-{
-    return isfinite(simd_available(0)->largest(logits, count));
-}
-
-float log_of_total(const float *logits, int64_t count, float *scratch)
-{
-    const Simd *simd = simd_available(0);
-    float largest = simd->largest(logits, count);
-    return largest + logf(simd->weigh(logits, largest, 1, scratch, count));
-}
-
 static uint32_t bits_of(float weight)
 {
     uint32_t bits;
@@ -85,32 +73,28 @@ static void keep_from(Candidates *candidates, uint32_t cut, int32_t *ids)
         candidates->total += candidates->weights[i];
 }
 
-/* A NaN is never chosen over a number. */
 static int64_t likeliest(const float *logits, int64_t count, float largest)
 {
-    for (int64_t id = 0; id < count; id++)
-        if (logits[id] == largest)
-            return id;
-    int64_t best = 0;
-    for (int64_t id = 1; id < count; id++)
-        best = logits[id] > logits[best] || isnan(logits[best]) ? id : best;
-    return best;
+    int64_t id = 0;
+    while (id < count - 1 && logits[id] != largest)
+        id++;
+    return id;
 }
 
-int64_t draw_token(const float *logits, int64_t count, const Sampling *sampling, float *scratch)
+static int64_t draw_token(const float *logits, int64_t count, const TokenRule *rule, float *scratch)
 {
     const Simd *simd = simd_available(0);
     float largest = simd->largest(logits, count);
-    if (sampling->temperature == 0 || !isfinite(largest))
+    if (rule->temperature == 0 || !isfinite(largest))
         return likeliest(logits, count, largest);
-    Candidates candidates = {scratch, NULL, count, simd->weigh(logits, largest, sampling->temperature, scratch, count)};
+    Candidates candidates = {scratch, NULL, count, simd->weigh(logits, largest, rule->temperature, scratch, count)};
     int32_t *ids = (int32_t *)(scratch + 2 * count);
-    if (sampling->top_k > 0 && sampling->top_k < count)
-        keep_from(&candidates, find_cut(&candidates, sampling->top_k, true, scratch + count), ids);
-    if (sampling->top_p < 1)
-        keep_from(&candidates, find_cut(&candidates, sampling->top_p * candidates.total, false, scratch + count), ids);
+    if (rule->top_k > 0 && rule->top_k < count)
+        keep_from(&candidates, find_cut(&candidates, rule->top_k, true, scratch + count), ids);
+    if (rule->top_p < 1)
+        keep_from(&candidates, find_cut(&candidates, rule->top_p * candidates.total, false, scratch + count), ids);
 
-    double goal = sampling->draws[0] * candidates.total, sum = 0;
+    double goal = rule->draw * candidates.total, sum = 0;
     for (int64_t i = 0; i < candidates.count; i++) {
         sum += candidates.weights[i];
         if (sum > goal)
@@ -119,18 +103,45 @@ int64_t draw_token(const float *logits, int64_t count, const Sampling *sampling,
     return likeliest(logits, count, largest);
 }
 
-Status cpu_sample(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err)
+static const float *penalize(const float *logits, int64_t count, const TokenRule *rule, float *target)
+{
+    if (rule->seen_count == 0)
+        return logits;
+    memcpy(target, logits, (size_t)count * sizeof *target);
+    for (size_t i = 0; i < rule->seen_count; i++) {
+        int64_t token = rule->seen[i];
+        if (token < count)
+            target[token] = logits[token] > 0 ? logits[token] / rule->penalty : logits[token] * rule->penalty;
+    }
+    return target;
+}
+
+ChosenToken choose_by_rule(const float *logits, int64_t count, const TokenRule *rule, float *scratch)
+{
+    const Simd *simd = simd_available(0);
+    float largest = simd->largest(logits, count);
+    if (!isfinite(largest))
+        return (ChosenToken){0, INFINITY};
+    int64_t token = draw_token(penalize(logits, count, rule, scratch), count, rule, scratch + count);
+    if (!rule->is_scored)
+        return (ChosenToken){token, NAN};
+    return (ChosenToken){token, logits[token] - (largest + logf(simd->weigh(logits, largest, 1, scratch, count)))};
+}
+
+Status cpu_sample(void *state, const View *logits, const TokenRule *rules, const View *chosen, Error *err)
 {
     const Cpu *cpu = state;
-    int64_t count = logits->dims[1], *chosen = view_data(tokens);
+    int64_t rows = logits->dims[0], count = logits->dims[1], *tokens = view_data(chosen);
+    float *scores = (float *)(tokens + rows);
     float *buffer = count <= INT32_MAX ? reallocarray(NULL, (size_t)count, (1 + SAMPLING_ROOM) * sizeof *buffer) : NULL;
     if (!buffer)
         return fail(err, OUT_OF_MEMORY, "out of memory");
     FloatReader reader = float_reader(cpu->simd, logits, logits);
-    for (int64_t row = 0; row < logits->dims[0]; row++) {
-        Sampling own = *sampling;
-        own.draws = &(float){own.temperature == 0 ? 0 : sampling->draws[row]};
-        chosen[row] = draw_token(reader_run(&reader, row * count, count, buffer), count, &own, buffer + count);
+    for (int64_t row = 0; row < rows; row++) {
+        ChosenToken own =
+            choose_by_rule(reader_run(&reader, row * count, count, buffer), count, &rules[row], buffer + count);
+        tokens[row] = own.token;
+        scores[row] = own.score;
     }
     free(buffer);
     return OK;

@@ -6,15 +6,10 @@
 #include "graph/tensor.h"
 #include "runtime/options.h"
 
-enum { SAMPLING_ROOM = 3 }; /* floats of scratch memory for each logit */
+enum { SAMPLING_ROOM = 4 }; /* floats of scratch memory for each logit */
 
 /* Row `row` of [rows, vocabulary] as float32. */
 void read_logits(const Tensor *logits, int64_t row, float *target);
-/* False if there is a NaN or plus infinity, or nothing but minus infinity. */
-bool logits_are_usable(const float *logits, int64_t count);
-/* The logarithm of the softmax's denominator. */
-float log_of_total(const float *logits, int64_t count, float *scratch);
-/* It takes the first of the draws. */
-int64_t draw_token(const float *logits, int64_t count, const Sampling *sampling, float *scratch);
+ChosenToken choose_by_rule(const float *logits, int64_t count, const TokenRule *rule, float *scratch);
 
 #endif

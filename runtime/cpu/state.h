@@ -61,6 +61,6 @@ const Kernel *find_convolution_kernel(const Node *node);
 
 /* Backend.prepare and Backend.sample. */
 Status fuse_for_cpu(void *state, Graph *graph, Error *err);
-Status cpu_sample(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err);
+Status cpu_sample(void *state, const View *logits, const TokenRule *rules, const View *chosen, Error *err);
 
 #endif

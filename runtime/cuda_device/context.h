@@ -28,9 +28,12 @@ typedef struct {
     PFN_cuCtxGetCurrent_v4000 get_current;
     PFN_cuCtxSetCurrent_v4000 set_current;
     char name[DEVICE_NAME_CAPACITY];
+    size_t memory_bytes;
     KernelStream kernels;
     Products *products;
     Replays *replays;
+    cudaMemPool_t lent; /* NULL until something is */
+    cudaEvent_t followed;
     Pinned chunks[CHUNKS], fetches[FETCH_SLOTS];
     unsigned chunks_used;
     char small_upload[SMALL_UPLOAD_BYTES];

@@ -72,6 +72,36 @@ static void release(void *state, void *memory)
     cudaFree(memory);
 }
 
+static Status lend(void *state, size_t bytes, void **memory, Error *err)
+{
+    ENTER(state, refuse_child(err));
+    if (!context->lent) {
+        const struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
+                                                    .location = {cudaMemLocationTypeDevice, context->options.index}};
+        TRY(check_cuda(cudaMemPoolCreate(&context->lent, &properties), "create a pool", err));
+        cudaMemPoolSetAttribute(context->lent, cudaMemPoolAttrReleaseThreshold, &(uint64_t){UINT64_MAX});
+    }
+    cudaStream_t stream = context->kernels.stream;
+    TRY(check_cuda(cudaMallocFromPoolAsync(memory, bytes, context->lent, stream), "allocate memory", err));
+    return check_cuda(cudaStreamSynchronize(stream), "allocate memory", err);
+}
+
+static void take_back(void *state, void *memory)
+{
+    ENTER(state, );
+    cudaFreeAsync(memory, context->kernels.stream);
+}
+
+static Status follow(void *state, void *stream, Error *err)
+{
+    ENTER(state, refuse_child(err));
+    cudaStream_t other = stream ? stream : cudaStreamLegacy;
+    if (cudaStreamQuery(other) == cudaSuccess)
+        return OK;
+    TRY(check_cuda(cudaEventRecord(context->followed, other), "wait for the inputs", err));
+    return check_cuda(cudaStreamWaitEvent(context->kernels.stream, context->followed, 0), "wait for the inputs", err);
+}
+
 static Status upload(void *state, void *target, const void *source, size_t bytes, Error *err)
 {
     ENTER(state, refuse_child(err));
@@ -128,6 +158,8 @@ static void forget(void *state)
 {
     ENTER(state, );
     replays_forget(context->replays);
+    if (context->lent && cudaStreamSynchronize(context->kernels.stream) == cudaSuccess)
+        cudaMemPoolTrimTo(context->lent, 0);
 }
 
 static AttentionChoice choose_attention(void *state, unsigned allowed, const AttentionArgs *args)
@@ -155,6 +187,10 @@ static void release_all(void *state)
     attention_close(context->kernels.attention);
     transfers_close(context);
     cudaFreeHost(context->kernels.fault);
+    if (context->lent)
+        cudaMemPoolDestroy(context->lent);
+    if (context->followed)
+        cudaEventDestroy(context->followed);
     if (context->kernels.stream)
         cudaStreamDestroy(context->kernels.stream);
 }
@@ -177,6 +213,7 @@ static Status read_properties(Context *context, Error *err)
     if (capability < OLDEST_CAPABILITY)
         return fail(err, DEVICE_ERROR, "%s has compute capability %d.%d, and the CUDA back end needs 7.5",
                     context->name, properties.major, properties.minor);
+    context->memory_bytes = properties.totalGlobalMem;
     context->kernels.multiprocessors = properties.multiProcessorCount;
     context->kernels.overlap = capability == HOPPER_CAPABILITY;
     return OK;
@@ -211,6 +248,7 @@ static Status open_context(void *state, Error *err)
     TRY(check_cuda(cudaStreamCreateWithFlags(&kernels->stream, cudaStreamNonBlocking), "create a stream", err));
     TRY(check_cuda(cudaMallocHost((void **)&kernels->fault, sizeof(InputFault)), "allocate page-locked memory", err));
     *kernels->fault = (InputFault){0};
+    TRY(check_cuda(cudaEventCreateWithFlags(&context->followed, cudaEventDisableTiming), "create an event", err));
     TRY(check_cuda(attention_open(&context->kernels.attention), "prepare the attention kernels", err));
     TRY(transfers_open(context, err));
     TRY(products_open(&context->products, err));
@@ -232,6 +270,21 @@ static Status explain_no_gpu(cudaError_t result, Error *err)
 }
 
 __attribute__((visibility("default"))) DeviceOpener onnx_fuse_open_device;
+__attribute__((visibility("default"))) DeviceFinder onnx_fuse_find_devices;
+
+uint64_t onnx_fuse_find_devices(void)
+{
+    uint64_t found = 0;
+    int count = 0;
+    cudaGetDeviceCount(&count);
+    for (int index = 0; index < count && index < MOST_GPUS; index++) {
+        int major = 0, minor = 0;
+        cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index);
+        cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index);
+        found |= (uint64_t)(major * MINORS_PER_MAJOR + minor >= OLDEST_CAPABILITY) << index;
+    }
+    return found;
+}
 
 Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *device, Error *err)
 {
@@ -267,6 +320,11 @@ Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *
                        .begin_fetch = begin_fetch,
                        .end_fetch = end_fetch,
                        .choose_attention = choose_attention,
-                       .why_unsuited = why_unsuited};
+                       .why_unsuited = why_unsuited,
+                       .lend = lend,
+                       .take_back = take_back,
+                       .follow = follow,
+                       .memory_bytes = context->memory_bytes,
+                       .streams_halves = has_stream_sm90(&context->kernels)};
     return OK;
 }

@@ -209,7 +209,7 @@ Status submit_launches(const Context *context, const Launch *launches, size_t co
 {
     Replays *replays = context->replays;
     Work work = {context, launches, count, submission == SUBMIT_TUNING};
-    bool is_kept = context->options.replays && !work.tunes && count >= SHORTEST_CAPTURED;
+    bool is_kept = context->options.replays && !work.tunes && submission != SUBMIT_ONCE && count >= SHORTEST_CAPTURED;
     Replay *replay = is_kept ? find_list(replays, launches, count) : NULL;
     if (!replay)
         return issue_all(&work, err);

@@ -89,7 +89,7 @@ static bool input_element(const Counts *counts, const InputRole *input, const Di
     switch (input->role) {
     case ROLE_POSITIONS:
         *element = rank > 0 ? dim_add(counts->past, index[rank - 1]) : counts->past;
-        return true;
+        return !counts->hides_positions;
     case ROLE_MASK:
         *element = dim_of((int64_t)mask_element(input, true));
         return rank <= 2;

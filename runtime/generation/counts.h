@@ -8,7 +8,8 @@
 typedef struct {
     const Graph *graph;
     const Decoder *decoder;
-    Dim past, length; /* the tokens before this run, and in it */
+    Dim past, length;     /* the tokens before this run, and in it */
+    bool hides_positions; /* their input may hold anything */
 } Counts;
 
 /* False if inference has assumed sizes that such a row does not have. */

@@ -326,8 +326,10 @@ static const bool *read_decoder(void *context, const Graph *graph)
                        NEW_ARRAY(arena, bool, count),
                        &decoder->refusal};
     *decoder = (Decoder){{reading.inputs, count}, reading.kinds, .logits = NO_OUTPUT, .most_slots = INT32_MAX};
-    if (read_ports(&reading, opening->declared) == OK && roles_first(&decoder->roles, ROLE_CACHE))
+    if (read_ports(&reading, opening->declared) == OK && roles_first(&decoder->roles, ROLE_CACHE)) {
         decoder->why_whole = find_why_whole(arena, graph, decoder);
+        decoder->why_unpacked = find_why_unpacked(arena, graph, decoder);
+    }
     bool *is_state = NEW_ARRAY(arena, bool, graph->outputs.count);
     for (size_t i = 0; i < graph->outputs.count; i++)
         is_state[i] = roles_cache_of_output(&decoder->roles, i) ||

@@ -25,7 +25,8 @@ typedef struct {
     int64_t most_slots; /* that a mask of fixed length allows */
     /* NULL if a text gives the same results however it is cut into runs; otherwise what stands against that. */
     const char *why_whole;
-    Error refusal; /* its status is OK for a model that can generate, given that it has a cache */
+    const char *why_unpacked; /* the same for texts that lie end to end in one row */
+    Error refusal;            /* its status is OK for a model that can generate, given that it has a cache */
 } Decoder;
 
 /* Has session_open fill in `decoder`, when it is given these options. */

@@ -2,22 +2,22 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <unistd.h>
 
 enum { MOST_TOKENS = INT32_MAX };
-/* Parts of the machine's memory. */
+/* Parts of the memory that the session may have. */
 enum { SHARE_FOR_PAGES = 2, SHARE_FOR_IDLE_PAGES = 16 };
 
 static void open_pool(Engine *engine)
 {
-    size_t bytes_in_all, page_bytes = lay_out_states(engine, &bytes_in_all);
-    int64_t limit = pages_for(engine->parts.cache_tokens), idle_limit = limit;
-    if (limit == 0) {
-        int64_t fitting = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / (int64_t)(bytes_in_all + 1);
-        limit = engine->parts.in_rectangles ? MOST_TOKENS / PAGE_TOKENS : fitting / SHARE_FOR_PAGES + 1;
-        idle_limit = fitting / SHARE_FOR_IDLE_PAGES + 1;
-    }
-    pages_open(&engine->pool, page_bytes, limit, idle_limit);
+    PagePool *pool = &engine->pool;
+    pages_open(pool, engine->parts.main.session);
+    int64_t fitting = (int64_t)(session_most_bytes(pool->session) / (lay_out_states(engine) + 1));
+    pool->limit = pool->idle_limit = pages_for(pool, engine->parts.cache_tokens);
+    if (pool->limit > 0)
+        return;
+    bool has_pages = engine->parts.schedule != SCHEDULE_RECTANGLES;
+    pool->limit = has_pages ? fitting / SHARE_FOR_PAGES + 1 : MOST_TOKENS / pool->page_tokens;
+    pool->idle_limit = fitting / SHARE_FOR_IDLE_PAGES + 1;
 }
 
 static Status check_parts(const EngineParts *parts, Error *err)
@@ -54,10 +54,12 @@ static void remove_ended(Engine *engine)
             engine->queue.items[kept++] = request;
             continue;
         }
-        (engine->parts.in_rectangles ? leave_rectangle : leave_pages)(engine, request);
+        (engine->parts.schedule == SCHEDULE_RECTANGLES ? leave_rectangle : leave_pages)(engine, request);
         arena_destroy(request->arena);
     }
     engine->queue.count = kept;
+    if (kept == 0)
+        close_packed_steps(engine);
 }
 
 void engine_close(Engine *engine)
@@ -99,7 +101,7 @@ static Status check_prompt(const Engine *engine, TokenList prompt, Error *err)
 /* A short prompt loses nothing by it. */
 static void warn_if_whole(const Engine *engine, const Request *request)
 {
-    if (engine->why_whole && request->prompt_length > PAGE_TOKENS && !request->for_decoder.count &&
+    if (engine->why_whole && request->prompt_length > engine->pool.page_tokens && !request->for_decoder.count &&
         !engine->parts.encoder)
         session_warn(engine->parts.main.session,
                      arena_printf(request->arena, "each prompt is computed whole, and none reuses an earlier one: %s",
@@ -147,11 +149,15 @@ bool engine_cancel(Engine *engine, uint64_t id)
 
 const Event *engine_step(Engine *engine, size_t *count)
 {
+    static void (*const steps[])(Engine *) = {[SCHEDULE_LANES] = step_in_lanes,
+                                              [SCHEDULE_PACKED] = step_packed,
+                                              [SCHEDULE_PACKED_AHEAD] = step_packed,
+                                              [SCHEDULE_RECTANGLES] = step_in_rectangle};
     remove_ended(engine);
     arena_reset(engine->step_arena);
     engine->events.count = 0;
     if (engine->queue.count > 0)
-        (engine->parts.in_rectangles ? step_in_rectangle : step_in_pages)(engine);
+        steps[engine->parts.schedule](engine);
     remove_ended(engine);
     *count = engine->events.count;
     return engine->events.items;
@@ -162,12 +168,12 @@ EngineState engine_state(const Engine *engine)
     const PagePool *pool = &engine->pool;
     int64_t running = rectangle_rows(engine->rectangle);
     for (size_t i = 0; i < engine->queue.count; i++)
-        running += engine->queue.items[i]->cache != NULL;
+        running += engine->queue.items[i]->is_running;
     return (EngineState){(int64_t)engine->queue.count - running,
                          running,
-                         pool->used * PAGE_TOKENS + rectangle_slots(engine->rectangle),
-                         pool->idle * PAGE_TOKENS,
-                         pool->limit * PAGE_TOKENS,
+                         pool->used * pool->page_tokens + rectangle_slots(engine->rectangle),
+                         pool->idle * pool->page_tokens,
+                         pool->limit * pool->page_tokens,
                          engine->tokens_computed,
                          engine->tokens_reused};
 }

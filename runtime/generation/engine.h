@@ -17,19 +17,28 @@ typedef struct {
     const Decoder *decoder;
 } DecoderModel;
 
+/* Each but the first is what that one comes to for some models on some device. */
+typedef enum {
+    SCHEDULE_BEST,
+    SCHEDULE_LANES,        /* see lane_steps.c */
+    SCHEDULE_PACKED,       /* see packed_steps.c */
+    SCHEDULE_PACKED_AHEAD, /* the same, and a run starts before the last one's tokens have come */
+    SCHEDULE_RECTANGLES,   /* see rectangles.c */
+} Schedule;
+
 typedef struct {
     DecoderModel main;
     DecoderModel first_step; /* takes the prompt, where the main one needs a past */
     Session *encoder;        /* may be NULL */
     const Roles *encoder_roles;
     int64_t cache_tokens; /* 0 for a limit that follows from the machine's memory */
-    bool in_rectangles;   /* see rectangles.c */
+    Schedule schedule;
 } EngineParts;
 
 typedef struct {
     int64_t max_tokens; /* new ones */
     TokenList stop;     /* the last token is the first of these that comes */
-    float temperature;  /* these three as in Sampling: 0, 0 and 1 take the likeliest token */
+    float temperature;  /* these three as in TokenRule: 0, 0 and 1 take the likeliest token */
     int top_k;
     float top_p;
     uint64_t seed;            /* the draws depend on it and on the prompt, but not on other requests */

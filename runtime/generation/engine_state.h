@@ -9,6 +9,7 @@
 #include "runtime/inputs/random.h"
 
 typedef struct Rectangle Rectangle;
+typedef struct PackedSteps PackedSteps;
 
 typedef struct {
     Arena *arena;
@@ -16,14 +17,17 @@ typedef struct {
     RequestOptions options; /* without its inputs */
     VECTOR(int64_t) text;   /* the prompt, then the new tokens */
     int64_t prompt_length;
-    Random random;
+    Random random;   /* as after the draws for those */
+    int64_t pending; /* further tokens that runs have been asked for */
     Feed for_encoder, for_decoder;
+    bool gave_decoder_inputs; /* otherwise all of those come from the encoder */
     bool is_encoded, has_ended;
 
     /* While it runs in pages. */
-    Cache *cache;
+    bool is_running;
+    Cache *cache; /* of its lane */
     PageList pages;
-    int64_t held; /* tokens of the text that the cache has */
+    int64_t held; /* tokens that the cache has once all runs have ended */
 } Request;
 
 struct Engine {
@@ -34,6 +38,7 @@ struct Engine {
     const char *why_whole;   /* as the decoder's, or why some state lies outside the pages */
     VECTOR(Request *) queue; /* in the order of arrival */
     PagePool pool;
+    PackedSteps *packed;  /* NULL before the first such step */
     Rectangle *rectangle; /* NULL unless one runs */
     bool refuses_padding;
     VECTOR(Event) events;
@@ -42,27 +47,31 @@ struct Engine {
     int64_t tokens_computed, tokens_reused;
 };
 
-/* The two schedulers. Each leaves requests that have ended in the queue. */
-void step_in_pages(Engine *engine);
+/* One for each schedule. They leave requests that have ended in the queue. */
+void step_in_lanes(Engine *engine);
+void step_packed(Engine *engine);
 void step_in_rectangle(Engine *engine);
 /* Each gives back what a request holds. It may start again later. */
 void leave_pages(Engine *engine, Request *request);
 void leave_rectangle(Engine *engine, Request *request);
+/* Forgets what the runs under way will give the request; the second, once none is left, all that they hold. */
+void leave_packed_runs(Engine *engine, const Request *request);
+void close_packed_steps(Engine *engine);
 /* The requests in it, and the tokens that it has room for. */
 int64_t rectangle_rows(const Rectangle *rectangle);
 int64_t rectangle_slots(const Rectangle *rectangle);
 
-/* tokens.c: each adds an event. */
+/* tokens.c: these three add an event. The second takes the first pending token. */
 void choose_token(Engine *engine, Request *request, const Tensor *logits, int64_t row);
-void accept_token(Engine *engine, Request *request, int64_t token, float log_probability);
+void accept_token(Engine *engine, Request *request, ChosenToken chosen);
 void fail_request(Engine *engine, Request *request, const Error *err);
+/* For the token after the pending ones, of which a request with a penalty must have none. */
+TokenRule next_rule(const Request *request);
 bool has_penalty(const RequestOptions *options);
-/* Takes the request's next draw. */
-float next_draw(Request *request);
 
 /* states.c */
-/* Also sets `once`. Returns the bytes of a page, and those of PAGE_TOKENS tokens in all that grows. */
-size_t lay_out_states(Engine *engine, size_t *bytes_in_all);
+/* Also settles the schedule, `once` and the size of a page. Returns the bytes of a page's tokens in all that grows. */
+size_t lay_out_states(Engine *engine);
 /* For the first row's request. */
 Status open_states(Engine *engine, const Request *request, int64_t rows, int64_t room, Cache **cache, Error *err);
 /* Fails if a text of that length can never be held. */
@@ -73,6 +82,10 @@ Status check_room(const Engine *engine, int64_t tokens, Error *err);
 Status take_inputs(const Engine *engine, Request *request, const RequestOptions *options, Error *err);
 /* Does nothing without an encoder, or a second time. */
 Status encode(const Engine *engine, Request *request, Error *err);
+/* Whether the second's inputs for the decoder can be further rows of the first's. It may encode the second. */
+bool can_stack_inputs(const Engine *engine, const Request *first, Request *other);
+/* A stand-in for such requests, which has only those rows. */
+const Request *stack_inputs(Arena *arena, Request *const *requests, size_t count);
 /* All but the states, in the step's arena. `ids` is among them, and left for the caller to fill. */
 Status feed_step(const Engine *engine, const Decoder *decoder, const Request *request, const Batch *batch, Feed *feed,
                  NamedTensor **ids, Error *err);

@@ -2,6 +2,8 @@
 
 #include "runtime/generation/engine_state.h"
 
+#include <string.h>
+
 const Tensor *find_fed(const Feed *feed, const char *name)
 {
     for (size_t i = 0; i < feed->count; i++)
@@ -107,6 +109,7 @@ Status take_inputs(const Engine *engine, Request *request, const RequestOptions 
     const EngineParts *parts = &engine->parts;
     for (size_t i = 0; i < options->input_count; i++)
         TRY(take_input(parts, request, &options->inputs[i], err));
+    request->gave_decoder_inputs = request->for_decoder.count > 0;
     if (options->source.count)
         TRY(take_source(parts, request, options->source, err));
     for (size_t i = 0; parts->encoder && i < parts->encoder_roles->count; i++) {
@@ -191,12 +194,52 @@ Status encode(const Engine *engine, Request *request, Error *err)
     return OK;
 }
 
+static bool have_same_shapes(const Feed *a, const Feed *b)
+{
+    for (size_t i = 0; i < a->count; i++) {
+        const Tensor *own = &a->items[i].tensor, *other = find_fed(b, a->items[i].name);
+        if (!other || own->dtype != other->dtype || !tensor_same_shape(own, other))
+            return false;
+    }
+    return a->count == b->count;
+}
+
+/* One that fails in the encoder does so again when its own turn comes. */
+bool can_stack_inputs(const Engine *engine, const Request *first, Request *other)
+{
+    if (first->gave_decoder_inputs || other->gave_decoder_inputs)
+        return false;
+    for (size_t i = 0; i < first->for_decoder.count; i++) {
+        const InputRole *input = find_input(&engine->parts.main.decoder->roles, first->for_decoder.items[i].name);
+        if (!input || input->port->rank < 1 || input->port->sizes[0] >= 0)
+            return false;
+    }
+    return have_same_shapes(&first->for_encoder, &other->for_encoder) && encode(engine, other, &(Error){0}) == OK &&
+           have_same_shapes(&first->for_decoder, &other->for_decoder);
+}
+
+const Request *stack_inputs(Arena *arena, Request *const *requests, size_t count)
+{
+    Request *joint = NEW(arena, Request);
+    const Feed *first = &requests[0]->for_decoder;
+    for (const NamedTensor *input = first->items; input < first->items + first->count; input++) {
+        const size_t bytes = tensor_bytes(&input->tensor);
+        Tensor rows = input->tensor;
+        rows.dims[0] *= (int64_t)count;
+        rows = *tensor_create(arena, rows.dtype, rows.rank, rows.dims, NULL);
+        for (size_t row = 0; row < count; row++)
+            memcpy((char *)rows.data + row * bytes, find_fed(&requests[row]->for_decoder, input->name)->data, bytes);
+        VECTOR_PUSH(arena, joint->for_decoder, (NamedTensor){input->name, rows});
+    }
+    return joint;
+}
+
 Status feed_step(const Engine *engine, const Decoder *decoder, const Request *request, const Batch *batch, Feed *feed,
                  NamedTensor **ids, Error *err)
 {
     const Roles *roles = &decoder->roles;
     bool has_cache = decoder == engine->parts.main.decoder;
-    Batch own = *batch, source = {1, source_length(&request->for_decoder)};
+    Batch own = *batch, source = {batch->batch, source_length(&request->for_decoder)};
     own.fills_from_start = true;
     *feed = (Feed){NEW_ARRAY(engine->step_arena, NamedTensor, roles->count), 0, roles->count};
     *ids = feed->items;

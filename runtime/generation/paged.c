@@ -3,31 +3,46 @@
  * one needs a page and there is none, the youngest gives its own back, and is computed again later.
  */
 
-#include "runtime/generation/engine_state.h"
-
-enum { MOST_RUNNING = 64 };
-/* The tokens of prompts in one step. With fewer, the products no longer run at full speed. */
-enum { CHUNK_BESIDE_ANSWERS = 128, CHUNK_ALONE = 1024 };
+#include "runtime/generation/paged.h"
 
 typedef struct {
-    Request *requests[MOST_RUNNING];
-    int64_t lengths[MOST_RUNNING];
-    Run runs[MOST_RUNNING];
-    size_t count;
-    int64_t budget;
-} Plan;
+    int64_t most_running;
+    /* The tokens of a step. With fewer, the products no longer run at full speed. */
+    int64_t beside_answers, alone;
+    int64_t tile; /* a product's cost grows in steps of this many rows */
+} Limits;
+
+static const Limits *limits_of(const Engine *engine)
+{
+    static const Limits on_host = {64, 192, 1024, 1}, on_device = {MOST_RUNNING, 2048, 4096, 128};
+    return session_device(engine->parts.main.session) == DEVICE_CPU ? &on_host : &on_device;
+}
 
 void leave_pages(Engine *engine, Request *request)
 {
+    leave_packed_runs(engine, request);
     cache_close(request->cache);
     pages_release(&engine->pool, &request->pages);
     request->cache = NULL;
-    request->held = 0;
+    request->is_running = false;
+    request->held = request->pending = 0;
 }
 
-static int64_t tokens_left(const Request *request)
+static int64_t length_of(const Request *request)
 {
-    return (int64_t)request->text.count - request->held;
+    return (int64_t)request->text.count + request->pending;
+}
+
+int64_t tokens_left(const Request *request)
+{
+    return length_of(request) - request->held;
+}
+
+/* It runs, and the runs under way will not give its last token. */
+static bool goes_on(const Request *request)
+{
+    return request->is_running && !request->has_ended &&
+           length_of(request) - request->prompt_length < request->options.max_tokens;
 }
 
 static bool is_reusable(const Engine *engine, const Request *request)
@@ -35,7 +50,7 @@ static bool is_reusable(const Engine *engine, const Request *request)
     return !engine->why_whole && request->for_decoder.count == 0;
 }
 
-static void end_with_error(Engine *engine, Request *request, const Error *err)
+void end_with_error(Engine *engine, Request *request, const Error *err)
 {
     fail_request(engine, request, err);
     leave_pages(engine, request);
@@ -51,7 +66,7 @@ static void fail_for_memory(Engine *engine, Request *request)
 static Request *youngest_running(const Engine *engine)
 {
     size_t i = engine->queue.count;
-    while (!engine->queue.items[--i]->cache)
+    while (!engine->queue.items[--i]->is_running)
         continue;
     return engine->queue.items[i];
 }
@@ -65,7 +80,7 @@ static bool secure_room(Engine *engine, Request *request)
         return true;
     }
     bool had_room = true;
-    while (request->cache && !pages_extend(&engine->pool, &request->pages, (int64_t)request->text.count)) {
+    while (request->is_running && !pages_extend(&engine->pool, &request->pages, (int64_t)request->text.count)) {
         had_room = false;
         if (youngest_running(engine) == request && engine_state(engine).running == 1)
             fail_for_memory(engine, request);
@@ -78,6 +93,9 @@ static bool secure_room(Engine *engine, Request *request)
 /* The first step's logits are needed only the first time. */
 static Status begin(Engine *engine, Request *request, Error *err)
 {
+    request->is_running = true;
+    if (engine->parts.schedule != SCHEDULE_LANES)
+        return OK;
     TRY(encode(engine, request, err));
     TRY(open_states(engine, request, 1, 0, &request->cache, err));
     if (!engine->parts.first_step.session)
@@ -123,83 +141,102 @@ static int64_t next_length(const Engine *engine, const Request *request, int64_t
     return request->held == 0 && decoder->roles.length < 0 ? request->prompt_length : 1;
 }
 
-static Status plan_run(const Engine *engine, Request *request, int64_t length, Run *run, Error *err)
+bool has_room_to_go_on(Engine *engine)
 {
-    const Decoder *decoder = engine->parts.main.decoder;
-    Feed feed;
-    NamedTensor *ids;
-    TRY(cache_make_room(request->cache, length, err));
-    cache_use_pages(request->cache, request->pages.memory.items, request->pages.memory.count, request->held);
-    TRY(feed_step(engine, decoder, request, &(Batch){1, length, request->held}, &feed, &ids, err));
-    convert_elements(DTYPE_INT64, request->text.items + request->held, ids->tensor.dtype, ids->tensor.data, length);
-    *run = (Run){feed.items, feed.count, request->cache, .last_position_only = true, .logits = &decoder->logits};
-    return OK;
-}
-
-static void add_to_plan(Engine *engine, Request *request, Plan *plan)
-{
-    if (tokens_left(request) > 1 && plan->budget <= 0)
-        return;
-    int64_t length = next_length(engine, request, plan->budget > 0 ? plan->budget : 1);
-    Error err;
-    if (plan_run(engine, request, length, &plan->runs[plan->count], &err) != OK) {
-        end_with_error(engine, request, &err);
-        return;
-    }
-    plan->budget -= tokens_left(request) > 1 ? length : 0;
-    plan->requests[plan->count] = request;
-    plan->lengths[plan->count++] = length;
-}
-
-static void make_plan(Engine *engine, Plan *plan)
-{
-    bool admits = true;
-    int64_t running = 0;
-    plan->budget = CHUNK_ALONE;
-    for (size_t i = 0; i < engine->queue.count; i++)
-        if (engine->queue.items[i]->cache)
-            admits &= secure_room(engine, engine->queue.items[i]);
-    for (size_t i = 0; i < engine->queue.count; i++) {
-        const Request *request = engine->queue.items[i];
-        running += request->cache != NULL;
-        if (request->cache && tokens_left(request) == 1)
-            plan->budget = CHUNK_BESIDE_ANSWERS;
-    }
     for (size_t i = 0; i < engine->queue.count; i++) {
         Request *request = engine->queue.items[i];
-        size_t known = request->text.count;
-        if (!request->cache && !request->has_ended) {
-            admits = admits && running++ < MOST_RUNNING && plan->budget > 0 && admit(engine, request);
-            plan->budget -= engine->parts.first_step.session ? request->held : 0;
-        }
-        if (request->cache && !request->has_ended && request->text.count == known)
-            add_to_plan(engine, request, plan);
+        if (goes_on(request) && (check_room(engine, length_of(request), &(Error){0}) != OK ||
+                                 !pages_extend(&engine->pool, &request->pages, length_of(request))))
+            return false;
     }
+    return true;
 }
 
-static void advance(Engine *engine, Request *request, int64_t length, const Tensor *logits)
+/* A packed row has one set of further inputs. */
+static bool needs_own_run(const Engine *engine, const Request *request)
 {
-    request->held += length;
-    engine->tokens_computed += length;
-    if (is_reusable(engine, request))
-        pages_publish(&engine->pool, &request->pages, request->text.items, request->held);
-    if (tokens_left(request) == 0)
-        choose_token(engine, request, logits, 0);
+    return engine->parts.schedule != SCHEDULE_LANES && request->for_decoder.count > 0;
 }
 
-void step_in_pages(Engine *engine)
+static void add_to_plan(const Engine *engine, Request *request, Plan *plan, int64_t *budget)
 {
-    Plan *plan = NEW(engine->step_arena, Plan);
-    make_plan(engine, plan);
-    if (plan->count == 0)
+    bool is_chunk = tokens_left(request) > 1;
+    if ((is_chunk && *budget <= 0) ||
+        (plan->count > 0 && (needs_own_run(engine, request) || needs_own_run(engine, plan->parts->request))))
         return;
-    LaneResult *results = NEW_ARRAY(engine->step_arena, LaneResult, plan->count);
-    Error err;
-    Status status = session_run_lanes(engine->parts.main.session, plan->runs, plan->count, results, &err);
-    for (size_t i = 0; i < plan->count; i++) {
-        if (status != OK || results[i].err.status != OK)
-            fail_request(engine, plan->requests[i], status != OK ? &err : &results[i].err);
-        else
-            advance(engine, plan->requests[i], plan->lengths[i], &results[i].logits);
+    int64_t length = next_length(engine, request, *budget > 0 ? *budget : 1);
+    *budget -= is_chunk ? length : 0;
+    plan->parts[plan->count++] = (PlanPart){request, length};
+}
+
+/* The tokens of prompts that could be computed now. */
+static int64_t count_backlog(const Engine *engine, int64_t free_places)
+{
+    int64_t tokens = 0;
+    for (size_t i = 0; i < engine->queue.count; i++) {
+        const Request *request = engine->queue.items[i];
+        if (request->is_running ? tokens_left(request) > 1 : free_places-- > 0)
+            tokens += tokens_left(request);
     }
+    return tokens;
+}
+
+/* Beside many answers, prompts are spread over steps whose time would otherwise go into reading the weights. */
+static int64_t find_budget(const Engine *engine, const Limits *limits, int64_t running, int64_t answers)
+{
+    enum { STEPS_FOR_BACKLOG = 2 };
+    int64_t tokens = answers ? limits->beside_answers : limits->alone;
+    if (limits->tile > 1 && answers >= limits->tile / 2) {
+        int64_t even = answers + count_backlog(engine, limits->most_running - running) / STEPS_FOR_BACKLOG;
+        even = (even / limits->tile + 1) * limits->tile;
+        tokens = even < tokens ? even : tokens;
+    }
+    return tokens - answers;
+}
+
+/* A chunk's last tokens wait for the next step if they would begin another tile. */
+static void fit_to_tiles(Plan *plan, int64_t tile)
+{
+    int64_t tokens = 0;
+    PlanPart *last = NULL;
+    for (PlanPart *part = plan->parts; part < plan->parts + plan->count; part++) {
+        tokens += part->length;
+        last = part->length > 1 ? part : last;
+    }
+    if (last && tokens > 2 * tile && last->length > tokens % tile)
+        last->length -= tokens % tile;
+}
+
+void make_plan(Engine *engine, size_t most_parts, Plan *plan)
+{
+    const Limits *limits = limits_of(engine);
+    bool admits = true;
+    int64_t running = 0, answers = 0;
+    plan->count = 0;
+    for (size_t i = 0; i < engine->queue.count; i++)
+        if (goes_on(engine->queue.items[i]))
+            admits &= secure_room(engine, engine->queue.items[i]);
+    for (size_t i = 0; i < engine->queue.count; i++) {
+        running += goes_on(engine->queue.items[i]);
+        answers += goes_on(engine->queue.items[i]) && tokens_left(engine->queue.items[i]) == 1;
+    }
+    int64_t budget = find_budget(engine, limits, running, answers);
+    for (size_t i = 0; i < engine->queue.count && plan->count < most_parts; i++) {
+        Request *request = engine->queue.items[i];
+        size_t known = request->text.count;
+        if (!request->is_running && !request->has_ended) {
+            admits = admits && running++ < limits->most_running && budget > 0 && admit(engine, request);
+            budget -= engine->parts.first_step.session ? request->held : 0;
+        }
+        if (goes_on(request) && request->text.count == known)
+            add_to_plan(engine, request, plan, &budget);
+    }
+    if (answers >= limits->tile / 2)
+        fit_to_tiles(plan, limits->tile);
+}
+
+void publish_pages(Engine *engine, const Request *request, int64_t tokens)
+{
+    if (is_reusable(engine, request))
+        pages_publish(&engine->pool, &request->pages, request->text.items, tokens);
 }

@@ -1,30 +1,99 @@
 #include "runtime/generation/pages.h"
 
-#include "runtime/pool.h"
-
 #include <stdlib.h>
 #include <string.h>
 
+enum { FEWEST_TOKENS_WORTH_A_WAIT = 32 };
+
+/* On a device one allocation takes as long as a step, so it brings several pages. */
+enum { FEWEST_IN_SLAB = 4, GROWTH_DIVISOR = 4, MOST_SLAB_BYTES = 1 << 30 };
+
+typedef struct {
+    void *memory;
+    int64_t pages, blank;
+} Slab;
+
 struct Page {
+    Slab *slab;
     void *memory;
     int64_t users;
     int64_t filled; /* the published tokens; it is in the tree unless that is 0 */
-    int64_t tokens[PAGE_TOKENS];
     PageChildren children;
     LIST_ENTRY(Page) among_siblings;
     TAILQ_ENTRY(Page) among_idle;
+    int64_t tokens[];
 };
 
-void pages_open(PagePool *pool, size_t page_bytes, int64_t limit, int64_t idle_limit)
+void pages_open(PagePool *pool, Session *session)
 {
-    *pool = (PagePool){page_bytes, limit, idle_limit};
+    *pool = (PagePool){session, .page_tokens = session_page_tokens(session)};
     TAILQ_INIT(&pool->by_age);
 }
 
-static void destroy(Page *page)
+/* There, to free a page or to copy one is to wait for all that runs. */
+static bool is_on_device(const PagePool *pool)
 {
-    side_release(NULL, page->memory);
-    free(page);
+    return session_device(pool->session) != DEVICE_CPU;
+}
+
+static size_t page_size(const PagePool *pool)
+{
+    return sizeof(Page) + (size_t)pool->page_tokens * sizeof(int64_t);
+}
+
+/* A slab's pages follow it. */
+static Page *page_in(const PagePool *pool, Slab *slab, int64_t index)
+{
+    return (Page *)((char *)(slab + 1) + (size_t)index * page_size(pool));
+}
+
+static void make_blank(PagePool *pool, Page *page)
+{
+    page->filled = 0;
+    page->slab->blank++; // NOLINT(clang-analyzer-unix.Malloc): a slab is freed only once all its pages are blank
+    LIST_INSERT_HEAD(&pool->blank, page, among_siblings);
+}
+
+static bool add_slab(PagePool *pool, int64_t count)
+{
+    Slab *slab = calloc(1, sizeof *slab + (size_t)count * page_size(pool));
+    if (!slab || session_allocate(pool->session, (size_t)count * pool->page_bytes, &slab->memory, &(Error){0}) != OK) {
+        free(slab);
+        return false;
+    }
+    pool->allocated += slab->pages = count;
+    while (count-- > 0) {
+        Page *page = page_in(pool, slab, count);
+        *page = (Page){slab, (char *)slab->memory + (size_t)count * pool->page_bytes};
+        make_blank(pool, page);
+    }
+    return true;
+}
+
+static bool grow(PagePool *pool, int64_t wanted)
+{
+    int64_t count = wanted + pool->allocated / GROWTH_DIVISOR + FEWEST_IN_SLAB;
+    int64_t fitting = MOST_SLAB_BYTES / (int64_t)(pool->page_bytes + 1), left = pool->limit - pool->allocated;
+    count = count < fitting ? count : fitting;
+    count = count < left ? count : left;
+    return (is_on_device(pool) && count > 1 && add_slab(pool, count)) || (left > 0 && add_slab(pool, 1));
+}
+
+static void free_if_blank(PagePool *pool, Slab *slab)
+{
+    if (slab->blank < slab->pages)
+        return;
+    for (int64_t i = 0; i < slab->pages; i++)
+        LIST_REMOVE(page_in(pool, slab, i), among_siblings);
+    pool->allocated -= slab->pages;
+    session_release(pool->session, slab->memory);
+    free(slab);
+}
+
+static void destroy(PagePool *pool, Page *page)
+{
+    make_blank(pool, page);
+    free_if_blank(pool, page->slab);
 }
 
 static Page *evict_oldest(PagePool *pool)
@@ -39,7 +108,7 @@ static Page *evict_oldest(PagePool *pool)
 static void keep_idle(PagePool *pool, int64_t count)
 {
     while (pool->idle > count)
-        destroy(evict_oldest(pool)); // NOLINT(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head
+        destroy(pool, evict_oldest(pool)); // NOLINT(clang-analyzer-unix.Malloc): TAILQ_REMOVE moves the head
 }
 
 void pages_trim(PagePool *pool)
@@ -64,7 +133,7 @@ static void let_go(PagePool *pool, Page *page)
         return;
     pool->used--;
     if (page->filled == 0) {
-        destroy(page);
+        destroy(pool, page);
         return;
     }
     TAILQ_INSERT_TAIL(&pool->by_age, page, among_idle);
@@ -87,25 +156,26 @@ static void append(PagePool *pool, PageList *list, Page *page)
     list->memory.items[list->memory.count++] = page->memory;
 }
 
-static Page *blank_page(PagePool *pool)
+/* `wanted` counts it and those that will follow at once. */
+static Page *blank_page(PagePool *pool, int64_t wanted)
 {
-    Page *page = pool->used + pool->idle < pool->limit ? calloc(1, sizeof *page) : NULL;
-    if (page && side_allocate(NULL, pool->page_bytes, &page->memory, &(Error){0}) == OK)
-        return page;
-    free(page);
-    page = pool->idle > 0 ? evict_oldest(pool) : NULL;
-    if (page)
-        page->filled = 0;
+    if (LIST_EMPTY(&pool->blank) && (pool->idle > pool->idle_limit || !grow(pool, wanted)) && pool->idle > 0)
+        make_blank(pool, evict_oldest(pool));
+    Page *page = LIST_FIRST(&pool->blank);
+    if (page) {
+        LIST_REMOVE(page, among_siblings);
+        page->slab->blank--;
+    }
     return page;
 }
 
 bool pages_extend(PagePool *pool, PageList *list, int64_t tokens)
 {
-    if (pages_for(tokens) - (int64_t)list->pages.count > pool->limit - pool->used)
+    if (pages_for(pool, tokens) - (int64_t)list->pages.count > pool->limit - pool->used)
         return false;
-    while ((int64_t)list->pages.count < pages_for(tokens)) {
+    while ((int64_t)list->pages.count < pages_for(pool, tokens)) {
         reserve_entry(list);
-        Page *page = blank_page(pool);
+        Page *page = blank_page(pool, pages_for(pool, tokens) - (int64_t)list->pages.count);
         if (!page)
             return false;
         append(pool, list, page);
@@ -144,14 +214,16 @@ static bool take_part(PagePool *pool, PageList *list, Page *source, int64_t comm
         append(pool, list, source);
         return true;
     }
+    if (is_on_device(pool) && common < FEWEST_TOKENS_WORTH_A_WAIT)
+        return false;
     hold(pool, source);
-    Page *copy = blank_page(pool);
-    if (copy) {
-        memcpy(copy->memory, source->memory, pool->page_bytes);
+    Page *copy = blank_page(pool, 1);
+    bool is_copied =
+        copy && session_copy(pool->session, copy->memory, source->memory, pool->page_bytes, &(Error){0}) == OK;
+    if (copy)
         append(pool, list, copy);
-    }
     let_go(pool, source);
-    return copy;
+    return is_copied;
 }
 
 bool pages_find(PagePool *pool, PageList *list, const int64_t *tokens, int64_t count, int64_t *held)
@@ -159,12 +231,12 @@ bool pages_find(PagePool *pool, PageList *list, const int64_t *tokens, int64_t c
     int64_t common;
     Page *page;
     for (*held = 0;
-         (page = best_match(pool, list, tokens + *held, count - 1 - *held, &common)) && common == PAGE_TOKENS;
-         *held += PAGE_TOKENS) {
+         (page = best_match(pool, list, tokens + *held, count - 1 - *held, &common)) && common == pool->page_tokens;
+         *held += pool->page_tokens) {
         reserve_entry(list);
         append(pool, list, page);
     }
-    bool has_room = pages_for(count) - (int64_t)list->pages.count <= pool->limit - pool->used;
+    bool has_room = pages_for(pool, count) - (int64_t)list->pages.count <= pool->limit - pool->used;
     if (has_room && page && take_part(pool, list, page, common))
         *held += common;
     if (has_room && pages_extend(pool, list, count))
@@ -176,13 +248,13 @@ bool pages_find(PagePool *pool, PageList *list, const int64_t *tokens, int64_t c
 
 void pages_publish(PagePool *pool, const PageList *list, const int64_t *tokens, int64_t count)
 {
-    for (int64_t i = pages_for(count); i-- > 0 && list->pages.items[i]->filled < PAGE_TOKENS;) {
+    for (int64_t i = pages_for(pool, count); i-- > 0 && list->pages.items[i]->filled < pool->page_tokens;) {
         Page *page = list->pages.items[i];
         if (page->filled == 0)
             LIST_INSERT_HEAD(children_after(pool, list, (size_t)i), page, among_siblings);
-        int64_t left = count - i * PAGE_TOKENS;
-        page->filled = left < PAGE_TOKENS ? left : PAGE_TOKENS;
-        memcpy(page->tokens, tokens + i * PAGE_TOKENS, (size_t)page->filled * sizeof *tokens);
+        int64_t left = count - i * pool->page_tokens;
+        page->filled = left < pool->page_tokens ? left : pool->page_tokens;
+        memcpy(page->tokens, tokens + i * pool->page_tokens, (size_t)page->filled * sizeof *tokens);
     }
 }
 
@@ -191,5 +263,6 @@ void pages_release(PagePool *pool, PageList *list)
     while (list->pages.count > 0)
         let_go(pool, list->pages.items[--list->pages.count]);
     list->memory.count = 0;
-    keep_idle(pool, pool->idle_limit);
+    if (!is_on_device(pool))
+        keep_idle(pool, pool->idle_limit);
 }

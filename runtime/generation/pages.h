@@ -2,12 +2,12 @@
 #define RUNTIME_GENERATION_PAGES_H
 
 /*
- * A page holds all layers' keys and values for PAGE_TOKENS tokens. Pages whose tokens were published form a tree, in
+ * A page holds all layers' keys and values for some tokens. Pages whose tokens were published form a tree, in
  * which a later text finds those that it begins with. They stay after their last user, until room is needed.
  */
 
 #include "graph/arena.h"
-#include "ops/attention/call.h"
+#include "runtime/session.h"
 
 #include <sys/queue.h>
 
@@ -15,10 +15,14 @@ typedef struct Page Page;
 typedef LIST_HEAD(PageChildren, Page) PageChildren;
 
 typedef struct {
+    Session *session; /* on whose device they lie */
     size_t page_bytes;
+    int64_t page_tokens;
     int64_t limit, idle_limit; /* in pages */
     int64_t used, idle;
     PageChildren roots;
+    PageChildren blank; /* in slabs that have other pages in use */
+    int64_t allocated;
     TAILQ_HEAD(, Page) by_age; /* the idle ones; a page comes before its parent */
 } PagePool;
 
@@ -29,13 +33,13 @@ typedef struct {
     VECTOR(void *) memory;
 } PageList;
 
-static inline int64_t pages_for(int64_t tokens)
+static inline int64_t pages_for(const PagePool *pool, int64_t tokens)
 {
-    return (tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
+    return (tokens + pool->page_tokens - 1) / pool->page_tokens;
 }
 
-/* The pool must not move afterwards. */
-void pages_open(PagePool *pool, size_t page_bytes, int64_t limit, int64_t idle_limit);
+/* The pool must not move afterwards. Its limits are still to be set. */
+void pages_open(PagePool *pool, Session *session);
 /* Frees the idle pages. */
 void pages_trim(PagePool *pool);
 

@@ -1,16 +1,14 @@
 /*
- * The scheduler for a back end whose attention reads no pages, as on a GPU. The requests that wait start together as
- * one batch, padded on the left, and later ones wait until it has ended. Tokens are chosen on the device if they can
- * be.
+ * The scheduler for a GPU where a decoder cannot be packed. The requests that wait start together as one batch, padded
+ * on the left, and later ones wait until it has ended. Without a penalty, the device chooses tokens one step ahead.
  */
 
 #include "runtime/generation/engine_state.h"
 
-#include <math.h>
-
 struct Rectangle {
     Arena *arena;
     VECTOR(Request *) rows; /* NULL for one that has left */
+    const Request *inputs;  /* has the further inputs of all rows */
     int64_t unfinished;
     Batch batch; /* of the next run */
     int64_t longest, room, steps;
@@ -64,19 +62,17 @@ static bool takes_padding(const Engine *engine)
            !roles_first(roles, ROLE_LAST_SLOT);
 }
 
-static bool can_share(const Engine *engine, const Request *first, const Request *other)
+static bool can_share(const Engine *engine, const Rectangle *rectangle, Request *other)
 {
+    /* The keys and values of a source lie outside the limit on the cache. */
+    enum { MOST_SOURCES = 32 };
     const EngineParts *parts = &engine->parts;
-    if (parts->main.decoder->roles.batch > 0 || parts->encoder || parts->first_step.session ||
-        first->for_decoder.count || other->for_decoder.count)
+    const Request *first = rectangle->rows.items[0];
+    if (parts->main.decoder->roles.batch > 0 || parts->first_step.session ||
+        (parts->encoder && rectangle->rows.count == MOST_SOURCES))
         return false;
-    return first->prompt_length == other->prompt_length || takes_padding(engine);
-}
-
-static bool samples_alike(const RequestOptions *a, const RequestOptions *b)
-{
-    return a->temperature == b->temperature && a->top_k == b->top_k && a->top_p == b->top_p && !b->log_probabilities &&
-           !has_penalty(b);
+    return (first->prompt_length == other->prompt_length || takes_padding(engine)) &&
+           can_stack_inputs(engine, first, other);
 }
 
 static int64_t larger(int64_t a, int64_t b)
@@ -84,30 +80,22 @@ static int64_t larger(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static void choose_rows(const Engine *engine, Rectangle *rectangle)
+/* The first in the queue is always among them. */
+static void choose_rows(const Engine *engine, Rectangle *rectangle, size_t candidates)
 {
-    const Request *first = engine->queue.items[0];
-    for (size_t i = 0; i < engine->queue.count; i++) {
+    for (size_t i = 0; i < candidates; i++) {
         Request *request = engine->queue.items[i];
         int64_t longest = larger(rectangle->longest, request->prompt_length);
         int64_t steps = larger(rectangle->steps, request->options.max_tokens);
-        bool fits = pages_for(longest + steps) <= engine->pool.limit / (rectangle->unfinished + 1);
-        if (i > 0 && !(fits && can_share(engine, first, request)))
+        bool fits = pages_for(&engine->pool, longest + steps) <= engine->pool.limit / (rectangle->unfinished + 1);
+        if (i > 0 && !(fits && can_share(engine, rectangle, request)))
             continue;
         VECTOR_PUSH(rectangle->arena, rectangle->rows, request);
         rectangle->unfinished++;
         rectangle->longest = longest;
         rectangle->steps = steps;
-        rectangle->samples_on_device &= samples_alike(&first->options, &request->options);
+        rectangle->samples_on_device &= !has_penalty(&request->options);
     }
-}
-
-static const Request *any_row(const Rectangle *rectangle)
-{
-    size_t i = 0;
-    while (!rectangle->rows.items[i])
-        i++;
-    return rectangle->rows.items[i];
 }
 
 /* A row's padding repeats its first token, and a row that has left goes on with token 0. */
@@ -126,22 +114,26 @@ static Status start_run(Engine *engine, bool samples, RunResult *result, Error *
 {
     Rectangle *rectangle = engine->rectangle;
     const DecoderModel *main = &engine->parts.main;
-    const RequestOptions *options = &any_row(rectangle)->options;
     Batch *batch = &rectangle->batch;
     Feed feed;
     NamedTensor *ids;
     TRY(check_room(engine, batch->past + batch->length, err));
     TRY(cache_make_room(rectangle->cache, batch->length, err));
-    TRY(feed_step(engine, main->decoder, any_row(rectangle), batch, &feed, &ids, err));
+    TRY(feed_step(engine, main->decoder, rectangle->inputs, batch, &feed, &ids, err));
     if (rectangle->latest.tensor.data)
         *ids = (NamedTensor){ids->name, rectangle->latest.tensor, rectangle->latest.on_device};
     else
         write_tokens(rectangle, &ids->tensor);
-    float *draws = NEW_ARRAY(engine->step_arena, float, (size_t)batch->batch);
-    for (int64_t row = 0; samples && row < batch->batch; row++)
-        draws[row] = rectangle->rows.items[row] ? next_draw(rectangle->rows.items[row]) : 0;
+    TokenRule *rules = NEW_ARRAY(engine->step_arena, TokenRule, (size_t)batch->batch);
+    for (int64_t row = 0; samples && row < batch->batch; row++) {
+        Request *request = rectangle->rows.items[row];
+        if (!request)
+            continue;
+        rules[row] = next_rule(request);
+        request->pending++;
+    }
 
-    Sampling sampling = {main->decoder->logits, options->temperature, options->top_k, options->top_p, draws};
+    Sampling sampling = {main->decoder->logits, rules, (size_t)batch->batch};
     Run run = {feed.items,
                feed.count,
                rectangle->cache,
@@ -162,7 +154,7 @@ static Status step_on_host(Engine *engine, Error *err)
     Rectangle *rectangle = engine->rectangle;
     RunResult result = {0};
     if (rectangle->taken == 0 && engine->parts.first_step.session) {
-        TRY(run_first_step(engine, any_row(rectangle), rectangle->cache, &result.logits, err));
+        TRY(run_first_step(engine, rectangle->inputs, rectangle->cache, &result.logits, err));
         rectangle->batch.past = rectangle->longest;
         rectangle->batch.length = 1;
     }
@@ -187,12 +179,12 @@ static Status step_on_device(Engine *engine, Error *err)
             break;
         TRY(start_run(engine, true, &result, err));
     }
-    int64_t *tokens = NEW_ARRAY(engine->step_arena, int64_t, (size_t)rectangle->batch.batch);
+    ChosenToken *tokens = NEW_ARRAY(engine->step_arena, ChosenToken, (size_t)rectangle->batch.batch);
     TRY(session_take_tokens(engine->parts.main.session, tokens, err));
     rectangle->taken++;
     for (int64_t row = 0; row < rectangle->batch.batch; row++)
         if (rectangle->rows.items[row])
-            accept_token(engine, rectangle->rows.items[row], tokens[row], NAN);
+            accept_token(engine, rectangle->rows.items[row], tokens[row]);
     return OK;
 }
 
@@ -201,17 +193,19 @@ static Status open_rectangle(Engine *engine, Error *err)
     Arena *arena = arena_create_child(engine->arena);
     Rectangle *rectangle = NEW(arena, Rectangle);
     *rectangle = (Rectangle){arena, .samples_on_device = true};
-    choose_rows(engine, rectangle);
+    const Status encoded = encode(engine, engine->queue.items[0], err);
+    choose_rows(engine, rectangle, encoded == OK ? engine->queue.count : 1);
     int64_t rows = rectangle->unfinished, *padding = NEW_ARRAY(arena, int64_t, (size_t)rows);
     for (int64_t row = 0; row < rows; row++)
         padding[row] = rectangle->longest - rectangle->rows.items[row]->prompt_length;
     int64_t length = engine->parts.main.decoder->roles.length > 0 ? 1 : rectangle->longest;
-    int64_t wanted = rectangle->longest + rectangle->steps, limit = engine->pool.limit * PAGE_TOKENS;
+    int64_t wanted = rectangle->longest + rectangle->steps, limit = engine->pool.limit * engine->pool.page_tokens;
     rectangle->batch = (Batch){rows, length, 0, padding, .pads_left = true};
     rectangle->room = wanted < limit ? wanted : limit;
     engine->rectangle = rectangle;
-    TRY(encode(engine, engine->queue.items[0], err));
-    return open_states(engine, engine->queue.items[0], rows, rectangle->room, &rectangle->cache, err);
+    TRY(encoded);
+    rectangle->inputs = rows > 1 ? stack_inputs(arena, rectangle->rows.items, (size_t)rows) : engine->queue.items[0];
+    return open_states(engine, rectangle->inputs, rows, rectangle->room, &rectangle->cache, err);
 }
 
 static bool is_padded(const Rectangle *rectangle)
@@ -222,7 +216,6 @@ static bool is_padded(const Rectangle *rectangle)
     return false;
 }
 
-/* The first token is chosen on the host, which sees whether the logits are finite. */
 void step_in_rectangle(Engine *engine)
 {
     Error err;

@@ -39,6 +39,8 @@ static bool varies(Dim dim)
 
 static bool follows_position(const Proof *proof, Dim dim)
 {
+    if (proof->counts.hides_positions)
+        return !varies(dim) && !dim_mentions(dim, dim_atom(proof->token));
     Dim position = dim_number(proof->pool, &proof->token);
     return !varies(dim_substitute(dim, dim_atom(proof->token), dim_sub(position, proof->counts.past)));
 }
@@ -104,6 +106,22 @@ static bool has_element(const Proof *proof, const Value *value, Dim wanted)
     return counts_element(&proof->counts, value, (Dim[MAX_RANK]){0}, &element) && dim_equal(element, wanted);
 }
 
+/* In a row without padding. */
+static bool adds_nothing(const Proof *proof, const Value *bias)
+{
+    const Node *spread = value_made_by(bias, "Expand");
+    const Node *choice = value_made_by(spread ? spread->inputs[0] : bias, "Where");
+    if (!choice)
+        return false;
+    const Value *condition = choice->inputs[0];
+    Dim index[MAX_RANK] = {0}, holds;
+    for (int axis = 0; axis < condition->type.rank; axis++)
+        index[axis] = any_index(proof, axis, counts_size(&proof->counts, condition, axis));
+    double added;
+    return counts_element(&proof->counts, condition, index, &holds) && dim_is_constant(holds) &&
+           value_scalar(choice->inputs[holds.constant ? 1 : 2], &added) && added == 0;
+}
+
 static bool follow_attention_input(Proof *proof, const Node *node, const AttentionForm *form, int input)
 {
     const AttentionDescription *d = &form->description;
@@ -120,6 +138,8 @@ static bool follow_attention_input(Proof *proof, const Node *node, const Attenti
                has_element(proof, value, dim_sub(total_of(proof), dim_of(d->lengths_kind == LENGTHS_LAST_SLOT)));
     if (input == GROUP_QUERY_TOTAL_LENGTH && d->lengths_kind == LENGTHS_LAST_SLOT)
         return has_element(proof, value, total_of(proof));
+    if (input == d->bias.index && proof->counts.hides_positions)
+        return adds_nothing(proof, value);
     if (input == d->bias.index || input == d->mask.index)
         return follow_token(proof, value, rank - 2, rank - 1);
     return follow_token(proof, value, input == d->rotation.positions ? 1 : -1, -1);
@@ -129,6 +149,8 @@ static bool follow_attention(Proof *proof, const Place *place)
 {
     const Node *node = place->value->producer;
     AttentionForm form;
+    if (proof->counts.hides_positions && !node_is_microsoft(node, "GroupQueryAttention"))
+        return false;
     if (place->value->output_index != 0 || !attention_read_form(node, proof->seen.arena, &form) ||
         form.description.keys_after != 0 || form.description.past_key.index == ABSENT ||
         !dim_equal(place->index[form.query_layout == LAYOUT_BY_HEADS ? 2 : 1], proof->token))
@@ -211,6 +233,10 @@ static bool input_follows_position(const Proof *proof, const Place *place)
     int rank = place->value->type.rank;
     if (input->role == ROLE_TOKENS)
         return dim_equal(place->index[1], proof->token);
+    if (input->role == ROLE_POSITIONS)
+        return rank > 0 && dim_equal(place->index[rank - 1], proof->token);
+    if (input->role == ROLE_MASK && proof->counts.hides_positions)
+        return rank <= 2;
     if (input->role == ROLE_MASK)
         return rank <= 2 ||
                (dim_equal(place->index[rank - 2], proof->token) && follows_position(proof, place->index[rank - 1]));
@@ -272,13 +298,15 @@ static const char *prove(Proof *proof, Arena *arena)
         Place place = proof->pending.items[i];
         const Node *node = place.value->producer;
         if (!visit(proof, &place))
-            return arena_printf(arena, "%s '%s' may depend on later tokens or on the length of a run",
-                                node ? node->op_type : "what is read of", node ? node_label(node) : place.value->name);
+            return arena_printf(arena, "%s '%s' may depend on %s", node ? node->op_type : "what is read of",
+                                node ? node_label(node) : place.value->name,
+                                proof->counts.hides_positions ? "where a token lies in its row"
+                                                              : "later tokens or on the length of a run");
     }
     return NULL;
 }
 
-const char *find_why_whole(Arena *arena, const Graph *graph, const Decoder *decoder)
+static const char *find_why_not(Arena *arena, const Graph *graph, const Decoder *decoder, bool packs)
 {
     const InputRole *given = roles_first(&decoder->roles, ROLE_DATA);
     if (given)
@@ -288,10 +316,21 @@ const char *find_why_whole(Arena *arena, const Graph *graph, const Decoder *deco
     Proof proof = {.pool = graph->model->dims};
     if (!counts_open(&proof.counts, graph, decoder))
         return "the sizes of its inputs are not known to follow the text";
+    proof.counts.hides_positions = packs;
     proof.token = dim_index(proof.pool, TOKEN_LABEL, proof.counts.length);
     proof.key = dim_index(proof.pool, KEY_LABEL, total_of(&proof));
     proof.seen.arena = arena_create_child(arena);
     const char *why = prove(&proof, arena);
     arena_destroy(proof.seen.arena);
     return why;
+}
+
+const char *find_why_whole(Arena *arena, const Graph *graph, const Decoder *decoder)
+{
+    return find_why_not(arena, graph, decoder, false);
+}
+
+const char *find_why_unpacked(Arena *arena, const Graph *graph, const Decoder *decoder)
+{
+    return decoder->why_whole ? decoder->why_whole : find_why_not(arena, graph, decoder, true);
 }

@@ -11,4 +11,10 @@
 /* NULL if that is proved. */
 const char *find_why_whole(Arena *arena, const Graph *graph, const Decoder *decoder);
 
+/*
+ * The same for more, once `why_whole` is set: that a position enters only through attention or through its own input.
+ * The tokens of several texts may then lie end to end in one row.
+ */
+const char *find_why_unpacked(Arena *arena, const Graph *graph, const Decoder *decoder);
+
 #endif

@@ -6,18 +6,39 @@
 
 enum { PAGE_ALIGNMENT = 64, PAGED_RANK = 4, PAGED_AXIS = 2 };
 
-static bool can_page(const Engine *engine, const InputRole *input, size_t index)
+static bool can_page(const Engine *engine, size_t index)
 {
     const EngineParts *parts = &engine->parts;
-    return !parts->in_rectangles && !parts->first_step.session && input->port->rank == PAGED_RANK &&
+    const InputRole *input = &parts->main.decoder->roles.inputs[index];
+    return parts->schedule != SCHEDULE_RECTANGLES && !parts->first_step.session && input->port->rank == PAGED_RANK &&
            input->token_axis == PAGED_AXIS && cache_can_page(parts->main.session, index, input->present);
 }
 
-size_t lay_out_states(Engine *engine, size_t *bytes_in_all)
+static const char *why_not_packed(const Engine *engine)
 {
     const Decoder *decoder = engine->parts.main.decoder;
+    for (size_t i = 0; i < decoder->roles.count && !decoder->why_unpacked; i++)
+        if (decoder->roles.inputs[i].role == ROLE_CACHE && !can_page(engine, i))
+            return arena_printf(engine->arena, "'%s' cannot lie in pages", decoder->roles.inputs[i].port->name);
+    return decoder->why_unpacked ? decoder->why_unpacked : engine->parts.encoder ? "it has an encoder" : NULL;
+}
+
+static Schedule best_schedule(Engine *engine)
+{
+    const char *why = why_not_packed(engine);
+    if (session_device(engine->parts.main.session) == DEVICE_CPU)
+        return why ? SCHEDULE_LANES : SCHEDULE_PACKED;
+    engine->why_whole = why;
+    return why ? SCHEDULE_RECTANGLES : SCHEDULE_PACKED_AHEAD;
+}
+
+size_t lay_out_states(Engine *engine)
+{
+    const Decoder *decoder = engine->parts.main.decoder;
+    if (engine->parts.schedule == SCHEDULE_BEST)
+        engine->parts.schedule = best_schedule(engine);
     bool *is_fixed = NEW_ARRAY(engine->arena, bool, decoder->roles.count);
-    size_t page_bytes = *bytes_in_all = 0;
+    size_t page_bytes = 0, bytes_in_all = 0;
     for (size_t i = 0; i < decoder->roles.count; i++) {
         const InputRole *input = &decoder->roles.inputs[i];
         CacheKind kind = decoder->kinds[i];
@@ -26,20 +47,21 @@ size_t lay_out_states(Engine *engine, size_t *bytes_in_all)
         if (input->role != ROLE_CACHE)
             continue;
         CacheEntry entry = {i, input->present, input->token_axis < 0 ? 0 : input->token_axis, .kind = kind};
-        Tensor page = made_up_shape(input, &(Batch){1, .past = PAGE_TOKENS});
+        Tensor page = made_up_shape(input, &(Batch){1, .past = engine->pool.page_tokens});
         size_t bytes = kind == CACHE_GROWING && shape_is_sane(page.rank, page.dims) ? tensor_bytes(&page) : 0;
-        *bytes_in_all += bytes;
-        if (bytes && can_page(engine, input, i)) {
+        bytes_in_all += bytes;
+        if (bytes && can_page(engine, i)) {
             entry.kind = CACHE_PAGED;
             entry.page_offset = page_bytes;
             page_bytes += (bytes + PAGE_ALIGNMENT - 1) / PAGE_ALIGNMENT * PAGE_ALIGNMENT;
-        } else if (!engine->why_whole && !engine->parts.in_rectangles) {
+        } else if (!engine->why_whole && engine->parts.schedule != SCHEDULE_RECTANGLES) {
             engine->why_whole = arena_printf(engine->arena, "'%s' cannot lie in pages", input->port->name);
         }
         VECTOR_PUSH(engine->arena, engine->states, entry);
     }
     engine->once = find_nodes_to_run_once(engine->arena, engine->parts.main.session, is_fixed);
-    return page_bytes;
+    engine->pool.page_bytes = page_bytes;
+    return bytes_in_all;
 }
 
 Status open_states(Engine *engine, const Request *request, int64_t rows, int64_t room, Cache **cache, Error *err)
@@ -62,7 +84,7 @@ Status open_states(Engine *engine, const Request *request, int64_t rows, int64_t
 
 Status check_room(const Engine *engine, int64_t tokens, Error *err)
 {
-    int64_t slots = engine->parts.main.decoder->most_slots, limit = engine->pool.limit * PAGE_TOKENS;
+    int64_t slots = engine->parts.main.decoder->most_slots, limit = engine->pool.limit * engine->pool.page_tokens;
     if (tokens > slots)
         return fail(err, BAD_INPUT,
                     "a text of %" PRId64 " tokens can never fit: the model's cache is fixed at %" PRId64, tokens,

@@ -2,12 +2,11 @@
 
 #include "runtime/cache.h"
 #include "runtime/gpu_launches/attention_keys.h"
+#include "runtime/gpu_launches/attention_sequences.h"
 #include "runtime/gpu_launches/weights.h"
 
 enum { BATCH, TOKEN, HEAD, CHANNEL, HEADS_RANK };
 enum { QUERY, KEY, VALUE, PART_COUNT };
-/* Upper bounds are rounded up to these, so that the launch stays the same while lengths change. */
-enum { LENGTH_STEP = 64, SMALLEST_CAPACITY = 256 };
 
 static AttentionType attention_type(DType dtype)
 {
@@ -102,21 +101,23 @@ static Status add_bias(const Call *call, const AttentionDescription *d, View *pa
     return OK;
 }
 
-static int64_t packed_bound(const AttentionDescription *d, const View *parts, const View *output)
+static int64_t packed_bound(int64_t tokens, const View *parts, const View *output)
 {
-    int64_t bucket = roomy_rows(d->packed_tokens, VIEWS(output));
+    int64_t bucket = roomy_rows(tokens, VIEWS(output));
     for (int i = 0; i < PART_COUNT; i++) {
         int64_t width = (parts[i].dims[HEAD] - 1) * parts[i].strides[HEAD] + parts[i].dims[CHANNEL];
         if (!has_room(&parts[i], bucket, parts[i].strides[TOKEN], width))
-            return d->packed_tokens;
+            return tokens;
     }
     return bucket;
 }
 
 static Status lower_heads(const Call *call, const AttentionDescription *d, AttentionArgs *args)
 {
-    int64_t batch = d->packed ? 1 : d->batch;
-    int64_t queries = d->packed ? d->packed_tokens : d->queries, keys = d->packed ? d->packed_tokens : d->keys;
+    bool packed = d->packed || call->sequences;
+    int64_t batch = packed ? 1 : d->batch,
+            tokens = call->sequences ? sequences_tokens(call->sequences) : d->packed_tokens;
+    int64_t queries = packed ? tokens : d->queries, keys = packed ? tokens : d->keys;
     const HeadView *layouts[] = {&d->query, &d->key, &d->value};
     const int64_t dims[PART_COUNT][HEADS_RANK] = {{batch, queries, d->heads, d->head_size},
                                                   {batch, keys, d->kv_heads, d->head_size},
@@ -136,7 +137,7 @@ static Status lower_heads(const Call *call, const AttentionDescription *d, Atten
         TRY(head_tensor(call, &parts[i], tensors[i]));
     args->output =
         (HeadTensor){device_data(call->out[0]), d->output.batch_stride, d->output.token_stride, d->output.head_stride};
-    args->packed_tokens = d->packed ? (int32_t)packed_bound(d, parts, call->out[0]) : 0;
+    args->packed_tokens = packed ? (int32_t)packed_bound(tokens, parts, call->out[0]) : 0;
     return OK;
 }
 
@@ -148,11 +149,11 @@ static Status lower_cache(const Call *call, const AttentionDescription *d, const
     if (outputs[0] == ABSENT ||
         (d->past_slots == 0 && !call->node->outputs[outputs[0]]->uses && !call->node->outputs[outputs[1]]->uses))
         return OK;
-    bool leaves_gap = false;
+    bool leaves_gap = call->sequences;
     for (int64_t row = 0; row < d->batch; row++)
         leaves_gap |= rows[row].past + d->keys < d->slots;
 
-    int64_t capacity = round_to_power_of_two(d->slots > SMALLEST_CAPACITY ? d->slots : SMALLEST_CAPACITY);
+    int64_t capacity = round_capacity(d->slots);
     HeadTensor *tensors[] = {&cache->key, &cache->value};
     for (size_t i = 0; i < COUNT_OF(tensors); i++) {
         const View *present = call->out[outputs[i]];
@@ -247,7 +248,7 @@ static Status read_rows(const Call *call, const AttentionDescription *d, Attenti
         longest = rows[row].queries > longest ? rows[row].queries : longest;
     }
     if (d->packed && d->bias.index == ABSENT)
-        args->queries = args->keys = (int32_t)((longest + LENGTH_STEP - 1) / LENGTH_STEP * LENGTH_STEP);
+        args->queries = args->keys = round_length(longest);
     return OK;
 }
 
@@ -314,6 +315,16 @@ static Status lower_past_alone(const Call *call, const AttentionDescription *d, 
     return OK;
 }
 
+static Status launch_in_pages(const Call *call, const AttentionDescription *d, const AttentionArgs *args)
+{
+    AttentionArgs parts[PAGED_LAUNCHES];
+    TRY(lower_pages(call, d, args, parts));
+    for (int i = 0; i < PAGED_LAUNCHES; i++)
+        if (parts[i].batch > 0)
+            TRY(launch_attention(call, d->dtype, &parts[i]));
+    return OK;
+}
+
 static Status run_attention(const Call *call)
 {
     AttentionDescription d;
@@ -333,17 +344,21 @@ static Status run_attention(const Call *call)
                           .window = is_bounded(d.keys_before) ? (int32_t)(d.keys_before + 1) : 0,
                           .overlap_launch = true};
     AttentionRow *rows = NEW_ARRAY(call->scratch, AttentionRow, d.batch);
+    bool is_paged = call->sequences && !call->sequences->padded_length;
     TRY(read_rows(call, &d, rows, &args));
     if (d.rotation.cos != ABSENT) {
-        TRY(check_positions(call, &d.rotation, d.batch, rows, d.queries));
+        if (!is_paged || d.rotation.positions != ABSENT)
+            TRY(check_positions(call, &d.rotation, d.batch, rows, d.queries));
         TRY(lower_rotation(call, &d.rotation, &args.rotary));
     }
     TRY(lower_norm(call, d.query_norm, &args.query_norm));
     TRY(lower_norm(call, d.key_norm, &args.key_norm));
     TRY(lower_heads(call, &d, &args));
-    TRY(reads_past_alone(&d) ? lower_past_alone(call, &d, rows, &args) : lower_cache(call, &d, rows, &args.cache));
-    TRY(lower_keys(call, &d, rows, &args));
     TRY(lower_sinks(call, &d, &args.sinks));
+    if (is_paged)
+        return launch_in_pages(call, &d, &args);
+    TRY(reads_past_alone(&d) ? lower_past_alone(call, &d, rows, &args) : lower_cache(call, &d, rows, &args.cache));
+    TRY(call->sequences ? lower_real_tokens(call, &d, rows, &args) : lower_keys(call, &d, rows, &args));
     return launch_attention(call, d.dtype, &args);
 }
 

@@ -183,10 +183,9 @@ static Status lower_terms(const Keys *keys, AttentionArgs *args)
     return send_terms(keys->call, bias, args->bias_is_float32 ? DTYPE_FLOAT32 : d->dtype, &args->bias);
 }
 
-static Status send_integers(const Call *call, int32_t *values, int64_t count, const int32_t **address)
+static Status send_integers(const Call *call, const int32_t *values, int64_t count, const int32_t **address)
 {
-    View view = gpu_host_view(call, DTYPE_INT32, 1, &count, values);
-    return gpu_address(call->backend, &view, (const void **)address, call->err);
+    return gpu_send(call->backend, values, (size_t)count * sizeof *values, (const void **)address, call->err);
 }
 
 Status lower_keys(const Call *call, const AttentionDescription *description, const AttentionRow *rows,

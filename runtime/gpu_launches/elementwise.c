@@ -194,9 +194,9 @@ static bool spell_by_attributes(const Node *node, MapSteps *map)
     return true;
 }
 
-bool map_steps_of_node(const Gpu *gpu, const Node *node, MapSteps *map)
+bool map_steps_of_node(const Node *node, MapSteps *map)
 {
-    const MapSteps *chain = table_get_pointer(&gpu->chains, node);
+    const MapSteps *chain = node->op == &op_chain ? node->payload : NULL;
     *map = chain ? *chain : (MapSteps){0};
     if (chain)
         return true;
@@ -212,7 +212,7 @@ static const MapSteps *formula_of_call(const Call *call)
 {
     if (!*call->prepared) {
         MapSteps *map = NEW(call->lasting, MapSteps);
-        map_steps_of_node(call->backend, call->node, map);
+        map_steps_of_node(call->node, map);
         *call->prepared = map;
     }
     return *call->prepared;

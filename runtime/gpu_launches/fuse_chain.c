@@ -10,8 +10,8 @@ static Status chain_infer(Infer *infer)
     return infer_broadcast(infer);
 }
 
-static const OpDef op_chain = {DOMAIN_RUNTIME,      "Chain", 1, {1, MAP_MAX_INPUTS}, {1, 1}, .traits = OP_ELEMENTWISE,
-                               .infer = chain_infer};
+const OpDef op_chain = {DOMAIN_RUNTIME,      "Chain", 1, {1, MAP_MAX_INPUTS}, {1, 1}, .traits = OP_ELEMENTWISE,
+                        .infer = chain_infer};
 
 typedef struct {
     MapSteps map;
@@ -25,9 +25,9 @@ static bool is_float_or_bool(const Value *value)
 }
 
 /* A chain computes in float32, and has no way to round to an integer or a truth value between its steps. */
-static bool formula_for_chain(const Gpu *gpu, const Node *node, MapSteps *map)
+static bool formula_for_chain(const Node *node, MapSteps *map)
 {
-    if (!map_steps_of_node(gpu, node, map) || node_is(node, "CastLike") || !is_float_or_bool(node->outputs[0]))
+    if (!map_steps_of_node(node, map) || node_is(node, "CastLike") || !is_float_or_bool(node->outputs[0]))
         return false;
     for (int i = 0; i < node->input_count; i++)
         if (!is_float_or_bool(node->inputs[i]))
@@ -71,41 +71,41 @@ static bool append(Chain *chain, const Node *node, const MapSteps *map, const Va
 }
 
 /* A producer that is broadcast would be computed again for each repeat. */
-static bool try_joining(const Gpu *gpu, const Node *node, const MapSteps *map, const Value *carried, Chain *chain)
+static bool try_joining(const Node *node, const MapSteps *map, const Value *carried, Chain *chain)
 {
     const Node *producer = carried->producer;
     MapSteps first;
     *chain = (Chain){0};
     return producer && producer->graph == node->graph && value_only_reader(carried) == node &&
-           type_same_shape(&carried->type, &node->outputs[0]->type) && formula_for_chain(gpu, producer, &first) &&
+           type_same_shape(&carried->type, &node->outputs[0]->type) && formula_for_chain(producer, &first) &&
            append(chain, producer, &first, NULL) && append(chain, node, map, carried);
 }
 
-static void install(Gpu *gpu, Node *node, Node *producer, const Chain *chain)
+static void install(Node *node, Node *producer, const Chain *chain)
 {
     Node *joined = replace_by_private(node, 0, &op_chain);
     for (int i = 0; i < chain->input_count; i++)
         node_set_input(joined, i, chain->inputs[i]);
-    *table_slot_pointer(&gpu->chains, joined) = arena_copy(gpu->chains.arena, &chain->map, sizeof(MapSteps));
+    joined->payload = arena_copy(node->graph->model->arena, &chain->map, sizeof(MapSteps));
     node_remove(node);
     node_remove(producer);
 }
 
 /* Only what depends on weights is sure to run on the device, where alone a chain can. */
-void fuse_chains(Gpu *gpu, Graph *graph)
+void fuse_chains(Graph *graph)
 {
     Arena *arena = arena_create_child(graph->model->arena);
     const bool *weighted = find_weighted_values(arena, graph->model);
     FOR_EACH_NODE (node, graph) {
         MapSteps map;
-        if (!formula_for_chain(gpu, node, &map) || !weighted[node->outputs[0]->id])
+        if (!formula_for_chain(node, &map) || !weighted[node->outputs[0]->id])
             continue;
         for (int i = 0; i < node->input_count; i++) {
             const Value *input = node->inputs[i];
             Chain chain;
             bool is_device_work = input && input->producer && (input->producer->op == &op_chain || weighted[input->id]);
-            if (is_device_work && try_joining(gpu, node, &map, input, &chain)) {
-                install(gpu, node, input->producer, &chain);
+            if (is_device_work && try_joining(node, &map, input, &chain)) {
+                install(node, input->producer, &chain);
                 break;
             }
         }

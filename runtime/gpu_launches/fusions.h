@@ -12,7 +12,7 @@ void fuse_embeddings(Graph *graph);
 void fuse_widening_reductions(Graph *graph);
 /* Joins the sum of a GatherElements along rows and the transpose of another, each times a number. */
 void fuse_crossed_gathers(Graph *graph);
-/* Joins elementwise nodes into Chain nodes, whose chains the back end keeps. */
-void fuse_chains(Gpu *gpu, Graph *graph);
+/* Joins elementwise nodes into Chain nodes. */
+void fuse_chains(Graph *graph);
 
 #endif

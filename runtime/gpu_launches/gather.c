@@ -16,24 +16,36 @@ Status check_indices(const View *indices, int64_t limit, Error *err)
     return OK;
 }
 
-/* `program` has its counts and flags, and its slice in elements. */
-static Status launch_gather(const Call *call, GatherProgram program, const View *source, const View *indices)
+/* `program` has its counts, indices and flags, and its slice in elements. */
+static Status queue_gather(Gpu *gpu, GatherProgram program, const View *source, const View *target, Error *err)
 {
-    Gpu *gpu = call->backend;
-    TRY(gpu_address(gpu, source, &program.source, call->err));
-    TRY(gpu_address(gpu, indices, &program.indices, call->err));
-    program.target = device_data(call->out[0]);
-    program.wide_indices = indices->dtype == DTYPE_INT64;
-
+    TRY(gpu_address(gpu, source, &program.source, err));
+    program.target = device_data(target);
     int64_t bytes = program.slice * (int64_t)dtype_size(source->dtype);
     GatherArgs args = {.unit = VECTOR_BYTES};
     while (((uintptr_t)program.source | (uintptr_t)bytes) % args.unit)
         args.unit /= 2;
     program.slice = bytes / args.unit;
     args.most = round_to_power_of_two(program.outer * program.count * program.slice);
-    TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, call->err));
+    TRY(queue_stage(gpu->queue, &program, sizeof program, (void **)&args.program, err));
     *QUEUE_LAUNCH(gpu->queue, gather) = args;
     return OK;
+}
+
+static Status launch_gather(const Call *call, GatherProgram program, const View *source, const View *indices)
+{
+    TRY(gpu_address(call->backend, indices, &program.indices, call->err));
+    program.wide_indices = indices->dtype == DTYPE_INT64;
+    return queue_gather(call->backend, program, source, call->out[0], call->err);
+}
+
+Status gpu_take_rows(void *state, const View *source, const int32_t *rows, const View *target, Error *err)
+{
+    int64_t width = source->dims[source->rank - 1];
+    GatherProgram program = {
+        .outer = 1, .count = view_count(target) / width, .limit = view_count(source) / width, .slice = width};
+    TRY(gpu_send(state, rows, (size_t)program.count * sizeof *rows, &program.indices, err));
+    return queue_gather(state, program, source, target, err);
 }
 
 static bool has_whole_bytes(const Call *call)

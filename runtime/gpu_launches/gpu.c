@@ -1,5 +1,6 @@
 #include "runtime/gpu_launches/fusions.h"
 #include "runtime/gpu_launches/lower.h"
+#include "runtime/packed_run.h"
 
 #include <string.h>
 
@@ -64,6 +65,7 @@ const Type *const *call_types(const Call *call)
         types[i] = decides_shape ? view_constant_type(call->in[i], call->scratch) : view_type(call->in[i]);
         in[i] = &types[i];
     }
+    restore_padded_sizes(call->sequences, call->node, types);
     return in;
 }
 
@@ -122,6 +124,14 @@ Status gpu_dense(Gpu *gpu, const View *view, View *dense, Error *err)
     return view_is_dense(view) ? OK : gpu_clone(gpu, view, view->dtype, dense, err);
 }
 
+Status gpu_send(Gpu *gpu, const void *data, size_t bytes, const void **address, Error *err)
+{
+    View view = view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes});
+    view.buffer = memory_borrow(gpu->memory, (void *)data, bytes, false);
+    VECTOR_PUSH(gpu->memory->lasting, gpu->memory->temporaries, view);
+    return gpu_address(gpu, &view, address, err);
+}
+
 View gpu_host_view(const Call *call, DType dtype, int rank, const int64_t *dims, void *data)
 {
     Memory *memory = ((Gpu *)call->backend)->memory;
@@ -150,26 +160,6 @@ int64_t roomy_rows(int64_t rows, int count, const View *const *views)
     return bucket;
 }
 
-static Status sample(void *state, const View *logits, const Sampling *sampling, const View *tokens, Error *err)
-{
-    Gpu *gpu = state;
-    if (!is_gpu_float(logits->dtype) || logits->dims[1] > INT32_MAX)
-        return fail(err, UNSUPPORTED, "the CUDA back end cannot sample from %s logits", dtype_name(logits->dtype));
-    SampleArgs args = {.type = element_type(logits->dtype),
-                       .rows = (int32_t)logits->dims[0],
-                       .vocabulary = (int32_t)logits->dims[1],
-                       .row_stride = logits->dims[0] > 1 ? logits->strides[0] : 0,
-                       .temperature = sampling->temperature,
-                       .top_p = sampling->top_p,
-                       .top_k = sampling->top_k,
-                       .tokens = device_data(tokens)};
-    TRY(gpu_address(gpu, logits, &args.logits, err));
-    if (sampling->temperature > 0)
-        TRY(queue_stage(gpu->queue, sampling->draws, args.rows * sizeof(float), (void **)&args.draws, err));
-    *QUEUE_LAUNCH(gpu->queue, sample) = args;
-    return OK;
-}
-
 static const Kernel *find_kernel(void *state, const Node *node)
 {
     static const KernelEntry *const tables[] = {
@@ -185,7 +175,8 @@ static const Kernel *find_kernel(void *state, const Node *node)
     if (node->op->taps)
         return &taps_kernel;
     MapSteps map;
-    return map_steps_of_node(state, node, &map) ? &elementwise_kernel : NULL;
+    (void)state;
+    return map_steps_of_node(node, &map) ? &elementwise_kernel : NULL;
 }
 
 /* Packed attention takes only its shape from token_offset, so the host need not work out its elements. */
@@ -219,13 +210,13 @@ static Status prepare(void *state, Graph *graph, Error *err)
     fuse_widening_reductions(graph);
     fuse_crossed_gathers(graph);
     TRY(fuse_linears_for_gpu(state, graph, err));
-    fuse_chains(state, graph);
+    fuse_chains(graph);
     return OK;
 }
 
 void gpu_backend_open(Memory *memory, Notes *notes, Backend *backend)
 {
     Gpu *gpu = NEW(memory->lasting, Gpu);
-    *gpu = (Gpu){memory, memory->queue, notes, {.arena = memory->lasting}, {.arena = memory->lasting}};
-    *backend = (Backend){gpu, find_kernel, prepare, gpu_copy, sample};
+    *gpu = (Gpu){memory, memory->queue, notes};
+    *backend = (Backend){gpu, find_kernel, prepare, gpu_copy, gpu_sample, gpu_take_rows};
 }

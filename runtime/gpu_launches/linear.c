@@ -126,7 +126,8 @@ static Status launch_skinny(const Call *call, const View *residual, const View *
                        .output_type = element_type(output->dtype),
                        .output = device_data(output)};
     View input = *call->in[LINEAR_INPUT];
-    if (!linear_of(call->node)->takes_bytes && rows <= NARROW_ROWS && view_bytes(&input) <= MOST_STAGED_BYTES)
+    if (!linear_of(call->node)->takes_bytes && rows <= NARROW_ROWS &&
+        view_bytes(&input) / rows * round_to_power_of_two(rows) <= MOST_STAGED_BYTES)
         TRY(gpu_address(gpu, call_input(call, LINEAR_NORM_SCALE), &args.norm_scale, call->err));
     else
         TRY(prepare_rows(call, DTYPE_FLOAT16, &input));
@@ -196,13 +197,18 @@ static Status multiply_rows(const Call *call, const View *residual, const View *
     return apply_gate(call, &both, output);
 }
 
-/* For floats, cuBLAS is faster than the skinny kernels. */
-static int64_t most_streamed_rows(const StoredWeight *weight)
+static bool is_large_in_halves(const StoredWeight *weight)
+{
+    return weight->type != ELEMENT_FLOAT32 &&
+           (int64_t)weight->parts * weight->columns * weight->depth >= LARGE_WEIGHT_ELEMENTS;
+}
+
+static bool suits_skinny(const Gpu *gpu, const StoredWeight *weight, int64_t rows)
 {
     if (weight->bits)
-        return weight->type == ELEMENT_FLOAT32 ? MOST_SCALAR_ROWS : MOST_CODED_ROWS;
-    bool is_large = (int64_t)weight->parts * weight->columns * weight->depth >= LARGE_WEIGHT_ELEMENTS;
-    return weight->type != ELEMENT_FLOAT32 && is_large ? LARGE_MATVEC_ROWS : MATVEC_MAX_ROWS;
+        return rows <= (weight->type == ELEMENT_FLOAT32 ? MOST_SCALAR_ROWS : MOST_CODED_ROWS);
+    return gpu->queue->device->streams_halves && is_large_in_halves(weight) && weight->depth % RECORD_DEPTH == 0 &&
+           rows > 1 && rows <= WIDE_ROWS;
 }
 
 static Status multiply(const Call *call, const View *residual, const View *output)
@@ -212,12 +218,13 @@ static Status multiply(const Call *call, const View *residual, const View *outpu
     const int64_t rows = view_count(input) / weight->depth;
     const void *address;
     TRY(gpu_address(call->backend, input, &address, call->err));
-    if (rows > most_streamed_rows(weight) || weight->depth % VECTOR_LENGTH || !is_vector_aligned(address))
+    if (weight->depth % VECTOR_LENGTH || !is_vector_aligned(address))
         return multiply_rows(call, residual, output);
-    if (weight->bits)
+    if (suits_skinny(call->backend, weight, rows))
         return launch_skinny(call, residual, output);
-    return view_bytes(input) <= MATVEC_MAX_INPUT_BYTES ? launch_matvec(call, address, residual, output)
-                                                       : multiply_rows(call, residual, output);
+    bool suits_matvec = !weight->bits && rows <= (is_large_in_halves(weight) ? LARGE_MATVEC_ROWS : MATVEC_MAX_ROWS) &&
+                        view_bytes(input) <= MATVEC_MAX_INPUT_BYTES;
+    return suits_matvec ? launch_matvec(call, address, residual, output) : multiply_rows(call, residual, output);
 }
 
 static Status run_linear(const Call *call)

@@ -3,18 +3,17 @@
 
 /* What the files of this folder share. */
 
-#include "graph/table.h"
 #include "runtime/gpu_launches/gpu.h"
 
 typedef struct KeyMemo KeyMemo;
+typedef struct SequenceTables SequenceTables;
 
 typedef struct {
     Memory *memory;
     Queue *queue;
     Notes *notes;
-    Table chains;  /* of Chain nodes */
-    Table weights; /* as they are stored for the kernels */
     KeyMemo *key_memo;
+    SequenceTables *sequence_tables;
     uint64_t checked_positions; /* the serial of the buffer whose positions were last found below... */
     int64_t checked_limit;      /* ...this */
 } Gpu;
@@ -62,6 +61,8 @@ Status gpu_temporary(Gpu *gpu, DType dtype, int rank, const int64_t *dims, View 
 /* A temporary copy, which may be the view itself; gpu_dense makes none of a view that is dense already. */
 Status gpu_clone(Gpu *gpu, const View *view, DType dtype, View *clone, Error *err);
 Status gpu_dense(Gpu *gpu, const View *view, View *dense, Error *err);
+/* Where the device will find a copy of these bytes, for this step. */
+Status gpu_send(Gpu *gpu, const void *data, size_t bytes, const void **address, Error *err);
 /* A dense view of host data that lasts for this step. */
 View gpu_host_view(const Call *call, DType dtype, int rank, const int64_t *dims, void *data);
 /* True if the buffer extends to this many rows of `stride` elements, the last `width` wide. Takes NULL. */
@@ -83,7 +84,8 @@ typedef struct {
 /* One step over the first `arity` inputs. */
 MapSteps single_map_step(MapOperation operation, int arity, float parameter);
 /* False for a node that is no such thing. Its sources are the node's inputs. */
-bool map_steps_of_node(const Gpu *gpu, const Node *node, MapSteps *map);
+extern const OpDef op_chain; /* its payload is its MapSteps */
+bool map_steps_of_node(const Node *node, MapSteps *map);
 extern const Kernel elementwise_kernel;
 
 /* The inputs, of which some may be NULL, are broadcast to the output. All may have any strides. */
@@ -91,6 +93,9 @@ Status gpu_map(Gpu *gpu, const MapSteps *map, int count, const View *const *inpu
 Status gpu_apply(Gpu *gpu, MapOperation operation, int count, const View *const *inputs, const View *output,
                  Error *err);
 Status gpu_copy(void *state, const View *source, const View *target, Error *err);
+/* As Backend describes them. */
+Status gpu_sample(void *state, const View *logits, const TokenRule *rules, const View *chosen, Error *err);
+Status gpu_take_rows(void *state, const View *source, const int32_t *rows, const View *target, Error *err);
 Status gpu_clear(const Call *call, const View *target);
 
 typedef struct {
@@ -126,7 +131,8 @@ void advise_on_float32(Gpu *gpu, DType dtype, double multiplications);
 /* As MatMul, for operands of two or more axes and a dense output that has the product's elements. */
 Status gpu_product(const Call *call, const View *left, const View *right, Epilogue epilogue, const View *output);
 
-/* A norm over rows of `width` elements. The views are dense, and all but the first term, scale and output may be NULL.
+/* A norm over rows of `width` elements. The views are dense, but for the stride of a term's rows. All but the first
+ * term, scale and output may be NULL.
  */
 typedef struct {
     int64_t width;

@@ -5,6 +5,17 @@
 
 enum { MEAN_OUTPUT = 1, DEVIATION_OUTPUT, SUM_OUTPUT };
 
+/* False unless its rows of that width are equally far apart, and their elements adjacent. */
+static bool find_row_stride(const View *view, int64_t width, int64_t *stride)
+{
+    View rows;
+    if (!view_reshape(view, 2, (int64_t[]){view_count(view) / width, width}, &rows) ||
+        (width > 1 && rows.strides[1] != 1))
+        return false;
+    *stride = rows.dims[0] > 1 ? rows.strides[0] : width;
+    return true;
+}
+
 Status gpu_norm(Gpu *gpu, const Norm *norm, Error *err)
 {
     int64_t rows = view_count(norm->output) / norm->width, roomy = roomy_rows(rows, VIEWS(norm->output, norm->sum));
@@ -15,9 +26,11 @@ Status gpu_norm(Gpu *gpu, const Norm *norm, Error *err)
                      .centred = norm->centred};
     for (int i = 0; i < NORM_MAX_TERMS; i++) {
         const View *term = norm->terms[i], *list = norm->term_rows[i];
+        if (term)
+            find_row_stride(term, norm->width, &args.terms[i].stride);
         TRY(gpu_address(gpu, term, &args.terms[i].data, err));
         TRY(gpu_address(gpu, list, (const void **)&args.terms[i].rows, err));
-        if (list ? view_count(list) < roomy : !has_room(term, roomy, norm->width, norm->width))
+        if (list ? view_count(list) < roomy : !has_room(term, roomy, args.terms[i].stride, norm->width))
             roomy = rows;
     }
     args.rows = (int32_t)roomy;
@@ -79,6 +92,14 @@ static Status spread(const Call *call, int input, int first, const View **spread
 
 static Status run_plain(const Call *call)
 {
+    View input = *call->in[0];
+    const View **in = arena_copy(call->scratch, call->in, call->node->input_count * sizeof *in);
+    Call own = *call;
+    own.in = in;
+    in[0] = &input;
+    call = &own;
+    if (!takes_one_pass(call) || !find_row_stride(&input, width_of(call), &(int64_t){0}))
+        TRY(gpu_dense(call->backend, &input, &input, call->err));
     if (!takes_one_pass(call))
         return run_norm_in_passes(call);
     int axis = call_axis(call, -1);
@@ -110,9 +131,9 @@ static Status run_skip(const Call *call)
 }
 
 const KernelEntry norm_kernels[] = {
-    {DOMAIN_ONNX, "LayerNormalization", {"norm", .accepts = accepts_plain, .run = run_plain}},
-    {DOMAIN_ONNX, "RMSNormalization", {"norm", .accepts = accepts_plain, .run = run_plain}},
-    {DOMAIN_ONNX, "SimplifiedLayerNormalization", {"norm", .accepts = accepts_plain, .run = run_plain}},
+    {DOMAIN_ONNX, "LayerNormalization", {"norm", INPUT_BIT(0), .accepts = accepts_plain, .run = run_plain}},
+    {DOMAIN_ONNX, "RMSNormalization", {"norm", INPUT_BIT(0), .accepts = accepts_plain, .run = run_plain}},
+    {DOMAIN_ONNX, "SimplifiedLayerNormalization", {"norm", INPUT_BIT(0), .accepts = accepts_plain, .run = run_plain}},
     {DOMAIN_MICROSOFT, "SkipLayerNormalization", {"norm", .accepts = fits_kernel, .run = run_skip}},
     {DOMAIN_MICROSOFT, "SkipSimplifiedLayerNormalization", {"norm", .accepts = fits_kernel, .run = run_skip}},
     {0},

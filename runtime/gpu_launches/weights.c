@@ -129,9 +129,29 @@ static int64_t identity_of(const Tensor *tensor)
     return !tensor ? 0 : tensor->data ? (intptr_t)tensor->data : (intptr_t)tensor->recipe;
 }
 
-static void **find_stored(Gpu *gpu, WeightOrder order)
+typedef struct {
+    const Call *call;
+    WeightOrder order;
+    StoredWeight *stored;
+} Storing;
+
+static Status store_parts(void *context, void *target, Error *err)
+{
+    const Storing *storing = context;
+    (void)err;
+    storing->stored->data = target;
+    for (int part = 0; part < storing->order.part_count; part++)
+        TRY(store_part(storing->call, storing->order, storing->stored, part));
+    return OK;
+}
+
+Status gpu_store_weight(const Call *call, WeightOrder order, StoredWeight *stored)
 {
     enum { TABLES = 3, FACTS = 4, SIZES = 7 };
+    Gpu *gpu = call->backend;
+    *stored = describe(order);
+    if (lies_as_stored(order))
+        return gpu_address(gpu, order.constant, (const void **)&stored->data, call->err);
     const Weight *first = order.parts;
     int64_t key[SIZES + 2 * TABLES * FACTS] = {order.dtype, order.is_unscaled, first->columns,   first->depth,
                                                first->bits, first->block_size, first->usual_zero};
@@ -143,28 +163,9 @@ static void **find_stored(Gpu *gpu, WeightOrder order)
                    (int64_t[]){identity_of(table->tensor), table->first, table->column_stride, table->depth_stride},
                    FACTS * sizeof *key);
     }
-    return table_slot(&gpu->weights, key, sizeof key);
-}
-
-Status gpu_store_weight(const Call *call, WeightOrder order, StoredWeight *stored)
-{
-    Gpu *gpu = call->backend;
-    *stored = describe(order);
-    if (lies_as_stored(order))
-        return gpu_address(gpu, order.constant, (const void **)&stored->data, call->err);
-    void **known = find_stored(gpu, order);
-    stored->data = *known;
-    if (*known)
-        return OK;
-    Status status =
-        memory_hold(gpu->memory, (size_t)(order.parts->experts * stored->expert_bytes), &stored->data, call->err);
-    for (int part = 0; part < order.part_count && status == OK; part++)
-        status = store_part(call, order, stored, part);
-    if (status == OK)
-        *known = stored->data;
-    else
-        memory_let_go(gpu->memory, stored->data);
-    return status;
+    const SharedWeight weight = {key, sizeof key, (size_t)(first->experts * stored->expert_bytes), store_parts,
+                                 &(Storing){call, order, stored}};
+    return memory_share(gpu->memory, &weight, &stored->data, call->err);
 }
 
 Status gpu_join_tables(const Call *call, const WeightTable *tables, const StoredWeight *like, int64_t experts,
@@ -179,8 +180,11 @@ Status gpu_join_tables(const Call *call, const WeightTable *tables, const Stored
                 store_double(dtype, tensor->data, (expert * like->parts + part) * like->columns + column,
                              table.tensor ? table_number(&table, expert, column, 0) : 1);
     }
-    *joined = memory_constant(((Gpu *)call->backend)->memory, tensor);
-    return OK;
+    Memory *memory = ((Gpu *)call->backend)->memory;
+    *joined = memory_constant(memory, tensor);
+    /* It is not the model's, so it stays out of the store. */
+    TRY(memory_hold(memory, tensor_bytes(tensor), &joined->buffer->device, call->err));
+    return memory_upload(memory, tensor, joined->buffer->device, call->err);
 }
 
 Status gpu_weight_matrix(const Call *call, const StoredWeight *stored, DType dtype, View *matrix)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-pytest.register_assert_rewrite("programs", "feeds", "small_models", "coded_weights")
+pytest.register_assert_rewrite("programs", "feeds", "small_models", "coded_weights", "packed_texts")
 
 from programs import BIN, call_fuse  # noqa: E402
 

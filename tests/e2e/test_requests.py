@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from packed_texts import check_busy_session
 
 from decoders import (
     PAGE,
@@ -24,7 +25,7 @@ from decoders import (
     random_text,
     weight_named,
 )
-from programs import BAD_INPUT, call_run, count_operators
+from programs import BAD_INPUT, DEMO_DECODER, call_run, count_operators
 
 pytestmark = pytest.mark.filterwarnings("ignore:each prompt is computed whole")
 KINDS = SPLITTABLE | WHOLE
@@ -235,3 +236,8 @@ def test_another_thread_adds_requests_while_one_streams(plain):
         if event.ending:
             session.cancel(endless)
     assert tokens == lone_logits(plain, [2], 3)[0]
+
+
+@pytest.mark.parametrize("pages", [12, 200])
+def test_requests_of_a_fused_export_share_a_row(pages, fused):
+    check_busy_session(fused(DEMO_DECODER), "cpu", 1e-3, pages * PAGE)

@@ -4,6 +4,7 @@
 #include "tests/unit/runtime/cases.h"
 #include "tests/unit/runtime/judge.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,31 +73,53 @@ START_TEST(gives_the_result_of_the_cpu)
 }
 END_TEST
 
-enum { ROWS = 6 };
+enum { ROWS = 6, SEEN = 1100 };
 
-static void sample(Session *session, const Script *script, Sampling sampling, int64_t *tokens)
+/* Each row has another of the rules. */
+static void sample(Session *session, const Script *script, size_t turn, ChosenToken *chosen)
 {
+    static const TokenRule kinds[] = {
+        {0, 0, 1}, {0.7F, 0, 1}, {1, 40, 1}, {0.2F, 0, 0.9F}, {0.5F, 1500, 0.5F}, {1, 1, 1e-6F}, {2, 2000, 0.99F},
+    };
     static const float draws[ROWS] = {0, 0.13F, 0.37F, 0.58F, 0.81F, 0.97F};
+    static int64_t seen[SEEN];
+    for (int i = 0; i < SEEN; i++)
+        seen[i] = i * i % (2 * SEEN);
+    TokenRule rules[ROWS];
+    for (size_t row = 0; row < ROWS; row++) {
+        rules[row] = kinds[(turn + row) % COUNT_OF(kinds)];
+        rules[row].draw = draws[row];
+        rules[row].is_scored = true;
+        rules[row].penalty = 2;
+        rules[row].seen = seen;
+        rules[row].seen_count = turn % 2 ? SEEN : 0;
+    }
     Run run = script_run(script);
-    sampling.draws = draws;
-    run.sampling = &sampling;
+    run.sampling = &(Sampling){0, rules, ROWS};
     ASSERT_RUNS(session_run(session, &run, &(RunResult){0}, &err), &err);
-    ASSERT_RUNS(session_take_tokens(session, tokens, &err), &err);
+    ASSERT_RUNS(session_take_tokens(session, chosen, &err), &err);
 }
 
 START_TEST(samples_the_tokens_of_the_cpu)
 {
-    static const Sampling rules[] = {
-        {0, 0, 0, 1}, {0, 0.7F, 0, 1}, {0, 1, 40, 1}, {0, 0.2F, 0, 0.9F}, {0, 0.5F, 1500, 0.5F}, {0, 1, 1, 1e-6F},
-    };
-    Script on_cpu = script_build(arena, "x input float 6x2x2051; y Neg x", DTYPE_FLOAT32);
-    Script on_gpu = script_build(arena, "x input float 6x2x2051; y Neg x", types[_i]);
-    Session *cpu = open_on(DEVICE_CPU, &on_cpu), *gpu = open_on(DEVICE_CUDA, &on_gpu);
-    for (size_t rule = 0; rule < COUNT_OF(rules); rule++) {
-        int64_t expected[ROWS], actual[ROWS];
-        sample(cpu, &on_cpu, rules[rule], expected);
-        sample(gpu, &on_gpu, rules[rule], actual);
-        ck_assert_msg(memcmp(actual, expected, sizeof actual) == 0, "rule %zu chooses other tokens", rule);
+    enum { TURNS = 14 };
+    static const char *const scripts[] = {"x input float 6x2x2051; y Neg x", "x input float 6x1x5; y Neg x",
+                                          "x input float 6x1x40001; y Neg x", "x input float 6x1x2051; y Sqrt x"};
+    for (size_t i = 0; i < COUNT_OF(scripts); i++) {
+        Script on_cpu = script_build(arena, scripts[i], DTYPE_FLOAT32);
+        Script on_gpu = script_build(arena, scripts[i], types[_i]);
+        Session *cpu = open_on(DEVICE_CPU, &on_cpu), *gpu = open_on(DEVICE_CUDA, &on_gpu);
+        for (size_t turn = 0; turn < TURNS; turn++) {
+            ChosenToken expected[ROWS], actual[ROWS];
+            sample(cpu, &on_cpu, turn, expected);
+            sample(gpu, &on_gpu, turn, actual);
+            for (int row = 0; row < ROWS; row++)
+                ck_assert_msg(actual[row].token == expected[row].token &&
+                                  (actual[row].score == expected[row].score ||
+                                   fabsf(actual[row].score - expected[row].score) < 1e-4F),
+                              "script %zu, turn %zu, row %d: %d at %g, not %d at %g", i, turn, row,
+                              (int)actual[row].token, actual[row].score, (int)expected[row].token, expected[row].score);
+        }
     }
 }
 END_TEST

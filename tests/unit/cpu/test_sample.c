@@ -10,7 +10,7 @@ enum { VOCABULARY = 6, DRAWS = 2000 };
 static const float probabilities[VOCABULARY] = {0.1F, 0.4F, 0, 0.2F, 0.2F, 0.1F};
 
 static const struct {
-    Sampling sampling;
+    TokenRule rule;
     float shares[VOCABULARY]; /* up to a factor */
 } cases[] = {
     {{.temperature = 0}, {0, 1}},
@@ -30,20 +30,21 @@ START_TEST(even_draws_give_each_token_its_share)
     Backend backend;
     Error err;
     ck_assert_int_eq(cpu_backend_open(arena, 1, NULL, &backend, &err), OK);
-    float row[VOCABULARY], draws[DRAWS], total = 0;
-    int64_t chosen[DRAWS];
+    float row[VOCABULARY], total = 0;
+    int64_t chosen[2 * DRAWS];
+    TokenRule *rules = NEW_ARRAY(arena, TokenRule, DRAWS);
     int counts[VOCABULARY] = {0};
     for (int id = 0; id < VOCABULARY; id++) {
         row[id] = logf(probabilities[id]);
         total += cases[_i].shares[id];
     }
-    for (int i = 0; i < DRAWS; i++)
-        draws[i] = (float)i / DRAWS;
+    for (int i = 0; i < DRAWS; i++) {
+        rules[i] = cases[_i].rule;
+        rules[i].draw = (float)i / DRAWS;
+    }
     View logits = {DTYPE_FLOAT32, 2, {DRAWS, VOCABULARY}, {0, 1}, .buffer = &(Buffer){.host = row}};
     View tokens = {DTYPE_INT64, 2, {DRAWS, 1}, {1, 1}, .buffer = &(Buffer){.host = chosen}};
-    Sampling sampling = cases[_i].sampling;
-    sampling.draws = draws;
-    ck_assert_int_eq(backend.sample(backend.state, &logits, &sampling, &tokens, &err), OK);
+    ck_assert_int_eq(backend.sample(backend.state, &logits, rules, &tokens, &err), OK);
     for (int i = 0; i < DRAWS; i++)
         counts[chosen[i]]++;
     for (int id = 0; id < VOCABULARY; id++)

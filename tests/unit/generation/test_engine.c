@@ -1,3 +1,4 @@
+#include "ops/attention/call.h"
 #include "runtime/generation/engine.h"
 #include "runtime/generation/pages.h"
 #include "runtime/inputs/random.h"
@@ -10,6 +11,7 @@ enum {
     MOST_NEW = 24,
     LONGEST_PROMPT = 2 * PAGE_TOKENS + 8,
     VOCABULARY = 128,
+    SCHEDULES = SCHEDULE_RECTANGLES,
     SMALL_CACHE = 4 * PAGE_TOKENS
 };
 
@@ -21,10 +23,10 @@ typedef struct {
     bool is_cancelled;
 } Case;
 
-static Engine *open_engine(Demo *demo, int64_t cache_tokens, bool in_rectangles)
+static Engine *open_engine(Demo *demo, int64_t cache_tokens, Schedule schedule)
 {
     Engine *engine = NULL;
-    EngineParts parts = {{demo->session, demo->decoder}, .cache_tokens = cache_tokens, .in_rectangles = in_rectangles};
+    EngineParts parts = {{demo->session, demo->decoder}, .cache_tokens = cache_tokens, .schedule = schedule};
     ASSERT_DONE(*demo, engine_open(demo->arena, &parts, &engine, &demo->err));
     return engine;
 }
@@ -39,7 +41,9 @@ static Case draw_case(Random *random)
     for (size_t i = 0; i < drawn.length; i++)
         drawn.prompt[i] = i < common ? (int64_t)(i * i % VOCABULARY) : random_below(random, VOCABULARY);
     drawn.options.temperature = (float)random_below(random, 2);
-    drawn.options.repetition_penalty = random_below(random, 4) ? 1 : 2;
+    drawn.options.repetition_penalty = random_below(random, 8) ? 1 : 2;
+    static const int64_t stops[] = {3, 17, 40, 77, 90, 111};
+    drawn.options.stop = (TokenList){stops, random_below(random, 2) ? COUNT_OF(stops) : 0};
     return drawn;
 }
 
@@ -70,7 +74,7 @@ static void compare_with_lone_run(Demo *demo, const Case *together)
 {
     Case alone = *together;
     alone.answered = alone.is_cancelled = false;
-    Engine *engine = open_engine(demo, 0, false);
+    Engine *engine = open_engine(demo, 0, SCHEDULE_LANES);
     add(demo, engine, &alone);
     while (step(engine, &alone))
         continue;
@@ -81,9 +85,10 @@ static void compare_with_lone_run(Demo *demo, const Case *together)
 
 START_TEST(requests_come_and_go_under_a_small_cache)
 {
-    bool in_rectangles = _i % 2, is_fused = _i < 4;
+    bool is_fused = _i < 3 * SCHEDULES;
+    Schedule schedule = is_fused ? SCHEDULE_LANES + _i % SCHEDULES : _i % 2 ? SCHEDULE_RECTANGLES : SCHEDULE_BEST;
     Demo demo = demo_open("decoder", is_fused);
-    Engine *engine = open_engine(&demo, SMALL_CACHE, in_rectangles);
+    Engine *engine = open_engine(&demo, SMALL_CACHE, schedule);
     Random random = random_open((uint64_t)_i, 0);
     Case *cases = NEW_ARRAY(demo.arena, Case, REQUESTS);
     for (int64_t added = 0; step(engine, cases) || added < REQUESTS;) {
@@ -98,7 +103,7 @@ START_TEST(requests_come_and_go_under_a_small_cache)
     while (step(engine, cases))
         continue;
     ck_assert_int_eq(engine_state(engine).tokens_held, 0);
-    ck_assert_int_eq(engine_state(engine).tokens_reused > 0, is_fused && !in_rectangles);
+    ck_assert_int_eq(engine_state(engine).tokens_reused > 0, is_fused && schedule != SCHEDULE_RECTANGLES);
     engine_close(engine);
     for (int i = 0; i < REQUESTS; i++)
         compare_with_lone_run(&demo, &cases[i]);
@@ -133,9 +138,40 @@ START_TEST(a_text_that_outgrows_the_cache_keeps_its_tokens)
     arena_destroy(demo.arena);
 }
 
+/* The rotary table ends within the first request's answer. */
+START_TEST(a_request_that_fails_takes_no_other_with_it)
+{
+    enum { POSITIONS = 40, BEFORE_THE_END = 3, CASES = 4 };
+    Demo demo = demo_open_fused("decoder", POSITIONS);
+    Engine *engine = open_engine(&demo, 0, _i);
+    Case cases[CASES];
+    for (size_t i = 0; i < CASES; i++) {
+        cases[i] =
+            (Case){{(int64_t)i}, .length = i == 1 ? POSITIONS - BEFORE_THE_END : 2, .options = {MOST_NEW, .top_p = 1}};
+        add(&demo, engine, &cases[i]);
+    }
+    int failures = 0;
+    while (engine_state(engine).running + engine_state(engine).waiting > 0) {
+        size_t count;
+        for (const Event *event = engine_step(engine, &count); count-- > 0; event++) {
+            Case *own = &cases[event->request - 1];
+            failures += event->err != NULL;
+            if (!event->err)
+                own->answer[own->answered++] = event->token;
+        }
+    }
+    engine_close(engine);
+    ck_assert(failures == 1 && cases[1].answered == BEFORE_THE_END + 1);
+    for (size_t i = 0; i < CASES; i++)
+        if (i != 1)
+            compare_with_lone_run(&demo, &cases[i]);
+    arena_destroy(demo.arena);
+}
+
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, requests_come_and_go_under_a_small_cache, 0, 6);
-    tcase_add_loop_test(tests, closing_ends_open_requests, 0, 2);
-    tcase_add_loop_test(tests, a_text_that_outgrows_the_cache_keeps_its_tokens, 0, 2);
+    tcase_add_loop_test(tests, a_request_that_fails_takes_no_other_with_it, SCHEDULE_LANES, SCHEDULE_RECTANGLES);
+    tcase_add_loop_test(tests, requests_come_and_go_under_a_small_cache, 0, 3 * SCHEDULES + 2);
+    tcase_add_loop_test(tests, closing_ends_open_requests, SCHEDULE_LANES, SCHEDULES + 1);
+    tcase_add_loop_test(tests, a_text_that_outgrows_the_cache_keeps_its_tokens, SCHEDULE_LANES, SCHEDULES + 1);
 }

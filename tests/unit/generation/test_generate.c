@@ -29,14 +29,15 @@ static GenerateOptions greedy(const TokenList *first, size_t count)
     return (GenerateOptions){first, count, {STEPS, .top_p = 1}, record};
 }
 
-/* Each test runs with both schedulers. */
-static bool in_rectangles;
+/* Each test runs with every schedule. */
+enum { SCHEDULES = SCHEDULE_RECTANGLES };
+static Schedule schedule;
 
 static Status run(Demo *demo, const GenerateOptions *options, GenerateResult *result)
 {
     Engine *engine;
-    TRY(engine_open(demo->arena, &(EngineParts){{demo->session, demo->decoder}, .in_rectangles = in_rectangles},
-                    &engine, &demo->err));
+    TRY(engine_open(demo->arena, &(EngineParts){{demo->session, demo->decoder}, .schedule = schedule}, &engine,
+                    &demo->err));
     Status status = generate_run(engine, options, demo->arena, result, &demo->err);
     ck_assert_int_eq(engine_state(engine).tokens_held, 0);
     engine_close(engine);
@@ -45,7 +46,7 @@ static Status run(Demo *demo, const GenerateOptions *options, GenerateResult *re
 
 static Demo open_decoder(int variant)
 {
-    in_rectangles = variant % 2;
+    schedule = SCHEDULE_LANES + variant % SCHEDULES;
     return demo_open("decoder", true);
 }
 
@@ -63,7 +64,7 @@ START_TEST(a_batch_gives_each_prompt_the_tokens_it_gets_alone)
 {
     Demo demo = open_decoder(_i);
     GenerateOptions options = greedy(prompts, PROMPTS);
-    options.request.temperature = _i < 2 ? 0 : 1;
+    options.request.temperature = _i < SCHEDULES ? 0 : 1;
     Texts together = generate(&demo, options, 0);
     for (int i = 0; i < PROMPTS; i++) {
         options.prompts = &prompts[i];
@@ -110,7 +111,7 @@ START_TEST(the_session_serves_on_after_a_cancel_or_a_bad_token)
     Demo demo = open_decoder(_i);
     Texts cancelled = generate(&demo, greedy(prompts, 1), 2);
     ck_assert_int_eq(cancelled.counts[0], 2);
-    GenerateOptions bad = greedy(&(TokenList){(int64_t[]){_i < 2 ? -1 : 128}, 1}, 1);
+    GenerateOptions bad = greedy(&(TokenList){(int64_t[]){_i < SCHEDULES ? -1 : 128}, 1}, 1);
     ck_assert_int_eq(run(&demo, &bad, &(GenerateResult){0}), BAD_INPUT);
     ck_assert_ptr_nonnull(strstr(demo.err.message, "outside the vocabulary of 128"));
     Texts whole = generate(&demo, greedy(prompts, 1), 0);
@@ -154,16 +155,17 @@ START_TEST(a_long_text_takes_no_memory_but_its_cache)
     GenerateOptions options = {prompts, 1, {LONG_TEXT, .top_p = 1}, watch_heap, &watch};
     ASSERT_DONE(demo, run(&demo, &options, &(GenerateResult){0}));
     ck_assert_int_eq(watch.tokens, LONG_TEXT);
-    ck_assert_uint_le(watch.peak - watch.settled, ROOM_FOR_MASKS + (in_rectangles ? 0 : LONG_TEXT * TOKEN_BYTES));
+    ck_assert_uint_le(watch.peak - watch.settled,
+                      ROOM_FOR_MASKS + (schedule == SCHEDULE_RECTANGLES ? 0 : LONG_TEXT * TOKEN_BYTES));
     arena_destroy(demo.arena);
 }
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, a_long_text_takes_no_memory_but_its_cache, 0, 2);
-    tcase_add_loop_test(tests, a_batch_gives_each_prompt_the_tokens_it_gets_alone, 0, 4);
-    tcase_add_loop_test(tests, seeds_and_repeated_prompts_draw_differently, 0, 2);
-    tcase_add_loop_test(tests, a_stop_token_ends_its_own_row, 0, 2);
-    tcase_add_loop_test(tests, the_session_serves_on_after_a_cancel_or_a_bad_token, 0, 4);
+    tcase_add_loop_test(tests, a_long_text_takes_no_memory_but_its_cache, 0, SCHEDULES);
+    tcase_add_loop_test(tests, a_batch_gives_each_prompt_the_tokens_it_gets_alone, 0, 2 * SCHEDULES);
+    tcase_add_loop_test(tests, seeds_and_repeated_prompts_draw_differently, 0, SCHEDULES);
+    tcase_add_loop_test(tests, a_stop_token_ends_its_own_row, 0, SCHEDULES);
+    tcase_add_loop_test(tests, the_session_serves_on_after_a_cancel_or_a_bad_token, 0, 2 * SCHEDULES);
     tcase_add_test(tests, a_model_without_a_cache_is_told_so);
 }

@@ -43,7 +43,7 @@ static Status submit(void *state, const Launch *launches, size_t count, Submissi
 {
     (void)err;
     Recorder *recorder = state;
-    recorder->slow_submissions += submission != SUBMIT_PROMPTLY;
+    recorder->slow_submissions += submission > SUBMIT_ONCE;
     recorder->submissions++;
     for (size_t i = 0; i < count; i++) {
         VECTOR_PUSH(recorder->arena, recorder->launches, launches[i]);
@@ -105,11 +105,26 @@ static void keep_note(void *context, NoteKind kind, const char *line)
     recorder->notes = arena_printf(recorder->arena, "%s%s\n", recorder->notes, line);
 }
 
+static Device device_of(Recorder *recorder)
+{
+    return (Device){recorder,    "recorder", close_device,     allocate,     release,
+                    upload,      submit,     forget,           wait_for_all, copy,
+                    begin_fetch, end_fetch,  choose_attention, why_unsuited, .memory_bytes = (size_t)1 << 30};
+}
+
+Session *recorder_share(Recorder *recorder, Arena *arena, const Session *origin)
+{
+    const Device device = device_of(recorder);
+    recorder->arena = arena;
+    Session *session;
+    Error err;
+    ASSERT_RUNS(session_share_on(origin, arena, &device, &session, &err), &err);
+    return session;
+}
+
 Session *recorder_open(Recorder *recorder, Model *model, SessionOptions options)
 {
-    const Device device = {recorder,    "recorder", close_device,     allocate,     release,
-                           upload,      submit,     forget,           wait_for_all, copy,
-                           begin_fetch, end_fetch,  choose_attention, why_unsuited};
+    const Device device = device_of(recorder);
     recorder->arena = model->arena;
     recorder->notes = "";
     options.note = keep_note;

@@ -19,6 +19,7 @@ typedef struct {
 
 /* The recorder must outlive the model's arena. */
 Session *recorder_open(Recorder *recorder, Model *model, SessionOptions options);
+Session *recorder_share(Recorder *recorder, Arena *arena, const Session *origin);
 Status recorder_run(Recorder *recorder, Session *session, Run run, Error *err);
 /* The kernels of the launches, between spaces. */
 const char *recorded_kernels(const Recorder *recorder);

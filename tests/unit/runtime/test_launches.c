@@ -340,6 +340,58 @@ START_TEST(what_is_computed_from_a_broadcast_mask_is_still_padding)
 }
 END_TEST
 
+START_TEST(a_second_session_reads_the_weights_of_the_first)
+{
+    Session *first = open_demo("encoder", (SessionOptions){0});
+    const Run run = run_of((Batch){2, 16}, NULL);
+    record_steady(first, run);
+    const char *kernels = recorded_kernels(&recorder);
+    Recorder other = {0};
+    Arena *own = arena_create();
+    ASSERT_RUNS(recorder_run(&other, recorder_share(&other, own, first), run, &err), &err);
+    ck_assert_str_eq(recorded_kernels(&other), kernels);
+    ck_assert_ptr_eq(RECORDED(&other, product)->right.data, RECORDED(&recorder, product)->right.data);
+    arena_destroy(own);
+}
+END_TEST
+
+START_TEST(a_mask_on_the_device_is_fetched_and_becomes_ranges)
+{
+    Script script = script_build(
+        arena,
+        "q input float 2x8x16; m input int64 2x8 1; a constant int64 2 1,2; u Unsqueeze m a; "
+        "c Cast u to=10; s constant int64 4 2,1,8,8; b Expand c s; y ms.MultiHeadAttention q q q - - b num_heads=2",
+        DTYPE_FLOAT16);
+    script.inputs.items[1].on_device = true;
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "attention");
+    ck_assert_ptr_null(RECORDED(&recorder, attention)->args.bias.data);
+}
+END_TEST
+
+static Status find_output(void *context, size_t index, Tensor *output, Error *error)
+{
+    (void)index, (void)error;
+    output->data = context;
+    return OK;
+}
+
+START_TEST(an_output_is_written_where_the_caller_wants_it)
+{
+    alignas(DEVICE_ALIGNMENT) static char memory[DEVICE_ALIGNMENT + 64 * 64 * 2];
+    Script script = script_build(arena, "x input float 64x64; w constant float 64x64; y MatMul x w", DTYPE_FLOAT16);
+    Run run = script_run(&script);
+    run.leave_on_device = true;
+    run.find_output = find_output;
+    run.context = memory + 2 * _i;
+    RunResult result;
+    ASSERT_RUNS(session_run(recorder_open(&recorder, script.model, (SessionOptions){0}), &run, &result, &err), &err);
+    const bool is_aligned = _i == 0;
+    ck_assert((result.outputs->tensor.data == run.context) == is_aligned);
+    ck_assert_ptr_eq(RECORDED(&recorder, product)->output, result.outputs->tensor.data);
+}
+END_TEST
+
 START_TEST(a_shared_bias_is_put_in_order_once_for_all_layers)
 {
     Script script =
@@ -467,6 +519,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, every_elementwise_operator_and_reduction_has_a_kernel);
     tcase_add_test(tests, a_large_index_is_made_and_used_on_the_device);
     tcase_add_test(tests, what_is_computed_from_a_broadcast_mask_is_still_padding);
+    tcase_add_test(tests, a_second_session_reads_the_weights_of_the_first);
+    tcase_add_loop_test(tests, an_output_is_written_where_the_caller_wants_it, 0, 2);
+    tcase_add_test(tests, a_mask_on_the_device_is_fetched_and_becomes_ranges);
     tcase_add_test(tests, a_shared_bias_is_put_in_order_once_for_all_layers);
     tcase_add_test(tests, values_smaller_than_keys_keep_causality_and_a_cache_in_place);
     tcase_add_test(tests, a_cache_of_fixed_size_is_not_copied_to_be_written);
