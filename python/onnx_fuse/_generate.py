@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_int64, c_uint64, c_void_p
@@ -12,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from onnx_fuse._errors import ERRORS_BY_STATUS, Error, InputError, UsageError
-from onnx_fuse._library import CEvent, CPrompt, CRequests, CTensor, call, library, native_options
-from onnx_fuse._tensors import describe_input
+from onnx_fuse._library import CEvent, CPrompt, CRequests, call, library, native_options
+from onnx_fuse._tensors import as_array, describe_input
 
 TokenCallback = Callable[[int, int], object]
 Ending = Literal["stop", "limit", "error"]
@@ -51,10 +52,10 @@ class Requests:
 
 def read_tokens(prompt: Iterable[int]) -> tuple[int, ...]:
     try:
-        tokens = tuple(operator.index(token) for token in prompt)
+        tokens = tuple(map(operator.index, prompt))
     except TypeError as error:
         raise InputError(f"prompts must be lists of token ids, as in [[1, 2, 3]]: {error}") from error
-    if not all(token in TOKEN_RANGE for token in tokens):
+    if tokens and not (min(tokens) in TOKEN_RANGE and max(tokens) in TOKEN_RANGE):
         raise InputError("a token id does not fit in 64 bits")
     return tokens
 
@@ -67,8 +68,9 @@ class Request:
 
     def add_to(self, session: c_void_p, input_types: Mapping[str, int]) -> int:
         described = [describe_input(name, value, input_types.get(name, 0), -1) for name, value in self.inputs.items()]
-        tensors = (CTensor * len(described))(*(given.tensor for given in described))
-        prompt, request = CPrompt((c_int64 * len(self.prompt))(*self.prompt), len(self.prompt)), c_uint64()
+        tensors = as_array(described)
+        tokens = (c_int64 * len(self.prompt)).from_buffer(array("q", self.prompt))
+        prompt, request = CPrompt(tokens, len(tokens)), c_uint64()
         with native_options(self.options) as options:
             call(library.onnxfuse_session_add_request, session, prompt, tensors, len(tensors), options, request)
         return request.value

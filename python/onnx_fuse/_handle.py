@@ -32,7 +32,7 @@ class SessionHandle:
         # At exit another thread may be in a run, or hold a tensor, so that is left to the system.
         weakref.finalize(self, library.onnxfuse_session_close, pointer).atexit = False
         self.gpu: int = library.onnxfuse_session_gpu(pointer)
-        self._shares = shares and self.gpu < 0
+        self._shares = shares
         self._spares: list[SessionHandle] = []
 
     @classmethod
@@ -43,7 +43,8 @@ class SessionHandle:
         with native_options(values) as options:
             library.onnxfuse_options_on_message(options, on_message, None)
             call(library.onnxfuse_session_open, encode(model), options, pointer)
-        return cls(pointer, messages, on_message, shares=not values.get("profile"))
+        is_capped = library.onnxfuse_session_gpu(pointer) >= 0 and values.get("gpu_memory")
+        return cls(pointer, messages, on_message, shares=not values.get("profile") and not is_capped)
 
     @contextmanager
     def use(self) -> Iterator[c_void_p]:
@@ -53,7 +54,7 @@ class SessionHandle:
 
     @contextmanager
     def use_any(self) -> Iterator[tuple[SessionHandle, c_void_p]]:
-        """On the CPU, a thread that finds the session busy gets another handle on the same weights."""
+        """A thread that finds the session busy gets another handle on the same weights."""
         self._check_user()
         handle = next((each for each in (self, *self._spares) if each._lock.acquire(not self._shares)), None)
         if handle is None:

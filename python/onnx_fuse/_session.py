@@ -6,8 +6,7 @@ import itertools
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from ctypes import Array, c_char_p, c_void_p
+from ctypes import c_char_p, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +29,7 @@ from onnx_fuse._handle import SessionHandle
 from onnx_fuse._library import DEVICE, HOST, CPort, CTensor, PathLike, call, library
 from onnx_fuse._providers import CPU, CUDA, Providers, SessionOptions, options_of_providers
 from onnx_fuse._recycler import LARGE_OUTPUT
-from onnx_fuse._tensors import DeviceTensor, copy_to_host, describe_input
+from onnx_fuse._tensors import DeviceTensor, Input, as_array, copy_to_host, describe_input
 
 ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
 PROFILE_TABLE, PROFILE_TRACE = 0, 1
@@ -155,8 +154,9 @@ class InferenceSession:
         An input is a NumPy array, a nested list, or a tensor with `__dlpack__`, which is read in place even on the
         GPU. `run_options` is there for ONNX Runtime's callers, and has no effect.
         """
-        with self._fed(input_feed) as (handle, session, tensors):
-            results = self._run(session, tensors, output_names, self._results_in)
+        inputs = self._describe(input_feed)
+        with self._handle.use_any() as (handle, session):
+            results = self._run(session, inputs, output_names, self._results_in)
             arrays = [copy_to_host(handle, session, result) for result in results]
             # Large outputs go straight from the GPU into their arrays, and small ones come sooner with the run.
             self._results_in = DEVICE if any(array.nbytes > LARGE_OUTPUT for array in arrays) else HOST
@@ -166,14 +166,16 @@ class InferenceSession:
         """As `run`, but the outputs stay on the GPU."""
         if self._handle.gpu < 0:
             raise UsageError(f"run_on_device needs a session on a GPU, and this one runs on {self._device}")
-        with self._fed(input_feed) as (_, session, tensors):
-            results = self._run(session, tensors, output_names, DEVICE)
-            return [DeviceTensor(self._handle, session, result) for result in results]
+        inputs = self._describe(input_feed)
+        with self._handle.use_any() as (handle, session):
+            results = self._run(session, inputs, output_names, DEVICE)
+            return [DeviceTensor(handle, session, result) for result in results]
 
     def warm_up(self, input_feed: Mapping[str, Any]) -> None:
         """Tunes a GPU session for inputs of this shape, as its first run does. Give it the largest batch."""
-        with self._fed(input_feed) as (_, session, tensors):
-            call(library.onnxfuse_session_warm_up, session, tensors, len(tensors))
+        inputs = self._describe(input_feed)
+        with self._handle.use_any() as (_, session):
+            call(library.onnxfuse_session_warm_up, session, as_array(inputs), len(inputs))
 
     def trim(self) -> int:
         """Gives back the memory that runs took, and returns the bytes that the session still holds on the GPU."""
@@ -280,19 +282,14 @@ class InferenceSession:
             raise InputError(f"the model has no output {name}; it has {', '.join(self._output_indices)}")
         return self._output_indices[name]
 
-    @contextmanager
-    def _fed(self, feed: Mapping[str, Any]) -> Iterator[tuple[SessionHandle, c_void_p, Array[CTensor]]]:
-        """Holds the session and the inputs."""
+    def _describe(self, feed: Mapping[str, Any]) -> list[Input]:
         gpu = self._handle.gpu
         inputs = [describe_input(name, value, self._input_types.get(name, 0), gpu) for name, value in feed.items()]
         if any(given.tensor.memory == DEVICE for given in inputs):
             wait_for_producers(gpu)
-        with self._handle.use_any() as (handle, session):
-            yield handle, session, (CTensor * len(inputs))(*(given.tensor for given in inputs))
+        return inputs
 
-    def _run(
-        self, session: c_void_p, tensors: Array[CTensor], names: Sequence[str] | None, memory: int
-    ) -> list[CTensor]:
+    def _run(self, session: c_void_p, inputs: list[Input], names: Sequence[str] | None, memory: int) -> list[CTensor]:
         indices = [*map(self._output_index, names)] if names else range(len(self._outputs))
-        call(library.onnxfuse_session_run, session, tensors, len(tensors), memory)
+        call(library.onnxfuse_session_run, session, as_array(inputs), len(inputs), memory)
         return [library.onnxfuse_session_result(session, index).contents for index in indices]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from ctypes import c_int64, c_void_p
+from ctypes import Array, c_int64, c_void_p, memmove
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -14,6 +15,9 @@ from onnx_fuse import _dlpack as dlpack
 from onnx_fuse._errors import InputError, UnsupportedError
 from onnx_fuse._handle import SessionHandle
 from onnx_fuse._library import DEVICE, HOST, CTensor, call, encode, library
+from onnx_fuse._recycler import LARGE_OUTPUT
+
+KEPT_DESCRIPTIONS = 1024
 
 
 class ElementType(NamedTuple):
@@ -51,8 +55,14 @@ class Input(NamedTuple):
     owner: object  # keeps the elements alive
 
 
+@lru_cache(maxsize=KEPT_DESCRIPTIONS)
+def _name_and_shape(name: str, shape: tuple[int, ...]) -> tuple[bytes, Array[c_int64]]:
+    return encode(name), (c_int64 * len(shape))(*shape)
+
+
 def _describe(name: str, kind: ElementType, shape: tuple[int, ...], address: int, memory: int) -> CTensor:
-    return CTensor(encode(name), kind.number, len(shape), (c_int64 * len(shape))(*shape), address, memory)
+    encoded, sizes = _name_and_shape(name, shape)
+    return CTensor(encoded, kind.number, len(shape), sizes, address, memory)
 
 
 def _from_array(name: str, value: object, declared_type: int) -> Input:
@@ -68,7 +78,8 @@ def _from_array(name: str, value: object, declared_type: int) -> Input:
     kind = BY_DTYPE.get(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
     if kind is None:
         raise InputError(f"input {name}: arrays of {array.dtype} are not supported")
-    array = np.require(array, kind.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+        array = np.array(array, kind.dtype, order="C")
     return Input(_describe(name, kind, array.shape, array.ctypes.data, HOST), array)
 
 
@@ -100,6 +111,10 @@ def describe_input(name: str, value: object, declared_type: int, gpu: int) -> In
     return _from_array(name, value, declared_type)
 
 
+def as_array(inputs: list[Input]) -> Array[CTensor]:
+    return (CTensor * len(inputs))(*[given.tensor for given in inputs])
+
+
 def _layout(result: CTensor) -> tuple[ElementType, tuple[int, ...]]:
     if result.type not in BY_NUMBER:
         type_name = library.onnxfuse_type_name(result.type).decode()
@@ -110,7 +125,10 @@ def _layout(result: CTensor) -> tuple[ElementType, tuple[int, ...]]:
 def copy_to_host(handle: SessionHandle, session: c_void_p, result: CTensor) -> NDArray[Any]:
     kind, shape = _layout(result)
     array = handle.recycler.empty(shape, kind.dtype)
-    call(library.onnxfuse_session_copy, session, array.ctypes.data, result.data, array.nbytes)
+    if result.memory == HOST and array.nbytes <= LARGE_OUTPUT:
+        memmove(array.ctypes.data, result.data, array.nbytes)
+    else:
+        call(library.onnxfuse_session_copy, session, array.ctypes.data, result.data, array.nbytes)
     return array
 
 

@@ -100,6 +100,18 @@ def test_two_sessions_on_two_threads_keep_their_own_kernels(halves, capsys):
     assert {line.split()[-1] for line in lines} == {"FLASH_ATTENTION=1", "MATH=1"}
 
 
+def test_threads_run_side_by_side_on_one_copy_of_the_weights(halves):
+    session = onnx_fuse.InferenceSession(halves[DEMO_ENCODER], device="cuda")
+    feeds = [make_feed(DEMO_ENCODER, Step("right", batch=20), seed) for seed in range(48)]
+    with ThreadPoolExecutor(4) as pool:
+        for feed, found in zip(feeds, pool.map(lambda feed: session.run_on_device(None, feed), feeds), strict=True):
+            expected = run_stock(DEMO_ENCODER, feed)
+            assert_same_on_real_tokens(
+                dict(zip(expected, (x.numpy() for x in found), strict=True)), expected, feed, 5e-2
+            )
+    assert session._handle._spares
+
+
 def test_generation_gives_the_tokens_of_the_cpu(tmp_path):
     onnx_fuse.fuse(DEMO_DECODER, tmp_path / "fused.onnx", verify=True, device="cuda")
     gpu, cpu = (onnx_fuse.InferenceSession(tmp_path / "fused.onnx", device=device) for device in ("cuda", "cpu"))
