@@ -32,9 +32,11 @@ static void add_provider(OrtEnv *environment, const char *plugin, OrtSessionOpti
     size_t count;
     check(ort->RegisterExecutionProviderLibrary(environment, PROVIDER, plugin));
     check(ort->GetEpDevices(environment, &devices, &count));
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(ort->EpDevice_EpName(devices[i]), PROVIDER) == 0)
-            check(ort->SessionOptionsAppendExecutionProvider_V2(options, environment, &devices[i], 1, NULL, NULL, 0));
+    /* There is one for each GPU, or else one for the CPU. */
+    size_t first = 0;
+    while (first + 1 < count && strcmp(ort->EpDevice_EpName(devices[first]), PROVIDER) != 0)
+        first++;
+    check(ort->SessionOptionsAppendExecutionProvider_V2(options, environment, &devices[first], 1, NULL, NULL, 0));
     /* Only to show that no node is left over. */
     check(ort->AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1"));
 }

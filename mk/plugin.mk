@@ -22,7 +22,7 @@ $(PLUGIN_OBJECTS): | $(ORT_HEADERS)/onnxruntime_ep_c_api.h
 
 $(PLUGIN): $(PLUGIN_OBJECTS) $(CORE_ARCHIVE)
 	@mkdir -p $(@D)
-	$(CC) -shared $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--exclude-libs=ALL,--no-undefined,-rpath,'$$ORIGIN' $^ $(LIBRARY_LIBS) -o $@
+	$(CC) -shared $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--exclude-libs=ALL,--no-undefined,-z,nodelete,-rpath,'$$ORIGIN' $^ $(LIBRARY_LIBS) -o $@
 
 .PHONY: plugin ort-headers
 plugin: $(PLUGIN) $(CUDA_LIBRARY)

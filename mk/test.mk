@@ -43,5 +43,5 @@ test-models:
 # It needs PyTorch with CUDA, pytest, onnx and onnxruntime in python3.
 .PHONY: test-gpu test-gpu-python
 # These measure the GPU's free memory, so they come after the other tests.
-test-gpu test-gpu-python: all
+test-gpu test-gpu-python: all plugin
 	LD_LIBRARY_PATH=$(BUILD)/lib:$$LD_LIBRARY_PATH python3 -m pytest --quiet tests/gpu/python

@@ -1,6 +1,9 @@
-/* The tables of functions through which ONNX Runtime calls a plug-in provider. All tensors arrive on the host. */
+/* The tables of functions through which ONNX Runtime calls a plug-in provider. */
 
 #include "plugin/provider.h"
+#include "runtime/device.h"
+
+#include <stdio.h>
 
 ONNXFUSE_API OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
                                           OrtEpFactory **factories, size_t room, size_t *count);
@@ -58,6 +61,7 @@ typedef struct {
     Arena *arena;
     const OrtSessionOptions *options;
     const OrtLogger *logger;
+    int gpu;
     Provider *provider;
 } Creation;
 
@@ -68,6 +72,7 @@ static Status create(void *context, Error *err)
     *creation->provider = (Provider){{HOST_VERSION, provider_name, get_capability, compile_parts, release_parts},
                                      creation->arena,
                                      creation->logger,
+                                     creation->gpu,
                                      .shared = {creation->arena}};
     return read_provider_options(creation->provider, creation->options, err);
 }
@@ -76,8 +81,10 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
                                   const OrtKeyValuePairs *const *metadata, size_t device_count,
                                   const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **created)
 {
-    (void)factory, (void)devices, (void)metadata, (void)device_count;
-    Creation creation = {arena_create(), options, logger};
+    (void)factory, (void)metadata;
+    bool is_gpu = device_count > 0 && ort->HardwareDevice_Type(devices[0]) == OrtHardwareDeviceType_GPU;
+    Creation creation = {arena_create(), options, logger,
+                         is_gpu ? (int)ort->HardwareDevice_DeviceId(devices[0]) : ON_HOST};
     OrtStatus *status = enter_from_host(creation.arena, create, &creation);
     if (status)
         arena_destroy(creation.arena);
@@ -88,15 +95,44 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
 static void release_provider(OrtEpFactory *factory, OrtEp *base)
 {
     (void)factory;
-    arena_destroy(((Provider *)base)->arena);
+    const Provider *provider = (Provider *)base;
+    if (provider->gpu != ON_HOST)
+        gpu_memory_trim(provider->gpu);
+    arena_destroy(provider->arena);
 }
 
-/* The host's own search for GPUs fails on some machines, so we stand on its CPU and ask CUDA for each session. */
+static Status offer_gpu(OrtEpFactory *factory, int gpu, OrtEpDevice **offered, Error *err)
+{
+    static OrtHardwareDevice *hardware[MOST_GPUS];
+    const OrtMemoryInfo *memory = gpu_memory_info(gpu);
+    if (!memory)
+        return fail(err, OUT_OF_MEMORY, "out of memory");
+    if (!hardware[gpu])
+        TRY_HOST(GetEpApi()->CreateHardwareDevice(OrtHardwareDeviceType_GPU, NVIDIA, (uint32_t)gpu, "NVIDIA", NULL,
+                                                  &hardware[gpu]));
+    char number[sizeof "-2147483648"];
+    snprintf(number, sizeof number, "%d", gpu);
+    OrtKeyValuePairs *options;
+    ort->CreateKeyValuePairs(&options);
+    ort->AddKeyValuePair(options, "device_id", number);
+    OrtStatus *status = ort->GetEpApi()->CreateEpDevice(factory, hardware[gpu], NULL, options, offered);
+    ort->ReleaseKeyValuePairs(options);
+    TRY(from_host(status, err));
+    TRY_HOST(GetEpApi()->EpDevice_AddAllocatorInfo(*offered, memory));
+    return OK;
+}
+
+/* The host's own search for GPUs fails on some machines, so we ask CUDA. Without one, we stand on the host's CPU. */
 static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *const *devices, size_t count,
                               OrtEpDevice **supported, size_t room, size_t *found)
 {
+    const uint64_t gpus = cuda_devices();
+    Error err;
     *found = 0;
-    for (size_t i = 0; i < count && room > 0; i++) {
+    for (int gpu = 0; gpu < MOST_GPUS && *found < room; gpu++)
+        if (gpus >> gpu & 1 && offer_gpu(factory, gpu, &supported[(*found)++], &err) != OK)
+            return to_host(&err);
+    for (size_t i = 0; i < count && room > 0 && !gpus; i++) {
         if (ort->HardwareDevice_Type(devices[i]) != OrtHardwareDeviceType_CPU)
             continue;
         OrtStatus *status = ort->GetEpApi()->CreateEpDevice(factory, devices[i], NULL, NULL, supported);
@@ -133,9 +169,11 @@ static const char *version(const OrtEpFactory *factory)
 static OrtStatus *create_allocator(OrtEpFactory *factory, const OrtMemoryInfo *memory, const OrtKeyValuePairs *options,
                                    OrtAllocator **allocator)
 {
-    (void)factory, (void)memory, (void)options;
-    *allocator = NULL;
-    return NULL;
+    (void)factory, (void)options;
+    int gpu = 0;
+    OrtStatus *status = memory ? ort->MemoryInfoGetId(memory, &gpu) : NULL;
+    *allocator = memory && !status ? gpu_allocator(gpu) : NULL;
+    return status;
 }
 
 static void release_allocator(OrtEpFactory *factory, OrtAllocator *allocator)
@@ -146,7 +184,7 @@ static void release_allocator(OrtEpFactory *factory, OrtAllocator *allocator)
 static OrtStatus *create_transfer(OrtEpFactory *factory, OrtDataTransferImpl **transfer)
 {
     (void)factory;
-    *transfer = NULL;
+    *transfer = gpu_transfer();
     return NULL;
 }
 

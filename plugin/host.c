@@ -27,14 +27,16 @@ static OrtErrorCode host_code(Status status)
     }
 }
 
+OrtStatus *to_host(Error *err)
+{
+    return ort->CreateStatus(host_code(add_context(err, "onnx-fuse")), err->message);
+}
+
 OrtStatus *enter_from_host(Arena *arena, Status (*work)(void *context, Error *err), void *context)
 {
     Error err = {0};
     Status status = arena ? arena_guard(arena, work, context, &err) : fail(&err, OUT_OF_MEMORY, "out of memory");
-    if (status == OK)
-        return NULL;
-    add_context(&err, "onnx-fuse");
-    return ort->CreateStatus(host_code(status), err.message);
+    return status == OK ? NULL : to_host(&err);
 }
 
 void log_to_host(const OrtLogger *logger, OrtLoggingLevel level, const char *line)

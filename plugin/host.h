@@ -15,6 +15,7 @@ extern const OrtApi *ort;
 
 /* Takes over the host's status. */
 Status from_host(OrtStatus *status, Error *err);
+OrtStatus *to_host(Error *err);
 /* Runs `work` under the arena's guard. An arena of NULL is one that could not be created. */
 OrtStatus *enter_from_host(Arena *arena, Status (*work)(void *context, Error *err), void *context);
 void log_to_host(const OrtLogger *logger, OrtLoggingLevel level, const char *line);

@@ -61,6 +61,8 @@ Status read_provider_options(Provider *provider, const OrtSessionOptions *sessio
             TRY(set_option(provider, names[index], values[i], err));
     }
     provider->report = own[REPORT];
+    if (!own[DEVICE_ID] && provider->gpu != ON_HOST && !strchr(own[DEVICE], ':'))
+        own[DEVICE_ID] = arena_printf(arena, "%d", provider->gpu);
     bool is_numbered = own[DEVICE_ID] && strcmp(own[DEVICE], "cpu") != 0;
     return set_option(provider, "device",
                       is_numbered ? arena_printf(arena, "%s:%s", own[DEVICE], own[DEVICE_ID]) : own[DEVICE], err);

@@ -5,7 +5,7 @@
 
 #include "api/options.h"
 #include "graph/table.h"
-#include "plugin/host.h"
+#include "plugin/gpu_memory.h"
 
 #define PROVIDER_NAME "OnnxFuseExecutionProvider"
 
@@ -13,6 +13,7 @@ typedef struct {
     OrtEp base;
     Arena *arena;
     const OrtLogger *logger;
+    int gpu; /* where the host puts its tensors; may be ON_HOST */
     OnnxFuseOptions *options;
     const char *report; /* a path; may be NULL */
     int compiled;       /* parts so far */

@@ -1,5 +1,6 @@
-/* Runs a part. On the CPU each thread that comes while the others are busy gets a session on the same weights. */
+/* Runs a part. Each thread that comes while the others are busy gets a session on the same weights. */
 
+#include "plugin/gpu_memory.h"
 #include "plugin/part.h"
 
 #include <string.h>
@@ -10,38 +11,82 @@ struct Runner {
     Session *session;
     bool is_warm;
     OrtKernelContext *context;
+    void *stream; /* of the host's CUDA provider, if that has nodes too */
     Runner *next;
 };
+
+/* The host's tensors lie elsewhere than the session runs only if the option `device` says so. */
+static bool is_foreign(const Runner *runner, int gpu)
+{
+    return gpu != ON_HOST && gpu != session_gpu(runner->session);
+}
+
+static Status read_input(const Runner *runner, size_t index, NamedTensor *input, Error *err)
+{
+    const OrtValue *value;
+    TRY_HOST(KernelContext_GetInput(runner->context, index, &value));
+    TRY(describe_host_tensor(value, &input->tensor, err));
+    const int gpu = gpu_of_value(value);
+    input->on_device = gpu != ON_HOST && !is_foreign(runner, gpu);
+    if (!is_foreign(runner, gpu))
+        return OK;
+    const void *source = input->tensor.data;
+    const size_t bytes = tensor_bytes(&input->tensor);
+    input->tensor.data = NEW_ARRAY(runner->scratch, max_align_t, bytes / sizeof(max_align_t) + 1);
+    return gpu_memory_copy(gpu, runner->stream, input->tensor.data, source, bytes, err);
+}
 
 static Status read_inputs(Runner *runner, Run *run, Error *err)
 {
     const Graph *graph = session_graph(runner->session);
     NamedTensor *inputs = NEW_ARRAY(runner->scratch, NamedTensor, graph->inputs.count);
+    TRY_HOST(KernelContext_GetGPUComputeStream(runner->context, &runner->stream));
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        const OrtValue *value;
-        TRY_HOST(KernelContext_GetInput(runner->context, i, &value));
         inputs[i].name = graph->inputs.items[i].name;
-        TRY(describe_host_tensor(value, &inputs[i].tensor, err));
+        TRY(read_input(runner, i, &inputs[i], err));
     }
-    *run = (Run){inputs, graph->inputs.count, .leave_on_device = true};
-    return OK;
+    *run = (Run){inputs, graph->inputs.count, .leave_on_device = true, .context = runner};
+    return session_follow(runner->session, runner->stream, err);
 }
 
-/* The session has read all inputs by now, so the host may give a present the memory of its past. */
-static Status write_output(const Runner *runner, size_t index, const Tensor *result, Error *err)
+/* Sets `data`, to NULL if there is nothing to write. */
+static Status ask_for_output(const Runner *runner, size_t index, Tensor *output, int *gpu, Error *err)
 {
     OrtValue *value;
-    void *target;
-    TRY_HOST(KernelContext_GetOutput(runner->context, index, result->dims, (size_t)result->rank, &value));
-    if (!value || tensor_bytes(result) == 0)
+    output->data = NULL;
+    TRY_HOST(KernelContext_GetOutput(runner->context, index, output->dims, (size_t)output->rank, &value));
+    if (!value || tensor_bytes(output) == 0)
         return OK;
     Tensor wanted;
     TRY(describe_host_tensor(value, &wanted, err));
-    if (wanted.dtype != result->dtype)
-        return fail(err, BAD_MODEL, "output %zu is %s, not %s", index, dtype_name(result->dtype),
+    if (wanted.dtype != output->dtype)
+        return fail(err, BAD_MODEL, "output %zu is %s, not %s", index, dtype_name(output->dtype),
                     dtype_name(wanted.dtype));
-    TRY_HOST(GetTensorMutableData(value, &target));
-    return session_copy(runner->session, target, result->data, tensor_bytes(result), err);
+    *gpu = gpu_of_value(value);
+    TRY_HOST(GetTensorMutableData(value, &output->data));
+    return output->data ? OK : fail(err, OUT_OF_MEMORY, "out of memory for output %zu", index);
+}
+
+static Status find_output(void *context, size_t index, Tensor *output, Error *err)
+{
+    const Runner *runner = context;
+    int gpu = ON_HOST;
+    TRY(ask_for_output(runner, index, output, &gpu, err));
+    output->data = gpu == session_gpu(runner->session) ? output->data : NULL;
+    return OK;
+}
+
+/* The session has read all inputs by now, so the host may give any output the memory of one. */
+static Status write_output(const Runner *runner, size_t index, const Tensor *result, Error *err)
+{
+    Tensor target = *result;
+    int gpu = ON_HOST;
+    TRY(ask_for_output(runner, index, &target, &gpu, err));
+    if (!target.data || target.data == result->data)
+        return OK;
+    return is_foreign(runner, gpu)
+               ? gpu_memory_copy(gpu, NULL, target.data, result->data, tensor_bytes(result), err)
+               : session_copy(runner->session, target.data, result->data, tensor_bytes(result), err);
 }
 
 static Status run_part(void *context, Error *err)
@@ -57,6 +102,7 @@ static Status run_part(void *context, Error *err)
     if (!runner->is_warm)
         TRY(session_warm_up(runner->session, &run, err));
     runner->is_warm = true;
+    run.find_output = find_output;
     TRY(session_run(runner->session, &run, &result, err));
     TRY(session_wait(runner->session, err));
     for (size_t i = 0; i < result.output_count; i++)
@@ -75,6 +121,8 @@ static Status open_runner(void *context, Error *err)
     Opening *opening = context;
     Part *part = opening->part;
     Runner runner = {part, opening->arena, arena_create_child(opening->arena), part->session};
+    /* Tuning beside another run would be slow, and time that run too. */
+    runner.is_warm = opening->arena != part->arena;
     if (opening->arena != part->arena)
         TRY(session_share(part->session, opening->arena, &runner.session, err));
     opening->runner = arena_copy(opening->arena, &runner, sizeof runner);

@@ -116,6 +116,20 @@ def test_past_and_present_share_a_buffer(tmp_path):
         np.testing.assert_allclose(value.numpy()[:, :, :6], wanted[name], atol=1e-4)
 
 
+def test_an_output_may_have_the_memory_of_an_input():
+    text = """<ir_version: 10, opset_import: ["": 18]>
+        model (float[64, 64] x) => (float[64, 64] y, float[64, 64] z) { y = MatMul(x, x) z = MatMul(y, x) }"""
+    session = open_with_plugin(onnx.parser.parse_model(text).SerializeToString())
+    x = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    value, binding = onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()), session.io_binding()
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_ortvalue_output("y", value)
+    binding.bind_output("z")
+    session.run_with_iobinding(binding)
+    np.testing.assert_allclose(value.numpy(), x @ x, atol=1e-4)
+    np.testing.assert_allclose(binding.copy_outputs_to_cpu()[1], x @ x @ x, atol=1e-3)
+
+
 def test_errors_are_the_hosts_and_the_session_goes_on():
     session, feed = open_with_plugin(DEMO_ENCODER), make_feed(DEMO_ENCODER, Step())
     with pytest.raises(InvalidArgument, match=r"onnx-fuse: .*1000000"):
