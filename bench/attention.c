@@ -4,7 +4,9 @@
  * Each line of standard input is a kernel and a workload, and gets one line of microseconds in return:
  *     KERNEL prefill BATCH TOKENS HEAD_SIZE
  *     KERNEL decode BATCH CONTEXT HEAD_SIZE
- *     KERNEL packed BATCH LONGEST HEAD_SIZE LENGTH... */
+ *     KERNEL packed BATCH LONGEST HEAD_SIZE LENGTH...
+ *     KERNEL alone BATCH TOKENS HEAD_SIZE VALUE_SIZE HEADS KV_HEADS KEYS_BEFORE KEYS_AFTER HAS_SINKS
+ * The last has no rotary and no cache, and -1 keys are all. */
 #include "kernels/attention/attention.h"
 
 #include <math.h>
@@ -107,10 +109,11 @@ static Half *noisy_tensor(Workload *workload, size_t count)
 /* Gives each copy its own joined projections, output and cache. */
 static void make_copies(Workload *workload, AttentionArgs args, size_t tokens, int count)
 {
-    const int64_t size = args.head_size, width = (args.heads + 2 * args.kv_heads) * size;
+    args.value_size = args.value_size ? args.value_size : args.head_size;
+    const int64_t size = args.head_size, results = (int64_t)args.heads * args.value_size;
+    const int64_t width = (args.heads + args.kv_heads) * size + (int64_t)args.kv_heads * args.value_size;
     const int64_t cached_head = args.cache.capacity * size, cached_row = args.kv_heads * cached_head;
     args.type = ATTENTION_FLOAT16;
-    args.value_size = args.head_size;
     args.keys = args.queries;
     args.scale = 1 / sqrtf(args.head_size);
     for (workload->copy_count = 0; workload->copy_count < count; workload->copy_count++) {
@@ -118,8 +121,9 @@ static void make_copies(Workload *workload, AttentionArgs args, size_t tokens, i
         args.query = args.key = args.value = (HeadTensor){joined, args.queries * width, width, size};
         args.key.data = joined + args.heads * size;
         args.value.data = joined + (args.heads + args.kv_heads) * size;
-        Half *output = allocate(workload, tokens * args.heads * size * sizeof(Half));
-        args.output = (HeadTensor){output, args.queries * args.heads * size, args.heads * size, size};
+        args.value.head_stride = args.value_size;
+        Half *output = allocate(workload, tokens * results * sizeof(Half));
+        args.output = (HeadTensor){output, args.queries * results, results, args.value_size};
         if (args.cache.capacity > 0) {
             args.cache.key =
                 (HeadTensor){noisy_tensor(workload, args.batch * cached_row), cached_row, size, cached_head};
@@ -168,6 +172,20 @@ static void make_encoder(Workload *workload, AttentionArgs args, char *lengths)
     make_copies(workload, args, args.packed_tokens, PACKED_COPIES);
 }
 
+static void make_alone(Workload *workload, AttentionArgs args, char *sizes)
+{
+    args.value_size = next_number(&sizes);
+    args.heads = next_number(&sizes);
+    args.kv_heads = next_number(&sizes);
+    args.window = (int)strtol(sizes, &sizes, 0) + 1;
+    const int after = (int)strtol(sizes, &sizes, 0);
+    args.causal = after >= 0;
+    args.lookahead = args.causal ? after : 0;
+    if (strtol(sizes, &sizes, 0))
+        args.sinks = draw_values(workload, args.heads, NULL);
+    make_copies(workload, args, (size_t)args.batch * args.queries, PREFILL_COPIES);
+}
+
 static void make_workload(Workload *workload, const char *group, char *sizes)
 {
     AttentionArgs args = {.batch = next_number(&sizes)};
@@ -180,6 +198,8 @@ static void make_workload(Workload *workload, const char *group, char *sizes)
     } else if (strcmp(group, "decode") == 0) {
         args.queries = 1;
         make_decoder(workload, args, length, length < LONG_CONTEXT ? MAX_COPIES : LONG_DECODE_COPIES);
+    } else if (strcmp(group, "alone") == 0) {
+        make_alone(workload, args, sizes);
     } else {
         require(strcmp(group, "packed") == 0, "unknown group");
         make_encoder(workload, args, sizes);

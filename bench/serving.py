@@ -1,10 +1,11 @@
-"""Times a text encoder as a server sees it: requests of random shapes, a large output, and the memory held.
+"""Times a text encoder as a server sees it: requests of random shapes, a large output, two threads, and memory.
 
 The model takes `input_ids` and `attention_mask`, and optionally `token_type_ids`.
 """
 
 import argparse
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,16 @@ def milliseconds(session: onnx_fuse.InferenceSession, feeds: list[Feed], *, on_d
     return np.array(times) * 1e3
 
 
+def time_beside(session: onnx_fuse.InferenceSession, long: Feed, short: Feed) -> None:
+    with ThreadPoolExecutor(1) as pool:
+        other, times = pool.submit(milliseconds, session, [long] * REPEATS), []
+        while not other.done():
+            times.append(milliseconds(session, [short])[0])
+    print(
+        f"beside runs of {np.median(other.result()):.0f} ms on another thread, a short one: {np.median(times):.2f} ms"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
@@ -55,6 +66,7 @@ def main() -> None:
     size = sum(output.nbytes for output in session.run(None, large)) / MEBIBYTE
     to_host, left = (np.median(milliseconds(session, [large] * REPEATS, on_device=side)) for side in (False, True))
     print(f"a large batch: {to_host:.2f} ms with its {size:.0f} MiB of output on the host, {left:.2f} on the GPU")
+    time_beside(session, make_feed(session, np.full(4 * LARGE_BATCH, LARGE_LENGTH)), make_feed(session, np.array([16])))
     print(f"held after a trim: {session.trim() / MEBIBYTE:.0f} MiB")
 
 

@@ -1,9 +1,9 @@
-"""Times vLLM, with its own defaults and random weights, and the FlashAttention-3 that it ships.
+"""Times vLLM, with its own defaults and random weights.
 
 Usage: python3 -m bench.peers.vllm_peers [--only NAME,...] [--json FILE]
 A decode step is the time of 129 new tokens less that of one, over 128, from a context of 960. `requests` submits the
 mix of requests() at once and counts new tokens a second. Engines start side by side, and take turns to be timed:
-two of 8B size fit one card, and take about two minutes to start.
+four fit one card, and take about two minutes to start.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,128 +57,87 @@ OLMOE = {
 }
 # configuration, options of the engine, GiB of cache
 ENGINES: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {
-    "llama-1b-fp16": (LLAMA_1B, {}, 6),
-    "llama-8b-fp16": (LLAMA_8B, {}, 19),
-    "llama-8b-int4": (LLAMA_8B | {"quantization_config": INT4}, {}, 19),
-    "llama-8b-fp8": (LLAMA_8B, {"quantization": "fp8"}, 19),
-    "olmoe-fp16": (OLMOE, {}, 19),
+    "llama-1b-fp16": (LLAMA_1B, {}, 4),
+    "llama-8b-fp16": (LLAMA_8B, {}, 13),
+    "llama-8b-int4": (LLAMA_8B | {"quantization_config": INT4}, {}, 5),
+    "llama-8b-fp8": (LLAMA_8B, {"quantization": "fp8"}, 5),
+    "olmoe-fp16": (OLMOE, {}, 5),
 }
+SERVED = ("llama-1b-fp16", "llama-8b-fp16")  # these also take the mix of requests
 Rows = Iterator[dict[str, Any]]
+Jobs = list[tuple[int, int]]
 
 
-def requests(count: int = 512) -> list[tuple[int, int]]:
+def requests(count: int = 512) -> Jobs:
     """The prompt's length and the number of new tokens of each. At most 128 run at once."""
     rng = random.Random(0)
     return [(rng.randint(32, 768), rng.randint(16, 384)) for _ in range(count)]
 
 
+def draw_prompts(jobs: Jobs) -> list[list[int]]:
+    return [random.choices(range(1000, 30000), k=length) for length, _ in jobs]
+
+
+def step_microseconds(seconds: Callable[[Jobs], float], batch: int) -> int:
+    long, short = (min(seconds([(960, new)] * batch) for _ in range(2)) for new in (129, 1))
+    return round((long - short) / 128 * 1e6)
+
+
+def time_workloads(name: str, seconds: Callable[[Jobs], float]) -> Rows:
+    seconds([(960, 8)] * 8)
+    for batch in (1, 8, 32):
+        yield {"workload": f"{name}-decode-b{batch}", "us": step_microseconds(seconds, batch)}
+    prefill = statistics.median(seconds([(2048, 1)]) for _ in range(7))
+    yield {"workload": f"{name}-prefill-b1", "us": round(prefill * 1e6)}
+    if name not in SERVED:
+        return
+    # Either side loads or compiles some kernels when a size first comes.
+    seconds([(length, new // 12) for length, new in requests(192)])
+    jobs = requests()
+    yield {"workload": f"{name}-requests", "tokens_per_second": round(sum(new for _, new in jobs) / seconds(jobs))}
+
+
 def time_engine(name: str, engine: Any) -> Rows:
     from vllm import SamplingParams
 
-    def seconds(jobs: list[tuple[int, int]]) -> float:
-        prompts = [{"prompt_token_ids": random.choices(range(1000, 30000), k=length)} for length, _ in jobs]
+    def seconds(jobs: Jobs) -> float:
+        prompts = [{"prompt_token_ids": prompt} for prompt in draw_prompts(jobs)]
         options = [SamplingParams(max_tokens=new, temperature=0, ignore_eos=True, detokenize=False) for _, new in jobs]
         start = time.perf_counter()
         engine.generate(prompts, options, use_tqdm=False)
         return time.perf_counter() - start
 
-    seconds([(960, 8)] * 8)
-    for batch in (1, 8, 32):
-        step = (
-            min(seconds([(960, 129)] * batch) for _ in range(2)) - min(seconds([(960, 1)] * batch) for _ in range(2))
-        ) / 128
-        yield {"workload": f"{name}-decode-b{batch}", "us": round(step * 1e6)}
-    yield {
-        "workload": f"{name}-prefill-b1",
-        "us": round(statistics.median(seconds([(2048, 1)]) for _ in range(7)) * 1e6),
-    }
-    jobs = requests()
-    yield {"workload": f"{name}-requests", "tokens_per_second": round(sum(new for _, new in jobs) / seconds(jobs))}
-
-
-def time_flash3() -> Rows:
-    """torch_peers' attention workloads, without rotary or a cache write."""
-    import torch
-    from vllm.vllm_flash_attn import flash_attn_varlen_func
-
-    from bench.peers.torch_peers import lengths, micros, offsets, rand
-
-    def row(
-        name: str, queries: list[int], keys: list[int], heads: int, kv: int, size: int, causal: bool, copies: int
-    ) -> Any:
-        sets = [
-            (rand(sum(queries), heads, size), rand(sum(keys), kv, size), rand(sum(keys), kv, size))
-            for _ in range(copies)
-        ]
-        starts = offsets(queries), offsets(keys)
-        return {
-            "workload": name,
-            "us": round(
-                micros(
-                    lambda i: flash_attn_varlen_func(
-                        *sets[i], max(queries), starts[0], max(keys), starts[1], causal=causal, fa_version=3
-                    ),
-                    copies,
-                ),
-                1,
-            ),
-        }
-
-    with torch.no_grad():
-        for batch, length, size in ((1, 8192, 128), (4, 2048, 128), (4, 2048, 64), (1, 512, 128)):
-            yield row(
-                f"flash3-prefill-b{batch}-s{length}-d{size}", [length] * batch, [length] * batch, 32, 8, size, True, 8
-            )
-        for batch, context in ((1, 1024), (1, 32768), (32, 4096)):
-            yield row(
-                f"flash3-decode-b{batch}-ctx{context}",
-                [1] * batch,
-                [context] * batch,
-                32,
-                8,
-                128,
-                False,
-                32 if context < 4096 else 4,
-            )
-        for batch, low, high in ((64, 16, 512), (256, 8, 128)):
-            rows = lengths(batch, low, high)
-            yield row(f"flash3-packed-b{batch}-len{low}..{high}", rows, rows, 12, 12, 64, False, 4)
+    return time_workloads(name, seconds)
 
 
 def work(name: str, parent: Any) -> None:
-    if name == "flash3":
-        rows = time_flash3()
-    else:
-        from vllm import LLM
+    from vllm import LLM
 
-        config, options, cache = ENGINES[name]
-        folder = tempfile.mkdtemp()
-        Path(folder, "config.json").write_text(json.dumps(config))
-        rows = time_engine(
-            name,
-            LLM(
-                folder,
-                load_format="dummy",
-                skip_tokenizer_init=True,
-                dtype="float16",
-                max_model_len=4096,
-                max_num_seqs=128,
-                enable_prefix_caching=False,
-                kv_cache_memory_bytes=cache << 30,
-                gpu_memory_utilization=0.1,
-                **options,
-            ),
-        )
+    config, options, cache = ENGINES[name]
+    folder = tempfile.mkdtemp()
+    Path(folder, "config.json").write_text(json.dumps(config))
+    engine = LLM(
+        folder,
+        load_format="dummy",
+        skip_tokenizer_init=True,
+        dtype="float16",
+        max_model_len=4096,
+        max_num_seqs=128,
+        enable_prefix_caching=False,
+        kv_cache_memory_bytes=cache << 30,
+        gpu_memory_utilization=0.1,
+        **options,
+    )
     parent.send("ready")
     parent.recv()
-    for row in rows:
+    for row in time_engine(name, engine):
         parent.send(row)
     parent.send(None)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="flash3,llama-1b-fp16,llama-8b-fp16", help=f"flash3, {', '.join(ENGINES)}")
+    parser.add_argument("--only", default=",".join(SERVED), help=", ".join(ENGINES))
     parser.add_argument("--seconds", type=int, default=240, help="for starting; a later engine is left out")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
