@@ -25,14 +25,13 @@ static bool may_grow_in(const NamedTensor *input, const Value *past, const Tenso
 {
     const Tensor *given = &input->tensor;
     return past && !past->producer && strcmp(input->name, past->name) == 0 && only_reading_use(past) &&
-           given->data == output->data && given->dtype == output->dtype && given->rank == output->rank &&
-           memcmp(given->dims, output->dims, (size_t)given->rank * sizeof *given->dims) == 0;
+           given->data == output->data && given->dtype == output->dtype && tensor_same_shape(given, output);
 }
 
 static Status use_given_output(Planner *planner, const Value *value, const Value *past, bool on_device, View *view)
 {
     const Run *run = planner->run;
-    const Use *use = value && run && run->find_output ? use_as_output(after_idle_unpacking(planner, value)) : NULL;
+    const Use *use = value && run->find_output ? use_as_output(after_idle_unpacking(planner, value)) : NULL;
     if (!use || on_device != (planner->device.state != NULL) || view_bytes(view) == 0)
         return OK;
     Tensor output = view_tensor(view);

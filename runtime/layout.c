@@ -176,16 +176,16 @@ static Status keep_last(Planner *planner, const Step *step, const View *const *i
 {
     (void)shapes;
     int axis = in[0]->rank - 2;
-    if (planner->sequences && is_longer_than_last_tokens(planner->sequences, in[0])) {
+    if (planner->run->sequences && is_longer_than_last_tokens(planner->run->sequences, in[0])) {
         View last;
         TRY(take_last_tokens(planner, in[0], &last));
         planner_set(planner, step->node->outputs[0], last);
         *done = true;
         return OK;
     }
-    if (planner->sequences && planner->sequences->count > 1)
+    if (planner->run->sequences && planner->run->sequences->count > 1)
         return give(planner, step, *in[0], done);
-    bool cuts = axis >= 0 && in[0]->dims[axis] > 1 && (planner->last_position_only || is_always_last(step->node));
+    bool cuts = axis >= 0 && in[0]->dims[axis] > 1 && (planner->run->last_position_only || is_always_last(step->node));
     return give(planner, step, cuts ? view_narrowed(in[0], axis, in[0]->dims[axis] - 1, 1) : *in[0], done);
 }
 

@@ -237,13 +237,26 @@ Status memory_to_device(Memory *memory, Buffer *buffer, Error *err)
     return OK;
 }
 
+/* Such memory counts towards the pool's limit. */
+static Status take_beside_pool(Pool *pool, size_t bytes, void **address, Error *err)
+{
+    TRY(pool_check_limit(pool, bytes, err));
+    TRY(side_allocate(pool->device, bytes, address, err));
+    pool->taken_elsewhere += bytes;
+    return OK;
+}
+
+static void release_beside_pool(Pool *pool, void *address, size_t bytes)
+{
+    side_release(pool->device, address);
+    pool->taken_elsewhere -= bytes;
+}
+
 Status memory_hold(Memory *memory, size_t bytes, void **held, Error *err)
 {
     VECTOR_PUSH(memory->lasting, memory->held, (Range){0});
     memory->held.count--;
-    TRY(pool_check_limit(&memory->device, bytes, err));
-    TRY(side_allocate(memory->device.device, bytes, held, err));
-    memory->device.taken_elsewhere += bytes;
+    TRY(take_beside_pool(&memory->device, bytes, held, err));
     memory->held.items[memory->held.count++] = (Range){*held, bytes};
     return OK;
 }
@@ -252,8 +265,7 @@ void memory_let_go(Memory *memory, void *held)
 {
     for (size_t i = memory->held.count; i-- > 0;) {
         if (memory->held.items[i].start == held) {
-            side_release(memory->device.device, held);
-            memory->device.taken_elsewhere -= memory->held.items[i].bytes;
+            release_beside_pool(&memory->device, held, memory->held.items[i].bytes);
             memory->held.items[i] = memory->held.items[--memory->held.count];
             return;
         }
@@ -294,13 +306,10 @@ static Status make_shared(void *context, Arena *lasting, Arena *scratch, void **
     Stored *stored = NEW(lasting, Stored);
     (void)scratch;
     arena_defer(lasting, release_stored, stored);
-    TRY(pool_check_limit(&memory->device, sharing->weight->bytes, err));
-    TRY(side_allocate(memory->device.device, sharing->weight->bytes, &sharing->address, err));
-    memory->device.taken_elsewhere += sharing->weight->bytes;
+    TRY(take_beside_pool(&memory->device, sharing->weight->bytes, &sharing->address, err));
     /* The store is locked, so a lack of memory in the session's arenas must end here. */
     if (arena_guard(memory->lasting, fill_shared, sharing, err) != OK) {
-        side_release(memory->device.device, sharing->address);
-        memory->device.taken_elsewhere -= sharing->weight->bytes;
+        release_beside_pool(&memory->device, sharing->address, sharing->weight->bytes);
         return err->status;
     }
     *stored = (Stored){memory->store_device, *made = sharing->address};

@@ -10,9 +10,9 @@ const Sequences *sequences_of_step(const Planner *planner, const Node *node, con
 {
     if (planner->real_tokens && takes_real_tokens(node))
         return planner->real_tokens;
-    if (!planner->sequences || !node_is_attention(node) || !node_input_for(node, FOR_PAST_KEYS))
+    if (!planner->run->sequences || !node_is_attention(node) || !node_input_for(node, FOR_PAST_KEYS))
         return NULL;
-    return in[attention_past_input(node)]->buffer->paged ? planner->sequences : NULL;
+    return in[attention_past_input(node)]->buffer->paged ? planner->run->sequences : NULL;
 }
 
 void restore_padded_sizes(const Sequences *sequences, const Node *node, Type *in)
@@ -103,7 +103,7 @@ bool is_longer_than_last_tokens(const Sequences *sequences, const View *view)
 
 Status take_last_tokens(Planner *planner, const View *view, View *last)
 {
-    const Sequences *sequences = planner->sequences;
+    const Sequences *sequences = planner->run->sequences;
     int32_t *rows = NEW_ARRAY(planner->scratch, int32_t, sequences->count);
     for (size_t i = 0; i < sequences->count; i++)
         rows[i] = (int32_t)(sequences->items[i].first + sequences->items[i].length - 1);

@@ -9,19 +9,19 @@
 #include "runtime/memory.h"
 #include "runtime/program.h"
 #include "runtime/sdpa.h"
+#include "runtime/session.h"
 
 struct Planner {
     Memory memory;
     Backend host, device; /* `device.state` is NULL without one */
     Notes notes;
-    Profile *profile;      /* NULL unless runs are profiled */
-    Arena *scratch;        /* reset after each step */
-    View *values;          /* by value id; each that has a buffer holds a reference to it */
-    const struct Run *run; /* the current one */
-    struct Cache *cache;   /* of the current run; may be NULL */
-    bool last_position_only;
-    /* Of the current run, or NULL: the caller's sequences, and the real tokens that a device's attention takes. */
-    const Sequences *sequences, *real_tokens;
+    Profile *profile;    /* NULL unless runs are profiled */
+    Arena *scratch;      /* reset after each step */
+    View *values;        /* by value id; each that has a buffer holds a reference to it */
+    const Run *run;      /* the current one */
+    struct Cache *cache; /* of the current run; may be NULL */
+    /* Those of the current run that a device's attention takes, or NULL. */
+    const Sequences *real_tokens;
     Error *err; /* of the current run */
 };
 

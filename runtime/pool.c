@@ -12,13 +12,17 @@ static size_t padded(const Device *device, size_t bytes)
     return bytes ? (bytes + alignment - 1) / alignment * alignment : alignment;
 }
 
+size_t installed_host_bytes(void)
+{
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
 Status side_allocate(const Device *device, size_t bytes, void **memory, Error *err)
 {
     if (device)
         return device->allocate(device->state, padded(device, bytes), memory, err);
     /* The system may promise more than it has, and kill the process that then uses it. */
-    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    *memory = bytes < installed ? aligned_alloc(HOST_ALIGNMENT, padded(device, bytes)) : NULL;
+    *memory = bytes < installed_host_bytes() ? aligned_alloc(HOST_ALIGNMENT, padded(device, bytes)) : NULL;
     return *memory ? OK : fail(err, OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
 }
 

@@ -34,6 +34,7 @@ size_t pool_bytes(const Pool *pool);
 /* Fails if this many more bytes would pass the limit. */
 Status pool_check_limit(const Pool *pool, size_t bytes, Error *err);
 
+size_t installed_host_bytes(void);
 /* Plain memory, on the host if `device` is NULL. */
 Status side_allocate(const Device *device, size_t bytes, void **memory, Error *err);
 void side_release(const Device *device, void *memory);

@@ -74,8 +74,8 @@ static bool is_same_for_all_queries(const View *bias)
 static Status find_real(Planner *planner, const Step *step, const View *const *in, const View *shapes, bool *done)
 {
     const Node *node = step->node;
-    bool is_cut = node_int(node, "after_cut", 0) && planner->last_position_only, on_device = planner->device.state;
-    bool stays = is_cut || planner->sequences || shapes->dims[1] == 1 ||
+    bool is_cut = node_int(node, "after_cut", 0) && planner->run->last_position_only, on_device = planner->device.state;
+    bool stays = is_cut || planner->run->sequences || shapes->dims[1] == 1 ||
                  shapes->dims[0] * shapes->dims[1] > INT32_MAX ||
                  (on_device && node_input(node, BIAS) && !is_same_for_all_queries(in[BIAS]));
     View flags = view_dense(DTYPE_BOOL, 2, (int64_t[]){shapes->dims[0], stays ? 0 : shapes->dims[1]});

@@ -47,7 +47,7 @@ typedef struct {
     bool on_device; /* in the GPU's memory; never so in a CPU session */
 } NamedTensor;
 
-typedef struct Run {
+typedef struct {
     /*
      * In any order. Integers of another width are converted if they fit. Those on the host are read before
      * session_run returns; those on the device must be complete when it is called, and stay until the run has ended.

@@ -6,7 +6,6 @@
 #include "runtime/session_state.h"
 
 #include <string.h>
-#include <unistd.h>
 
 static void forget_variables(const Session *session, View *values)
 {
@@ -26,8 +25,6 @@ static void begin_run(Session *session, const Run *run, Error *err)
     Planner *planner = &session->planner;
     planner->err = err;
     planner->run = run;
-    planner->last_position_only = run->last_position_only;
-    planner->sequences = run->sequences;
     planner->real_tokens = NULL;
     session->queue.is_unlikely_to_repeat = run->sequences && !may_come_again(run->sequences);
     arena_reset(planner->scratch);
@@ -331,6 +328,6 @@ size_t session_most_bytes(const Session *session)
 {
     size_t limit = session->planner.memory.device.limit, all = session->device.memory_bytes;
     if (!session->device.state)
-        return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+        return installed_host_bytes();
     return limit && limit < all ? limit : all;
 }

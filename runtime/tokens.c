@@ -34,9 +34,9 @@ Status last_logits(Session *session, size_t output, View *logits)
     if (output >= graph->outputs.count)
         return fail(planner->err, BAD_USAGE, "the model has no output %zu to sample from", output);
     *logits = view_retain(&planner->values[graph_output(graph, output)->id]);
-    if (planner->sequences && is_longer_than_last_tokens(planner->sequences, logits))
+    if (planner->run->sequences && is_longer_than_last_tokens(planner->run->sequences, logits))
         TRY(take_last_tokens(planner, &planner->values[graph_output(graph, output)->id], logits));
-    if (planner->sequences && logits->rank == 3 && logits->dims[0] == 1) {
+    if (planner->run->sequences && logits->rank == 3 && logits->dims[0] == 1) {
         View rows = *logits;
         view_reshape(&rows, 2, rows.dims + 1, logits);
     } else if (logits->rank == 3 && logits->dims[1] > 0) {

@@ -73,7 +73,7 @@ void share_out(const SkinnyArgs &args, const KernelStream &stream, Plan &plan)
     plan.split_bits = pairs <= blocks || (stages_much && !args.groups);
     /* Many rows weigh more than the codes of one pair, so several pairs share them. */
     while (weight.bits && plan.rows > 2 * NARROW_ROWS && plan.split_bits < MOST_SPLIT_BITS &&
-           2 * pairs <= 2 * stream.multiprocessors && pairs << (plan.split_bits + 1) <= SHARING_PAIRS * blocks)
+           pairs <= stream.multiprocessors && pairs << (plan.split_bits + 1) <= SHARING_PAIRS * blocks)
         plan.split_bits++;
     while (plan.split_bits > 0 && chunks >> plan.split_bits == 0)
         plan.split_bits--;

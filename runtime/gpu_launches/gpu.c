@@ -124,21 +124,22 @@ Status gpu_dense(Gpu *gpu, const View *view, View *dense, Error *err)
     return view_is_dense(view) ? OK : gpu_clone(gpu, view, view->dtype, dense, err);
 }
 
+static View borrow_for_step(Memory *memory, View view, void *data)
+{
+    view.buffer = memory_borrow(memory, data, view_bytes(&view), false);
+    VECTOR_PUSH(memory->lasting, memory->temporaries, view);
+    return view;
+}
+
 Status gpu_send(Gpu *gpu, const void *data, size_t bytes, const void **address, Error *err)
 {
-    View view = view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes});
-    view.buffer = memory_borrow(gpu->memory, (void *)data, bytes, false);
-    VECTOR_PUSH(gpu->memory->lasting, gpu->memory->temporaries, view);
+    View view = borrow_for_step(gpu->memory, view_dense(DTYPE_UINT8, 1, &(int64_t){(int64_t)bytes}), (void *)data);
     return gpu_address(gpu, &view, address, err);
 }
 
 View gpu_host_view(const Call *call, DType dtype, int rank, const int64_t *dims, void *data)
 {
-    Memory *memory = ((Gpu *)call->backend)->memory;
-    View view = view_dense(dtype, rank, dims);
-    view.buffer = memory_borrow(memory, data, view_bytes(&view), false);
-    VECTOR_PUSH(memory->lasting, memory->temporaries, view);
-    return view;
+    return borrow_for_step(((Gpu *)call->backend)->memory, view_dense(dtype, rank, dims), data);
 }
 
 bool has_room(const View *view, int64_t rows, int64_t stride, int64_t width)

@@ -83,8 +83,8 @@ typedef struct {
 
 /* One step over the first `arity` inputs. */
 MapSteps single_map_step(MapOperation operation, int arity, float parameter);
-/* False for a node that is no such thing. Its sources are the node's inputs. */
 extern const OpDef op_chain; /* its payload is its MapSteps */
+/* False for a node that is no such thing. Its sources are the node's inputs. */
 bool map_steps_of_node(const Node *node, MapSteps *map);
 extern const Kernel elementwise_kernel;
 
