@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from plugin_sessions import open_with_plugin, scale_between_layers, with_nodes
 
 from decoders import onnx_fuse
 from feeds import Step, assert_same_on_real_tokens, make_feed
@@ -20,14 +21,6 @@ from tools import run
 
 STEPS = {DEMO_ENCODER: [Step("right"), Step("gaps")], DEMO_DECODER: [Step("left"), Step("left", new=2, past=5)]}
 PACKED = "PackedAttention"
-
-
-def open_with_plugin(model, session_options=None, **options):
-    provider = onnx_fuse.register()
-    source = model if isinstance(model, bytes) else str(model)
-    session = onnxruntime.InferenceSession(source, session_options, [(provider, options)], enable_fallback=0)
-    assert session.get_providers()[0] == provider
-    return session
 
 
 def blocks_in(report):
@@ -60,14 +53,6 @@ def test_a_conversion_keeps_the_types_of_the_ports(model, tmp_path):
     assert (options["dtype"], options["skip"]) == ("fp16", ["padding"])
 
 
-def with_nodes(folder, change):
-    model = onnx.load(DEMO_ENCODER)
-    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
-    change(model.graph)
-    onnx.save(model, folder / "model.onnx")
-    return folder / "model.onnx"
-
-
 def test_what_the_host_computes_from_a_result_reads_its_padding(tmp_path):
     def pool_without_the_mask(graph):
         scaler = {"domain": "ai.onnx.ml", "offset": [0.0], "scale": [1.0]}
@@ -83,14 +68,7 @@ def test_what_the_host_computes_from_a_result_reads_its_padding(tmp_path):
 
 
 def test_a_node_of_the_hosts_between_two_layers(tmp_path):
-    def interrupt(graph):
-        result = [node for node in graph.node if node.op_type == "ReduceMean"][4].input[0]
-        (place,) = (index for index, node in enumerate(graph.node) if result in node.output)
-        graph.node[place].output[0] = "before"
-        scaler = helper.make_node("Scaler", ["before"], [result], domain="ai.onnx.ml", offset=[0.5], scale=[2.0])
-        graph.node.insert(place + 1, scaler)
-
-    path = with_nodes(tmp_path, interrupt)
+    path = with_nodes(tmp_path, scale_between_layers)
     assert_right(open_with_plugin(path, report=tmp_path / "report.json"), path, STEPS[DEMO_ENCODER])
     assert [len(blocks_in(tmp_path / name)) for name in ("report.json", "report.2.json")] == [1, 1]
 

@@ -5,23 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper
+from plugin_sessions import open_with_plugin, scale_between_layers, with_nodes
 
-import onnx_fuse
 from feeds import Step, assert_same_on_real_tokens, make_feed
 from programs import DEMO_DECODER, DEMO_ENCODER, call_fuse, run_session, run_stock
 
 TOLERANCE, BUSY_CYCLES = 1e-4, 200_000_000
-
-
-def open_with_plugin(model, **options):
-    provider = onnx_fuse.register()
-    session = onnxruntime.InferenceSession(model, providers=[(provider, options)], enable_fallback=0)
-    assert session.get_providers()[0] == provider
-    return session
 
 
 def bind(method, name, tensor):
@@ -80,15 +72,11 @@ def test_a_run_waits_for_the_work_that_makes_its_input():
 
 
 def test_a_node_of_the_hosts_between_two_layers(tmp_path):
-    model = onnx.load(DEMO_ENCODER)
-    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
-    result = [node for node in model.graph.node if node.op_type == "ReduceMean"][4].input[0]
-    (place,) = (index for index, node in enumerate(model.graph.node) if result in node.output)
-    model.graph.node[place].output[0] = "before"
-    scaler = helper.make_node("Scaler", ["before"], [result], domain="ai.onnx.ml", offset=[0.5], scale=[2.0])
-    model.graph.node.insert(place + 1, scaler)
-    model.graph.output.append(helper.make_tensor_value_info("before", TensorProto.FLOAT, [None] * 3))
-    onnx.save(model, path := tmp_path / "model.onnx")
+    def interrupt_and_show(graph):
+        scale_between_layers(graph)
+        graph.output.append(helper.make_tensor_value_info("before", TensorProto.FLOAT, [None] * 3))
+
+    path = with_nodes(tmp_path, interrupt_and_show)
     feed = make_feed(path, Step("right"))
     assert_same_on_real_tokens(run_session(open_with_plugin(path), feed), run_stock(path, feed), feed, TOLERANCE)
 
