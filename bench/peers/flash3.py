@@ -23,7 +23,7 @@ class Shape:
 
 
 def microseconds(shape: Shape, copies: int) -> float:
-    """It takes sinks only in bf16, which is as fast."""
+    """It takes sinks only in bf16."""
     from vllm.vllm_flash_attn import flash_attn_varlen_func
 
     dtype = torch.bfloat16 if shape.has_sinks else torch.half
