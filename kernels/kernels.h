@@ -11,11 +11,14 @@
 extern "C" {
 #endif
 
+enum { WORKSPACE_BYTES = 32 << 20 };
+
 typedef struct {
     cudaStream_t stream;
     int multiprocessors;
     bool overlap; /* let each kernel start before its predecessor ends; only for chips that run our SM 9.0 code */
     InputFault *fault;
+    void *workspace; /* for one product at a time */
     AttentionContext *attention;
 } KernelStream;
 

@@ -26,7 +26,7 @@ $(BUILD)/obj/%.o: %.cu
 	$(NVCC) $(PROJECT_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_ARCHITECTURES) -MMD -MP -c $< -o $@
 
 $(BUILD)/obj/kernels/attention.o: CUDA_ARCHITECTURES = $(PTX_80)
-$(patsubst %,$(BUILD)/obj/kernels/%_sm90.o,matvec product coded/stream): CUDA_ARCHITECTURES = $(SM_90A)
+$(patsubst %,$(BUILD)/obj/kernels/%_sm90.o,matvec product coded/stream coded/tiled): CUDA_ARCHITECTURES = $(SM_90A)
 
 CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard runtime/cuda_device/*.c)))
 $(CUDA_HOST_OBJECTS): PROJECT_CPPFLAGS += $(CUDA_CPPFLAGS)

@@ -89,11 +89,11 @@ typedef struct {
     Status (*follow)(void *state, void *stream, Error *err);
 
     size_t memory_bytes;
-    bool streams_halves; /* its skinny kernel beats cuBLASLt on them, if the depth is in whole records */
+    bool is_hopper; /* it has the tiled kernel, and its skinny one beats cuBLASLt on halves in whole records */
 } Device;
 
 /* What the shared object exports. It refuses a caller of another version. */
-enum { DEVICE_REVISION = 7, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
+enum { DEVICE_REVISION = 8, DEVICE_VERSION = DEVICE_REVISION << 24 | sizeof(MapProgram) << 12 | sizeof(Launch) };
 typedef Status DeviceOpener(int version, const DeviceOptions *options, Device *device, Error *err);
 #define DEVICE_OPENER_NAME "onnx_fuse_open_device"
 typedef uint64_t DeviceFinder(void);

@@ -79,23 +79,31 @@ __device__ inline void fence_shared_writes()
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Maps a tensor of 16-bit elements, to be copied into swizzled tiles. Strides are in bytes, and the last three
- * parameters are a copy's sizes, both from the second axis on. */
+/* Strides are in bytes, from the second axis on. `box` has the sizes of one copy. */
 template <int RANK>
-bool encode_map(CUtensorMap &map, const void *data, const cuuint64_t (&sizes)[RANK],
-                const cuuint64_t (&strides)[RANK - 1], int tile_rows, int tiles = 1, int layers = 1)
+bool encode_boxes(CUtensorMap &map, CUtensorMapDataType type, const void *data, const cuuint64_t (&sizes)[RANK],
+                  const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[4], CUtensorMapSwizzle swizzle)
 {
     static const auto encode = [] {
         void *function = nullptr;
         find_driver_function("cuTensorMapEncodeTiled", &function);
         return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
     }();
-    const cuuint32_t box[] = {PANEL, cuuint32_t(tile_rows), cuuint32_t(tiles), cuuint32_t(layers)},
-                     steps[] = {1, 1, 1, 1};
+    const cuuint32_t steps[] = {1, 1, 1, 1};
     static_assert(RANK <= std::size(steps));
-    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<void *>(data), sizes, strides, box,
-                            steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+    return encode &&
+           encode(&map, type, RANK, const_cast<void *>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+/* For 16-bit elements, to be copied into swizzled tiles. The last three parameters follow a box's first size. */
+template <int RANK>
+bool encode_map(CUtensorMap &map, const void *data, const cuuint64_t (&sizes)[RANK],
+                const cuuint64_t (&strides)[RANK - 1], int tile_rows, int tiles = 1, int layers = 1)
+{
+    return encode_boxes(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, data, sizes, strides,
+                        {PANEL, cuuint32_t(tile_rows), cuuint32_t(tiles), cuuint32_t(layers)},
+                        CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
 __device__ inline void prefetch_map(const CUtensorMap &map)

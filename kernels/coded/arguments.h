@@ -57,7 +57,7 @@ typedef struct {
     int32_t expert, first, count;
 } ExpertGroup;
 
-enum { NARROW_ROWS = 8, WIDE_ROWS = 32, MOST_STAGED_BYTES = 32 << 10 };
+enum { NARROW_ROWS = 8, WIDE_ROWS = 32, TILED_ROWS = 128, MOST_STAGED_BYTES = 32 << 10 };
 
 /*
  * A few rows times a weight, which streams once for each group of rows:
@@ -72,7 +72,7 @@ typedef struct {
     const void *input;      /* of the weight's type */
     const void *norm_scale; /* for an RMS norm first; only on up to NARROW_ROWS rows within MOST_STAGED_BYTES */
     float epsilon;
-    const float *column_scales, *input_scale; /* both multiply the sums; either may be NULL */
+    const float *column_scales, *input_scale; /* both multiply the sums; NULL, or the second is */
     const void *bias;                         /* [experts, parts, columns], or NULL */
     MapOperation activation;
     float alpha, beta, limit; /* SiLU is x * sigmoid(alpha * x) */
@@ -83,8 +83,14 @@ typedef struct {
     const ExpertGroup *groups;
     const int32_t *picks;
     int32_t group_count, picks_in_row;
-} SkinnyArgs;
-DECLARE_KERNEL(skinny, SkinnyArgs);
+} LinearArgs;
+DECLARE_KERNEL(skinny, LinearArgs);
+/*
+ * The same for any number of rows, on Hopper. It takes halves, aligned rows of whole vectors and no norm. With experts,
+ * `group_rows` is a power of two from WIDE_ROWS to TILED_ROWS. The input then
+ * has a row for each pick, in the order of the groups, and so has the output if `picks` is NULL.
+ */
+DECLARE_KERNEL(tiled, LinearArgs);
 
 enum { MOST_EXPERTS = 8192 };
 
@@ -97,6 +103,7 @@ typedef struct {
     float *shares;               /* by pick */
     int32_t *choices;            /* room for each pick's expert */
     int32_t *picks;
+    int32_t *pickers;    /* NULL, or gets the token of each of `picks` */
     ExpertGroup *groups; /* those that are left over get a count of 0 */
     int32_t group_count, group_rows;
 } RouteArgs;

@@ -61,7 +61,8 @@ template <class T> __device__ void route_token(const RouteArgs &args, int token,
         total += shares[first + lane] =
             args.mixing ? float(static_cast<const T *>(args.mixing)[row + expert]) : expf(float(logits[expert]) - peak);
         args.choices[token * args.chosen + first + lane] = expert;
-        atomicAdd(counts + expert, 1);
+        if (counts)
+            atomicAdd(counts + expert, 1);
     }
     total = across_warp(total, Sum());
     for (int expert = lane; expert < args.experts; expert += WARP)
@@ -70,6 +71,17 @@ template <class T> __device__ void route_token(const RouteArgs &args, int token,
     const float divisor = args.normalizes ? total : args.mixing ? 1 : all;
     for (int rank = lane; rank < args.chosen; rank += WARP)
         shares[rank] = divisor == 0 ? 0 : shares[rank] / divisor;
+}
+
+/* One block is too slow for more tokens than this, so a kernel before it chooses for them. */
+constexpr int MOST_ROUTED_TOKENS = 64;
+
+template <class T> __global__ void __launch_bounds__(BLOCK) choose_kernel(RouteArgs args)
+{
+    let_successor_start();
+    wait_for_predecessor();
+    for (int token = thread_number() / WARP; token < args.tokens; token += thread_count() / WARP)
+        route_token<T>(args, token, nullptr);
 }
 
 /* The order of groups, and of picks within them, differs from run to run. No result depends on it. */
@@ -82,19 +94,29 @@ template <class T> __global__ void __launch_bounds__(ROUTE_THREADS) route_kernel
         counts[i] = 0;
     __syncthreads();
     wait_for_predecessor();
-    for (int token = threadIdx.x / WARP; token < args.tokens; token += blockDim.x / WARP)
-        route_token<T>(args, token, counts);
+    if (args.tokens > MOST_ROUTED_TOKENS)
+        for (int pick = threadIdx.x; pick < args.tokens * args.chosen; pick += blockDim.x)
+            atomicAdd(counts + args.choices[pick], 1);
+    else
+        for (int token = threadIdx.x / WARP; token < args.tokens; token += blockDim.x / WARP)
+            route_token<T>(args, token, counts);
     __syncthreads();
     for (int expert = threadIdx.x; expert < args.experts; expert += blockDim.x) {
         const int count = counts[expert], first = counts[expert] = atomicAdd(&placed, count);
+        /* An expert's groups follow each other, so that they find its weights in L2. */
+        ExpertGroup *group = args.groups + atomicAdd(&groups, divide_up(count, args.group_rows));
         for (int done = 0; done < count; done += args.group_rows)
-            args.groups[atomicAdd(&groups, 1)] = {expert, first + done, min(args.group_rows, count - done)};
+            *group++ = {expert, first + done, min(args.group_rows, count - done)};
     }
     __syncthreads();
     for (int group = groups + threadIdx.x; group < args.group_count; group += blockDim.x)
         args.groups[group] = {};
-    for (int pick = threadIdx.x; pick < args.tokens * args.chosen; pick += blockDim.x)
-        args.picks[atomicAdd(counts + args.choices[pick], 1)] = pick;
+    for (int pick = threadIdx.x; pick < args.tokens * args.chosen; pick += blockDim.x) {
+        const int place = atomicAdd(counts + args.choices[pick], 1);
+        args.picks[place] = pick;
+        if (args.pickers)
+            args.pickers[place] = pick / args.chosen;
+    }
 }
 
 template <class T> __global__ void __launch_bounds__(BLOCK) mix_kernel(MixArgs args)
@@ -124,8 +146,12 @@ DEFINE_KERNEL(route)
 {
     using namespace kernels;
     const Grid grid = {1, std::clamp(args->tokens, 4, ROUTE_THREADS / WARP) * WARP, (args->experts + 2) * sizeof(int)};
-    return with_float_type(args->type,
-                           [&](auto element) { return launch(route_kernel<decltype(element)>, grid, *stream, *args); });
+    const int64_t choosers = args->tokens > MOST_ROUTED_TOKENS ? int64_t(args->tokens) * WARP : 0;
+    return with_float_type(args->type, [&](auto element) {
+        using T = decltype(element);
+        const cudaError_t error = launch(choose_kernel<T>, striding_grid(choosers, *stream), *stream, *args);
+        return error != cudaSuccess ? error : launch(route_kernel<T>, grid, *stream, *args);
+    });
 }
 
 DEFINE_KERNEL(mix)

@@ -123,14 +123,11 @@ __device__ inline uint32_t masked_into(uint32_t bits, uint32_t mask, uint32_t ba
     return result;
 }
 
-/* Neighbours 2 * pair and the next, less the middle code. Codes in the low bits of 1,024, or of 128, need no
- * conversion. */
-template <class T, int BITS> __device__ auto centred_pair(const Codes<T, BITS> &codes, int line, int pair)
+/* Two neighbours less the middle code. Codes in the low bits of 1,024, or of 128, need no conversion. */
+template <class T, int BITS> __device__ auto centred_pair(uint32_t part, int shift)
 {
     constexpr uint32_t NIBBLES = 0x000f000f, HALVES = 0x64006400, BFLOATS = 0x43004300;
     constexpr float HALF = 1024, BFLOAT = 128, NIBBLE = 16;
-    const uint32_t part = codes.parts[codes.word_of(line, 2 * pair)];
-    const int shift = shift_of<BITS>(2 * pair);
     if constexpr (std::is_same_v<T, nv_bfloat16>) {
         return __hsub2(same_bits<nv_bfloat162>(masked_into(part >> shift, NIBBLES, BFLOATS)),
                        __float2bfloat162_rn(BFLOAT + MIDDLE<BITS>));
@@ -145,24 +142,27 @@ template <class T, int BITS> __device__ auto centred_pair(const Codes<T, BITS> &
     }
 }
 
+/* The weights of the two neighbours of which the first lies at this shift. */
+template <class T, int BITS> __device__ uint32_t decode_pair(uint32_t part, int shift, T scale, T offset)
+{
+    if constexpr (BITS == CHAR_BIT && std::is_same_v<T, nv_bfloat16>) {
+        const auto weight = [&](int at) { return centred_code<BITS>(part, at) * float(scale) + float(offset); };
+        return same_bits<uint32_t>(__floats2bfloat162_rn(weight(shift), weight(shift + BITS)));
+    } else {
+        return same_bits<uint32_t>(__hfma2(centred_pair<T, BITS>(part, shift), {scale, scale}, {offset, offset}));
+    }
+}
+
 template <class T, int BITS>
 __device__ void to_pairs(const Codes<T, BITS> &codes, int line, uint32_t (&pairs)[LINE / 2])
 {
     if constexpr (BITS == 0) {
         memcpy(pairs, codes.lines[line].words, sizeof pairs);
-    } else if constexpr (BITS == CHAR_BIT && std::is_same_v<T, nv_bfloat16>) {
-        float weights[LINE];
-        codes.to_floats(line, weights);
-#pragma unroll
-        for (int pair = 0; pair < LINE / 2; pair++)
-            pairs[pair] = same_bits<uint32_t>(__floats2bfloat162_rn(weights[2 * pair], weights[2 * pair + 1]));
     } else {
-        using Two = decltype(centred_pair(codes, 0, 0));
-        const Two scale = {codes.scales.items[line], codes.scales.items[line]};
-        const Two offset = {codes.offsets.items[line], codes.offsets.items[line]};
 #pragma unroll
-        for (int pair = 0; pair < LINE / 2; pair++)
-            pairs[pair] = same_bits<uint32_t>(__hfma2(centred_pair(codes, line, pair), scale, offset));
+        for (int place = 0; place < LINE; place += 2)
+            pairs[place / 2] = decode_pair<T, BITS>(codes.parts[part_at<BITS>(place)], shift_of<BITS>(line, place),
+                                                    codes.scales.items[line], codes.offsets.items[line]);
     }
 }
 

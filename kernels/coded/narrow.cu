@@ -15,7 +15,7 @@ template <class T, int BITS> constexpr int MOST_WARPS = BITS == CHAR_BIT / 2 && 
 template <class T, int BITS> constexpr int SLOTS = BITS == 0 ? 2 : MOST_WARPS<T, BITS> == 16 ? 3 : 4;
 
 /* Each row gets an equal number of warps, or each warp some rows. */
-template <class T> __device__ void normalize(const SkinnyArgs &args, Word *staged, int pitch, float *squares)
+template <class T> __device__ void normalize(const LinearArgs &args, Word *staged, int pitch, float *squares)
 {
     const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP, words = args.weight.depth / PER_WORD<T>;
     const int teams = min(args.rows > 4   ? NARROW_ROWS
@@ -55,7 +55,7 @@ template <class T> __device__ void normalize(const SkinnyArgs &args, Word *stage
 }
 
 /* The rows lie one word further apart than they are long, for the banks' sake. */
-template <class T> __device__ void stage(const SkinnyArgs &args, Word *staged, float *squares, Rows<T> &rows)
+template <class T> __device__ void stage(const LinearArgs &args, Word *staged, float *squares, Rows<T> &rows)
 {
     const int words = args.weight.depth / PER_WORD<T>;
     for (int row = 0; row < args.rows; row++)
@@ -76,7 +76,7 @@ template <class T, int BITS>
 __global__ void __launch_bounds__(MOST_WARPS<T, BITS> *WARP, 2) narrow_kernel(const __grid_constant__ Params params)
 {
     extern __shared__ Word shared[];
-    const SkinnyArgs &args = params.args;
+    const LinearArgs &args = params.args;
     const StoredWeight &weight = args.weight;
     let_successor_start();
     Task<T> task(params);
@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(MOST_WARPS<T, BITS> *WARP, 2) narrow_kernel(co
     }
 }
 
-template <class T, int BITS> cudaError_t launch_narrow(const SkinnyArgs &args, const KernelStream &stream)
+template <class T, int BITS> cudaError_t launch_narrow(const LinearArgs &args, const KernelStream &stream)
 {
     constexpr int MOST_SUM_ROWS = 64, EXPERT_PAIRS = 8;
     const StoredWeight &weight = args.weight;

@@ -44,10 +44,10 @@ template <class T, int BITS> __global__ void __launch_bounds__(BLOCK) pack_kerne
                 T((middle - number_at(args.zeros, args.usual_zero, expert, column, block)) * scale);
 #pragma unroll
             for (int place = 0; place < LINE; place++)
-                codes.parts[codes.word_of(line, place)] |=
+                codes.parts[part_at<BITS>(place)] |=
                     uint32_t(number_at(args.codes, 0, expert, column, min(first + place, weight.depth - 1)) +
                              (MIDDLE<BITS> - middle))
-                    << shift_of<BITS>(place);
+                    << shift_of<BITS>(line, place);
         }
         const int place = tile * weight.parts + args.part;
         const int64_t record = (int64_t(place / 2) * chunks + chunk) * 2 + place % 2;

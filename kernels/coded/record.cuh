@@ -1,6 +1,7 @@
 /*
  * How a warp shares a record. Lane 4g + t has the columns g and g + 8, and of each the 16 neighbours along the depth
  * from 16t on. That is a tensor core's left operand with the depth in another order, and it lies within one group.
+ * Its i-th 32 bits hold the neighbours 2i, 2i + 1, 2i + 8 and 2i + 9, so ldmatrix gives the operand in the plain order.
  */
 #ifndef KERNELS_CODED_RECORD_CUH
 #define KERNELS_CODED_RECORD_CUH
@@ -39,16 +40,35 @@ __device__ inline int part_of(const StoredWeight &weight, int side)
     return side & (weight.parts - 1);
 }
 
-/* Nibbles that are neighbours lie 16 bits apart, so that one mask gives a pair of halves. */
-template <int BITS> __device__ constexpr int shift_of(int place)
+/* In bytes. A quad's words swap places by its number, so that both ways of reading them use all banks at once. */
+__device__ inline int place_of_word(unsigned lane)
 {
-    return BITS == CHAR_BIT ? place % 4 * CHAR_BIT : place % 8 / 2 * BITS + place % 2 * 16;
+    return (lane ^ lane / (2 * QUAD)) * sizeof(Word);
+}
+
+/* Which 32 bits of a lane's hold a place of either line. */
+template <int BITS> __device__ constexpr int part_at(int place)
+{
+    return place / 2 % (BITS == CHAR_BIT ? 2 * QUAD : QUAD);
+}
+
+/* Nibbles that are neighbours lie 16 bits apart, so that one mask gives a pair of halves. */
+template <int BITS> __device__ constexpr int shift_of(int line, int place)
+{
+    return BITS == CHAR_BIT ? (2 * line + place % 2) * BITS : (place / 8 * 2 + line) * BITS + place % 2 * 16;
+}
+
+/* A code in the low bits of 2^23 is a float without a conversion. */
+template <int BITS> __device__ float centred_code(uint32_t part, int shift)
+{
+    constexpr uint32_t LARGE = 0x4b000000;
+    return __uint_as_float(LARGE | (part >> shift & ((1 << BITS) - 1))) - (__uint_as_float(LARGE) + MIDDLE<BITS>);
 }
 
 /* A lane's part of a record. */
 template <class T, int BITS> struct Codes {
-    static constexpr int WORDS = CODE_BYTES<BITS> / WARP_BYTES, LINE_PARTS = WORDS * WORD_PARTS / 2;
-    uint32_t parts[2 * LINE_PARTS];
+    static constexpr int WORDS = CODE_BYTES<BITS> / WARP_BYTES;
+    uint32_t parts[WORDS * WORD_PARTS];
     Pack<T, 2> scales, offsets;
 
     /* Of a lane's scales, in bytes. */
@@ -65,7 +85,7 @@ template <class T, int BITS> struct Codes {
 
     static __device__ Codes read(const StoredWeight &weight, const char *record, int lane)
     {
-        return read(record + lane * sizeof(Word), record + place_of_scales(weight, lane), distance_to_offsets(weight));
+        return read(record + place_of_word(lane), record + place_of_scales(weight, lane), distance_to_offsets(weight));
     }
 
     static __device__ Codes read(const char *first_word, const char *own_scales, int to_offsets)
@@ -93,7 +113,7 @@ template <class T, int BITS> struct Codes {
         for (int i = 0; i < WORDS; i++) {
             Word word;
             memcpy(&word, parts + i * WORD_PARTS, sizeof word);
-            reinterpret_cast<Word *>(record)[i * WARP + lane] = word;
+            reinterpret_cast<Word *>(record + place_of_word(lane))[i * WARP] = word;
         }
         if (lane % QUAD * weight.groups % QUAD)
             return;
@@ -103,21 +123,13 @@ template <class T, int BITS> struct Codes {
             pairs[HALF_TILE * weight.groups] = offsets;
     }
 
-    static __device__ constexpr int word_of(int line, int place)
-    {
-        return line * LINE_PARTS + place * LINE_PARTS / LINE;
-    }
-
-    /* A code in the low bits of 2^23 is a float without a conversion. */
     __device__ void to_floats(int line, float (&weights)[LINE]) const
     {
-        constexpr uint32_t LARGE = 0x4b000000;
         const float scale = float(scales.items[line]), offset = float(offsets.items[line]);
 #pragma unroll
-        for (int place = 0; place < LINE; place++) {
-            const uint32_t code = parts[word_of(line, place)] >> shift_of<BITS>(place) & ((1 << BITS) - 1);
-            weights[place] = (__uint_as_float(LARGE | code) - (__uint_as_float(LARGE) + MIDDLE<BITS>)) * scale + offset;
-        }
+        for (int place = 0; place < LINE; place++)
+            weights[place] =
+                centred_code<BITS>(parts[part_at<BITS>(place)], shift_of<BITS>(line, place)) * scale + offset;
     }
 };
 

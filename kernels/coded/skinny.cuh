@@ -14,7 +14,7 @@ __device__ inline int place_of_sum(int row, int column)
 }
 
 struct Params {
-    SkinnyArgs args;
+    LinearArgs args;
     int slices, slice_pairs; /* for each group of rows */
     int slots, sum_rows;
     bool stages;
@@ -44,7 +44,7 @@ template <class T> struct Task {
      * off its multiprocessor. */
     __device__ explicit Task(const Params &params)
     {
-        const SkinnyArgs &args = params.args;
+        const LinearArgs &args = params.args;
         const int number = blockIdx.x / params.slices;
         first_pair = (blockIdx.x - number * params.slices) * params.slice_pairs;
         pairs = min(params.slice_pairs, pairs_of(args.weight) - first_pair);
@@ -83,9 +83,9 @@ template <int BANDS> __device__ void share_sums(const float (&own)[2][BANDS][4],
     }
 }
 
-/* All of SkinnyArgs' formula but the residual. `activate` is for any activation but SiLU. */
+/* All of LinearArgs' formula but the residual. `activate` is for any activation but SiLU. */
 template <class Activate>
-__device__ float finish_product(const SkinnyArgs &args, float gate, float up, Activate activate)
+__device__ float finish_product(const LinearArgs &args, float gate, float up, Activate activate)
 {
     gate = gate > args.limit ? args.limit : gate;
     const float result = args.activation == MAP_SILU ? gate * sigmoid(args.alpha * gate) : activate(gate);
@@ -96,11 +96,11 @@ __device__ float finish_product(const SkinnyArgs &args, float gate, float up, Ac
 
 /* One element of the output: `own` counts the columns of its pair. */
 template <class T> struct Result {
-    const SkinnyArgs &args;
+    const LinearArgs &args;
     int row, own, column;
     int64_t place; /* -1 if there is no such element */
 
-    __device__ Result(const SkinnyArgs &args, const Rows<T> &rows, int pair, int item)
+    __device__ Result(const LinearArgs &args, const Rows<T> &rows, int pair, int item)
         : args(args), row(item / PAIR_COLUMNS * args.weight.parts + (args.weight.parts == 2 && item & RECORD_COLUMNS)),
           own(item & (PAIR_COLUMNS / args.weight.parts - 1)), column(first_column(args.weight, pair, 0) + own),
           place(row < rows.count && column < args.weight.columns
@@ -160,7 +160,7 @@ __device__ void take_step(const StoredWeight &weight, const Ring<T, BITS, SLOTS>
 }
 
 /* Whole waves of blocks with at most `most_pairs` each. Many experts' groups are empty, so theirs are only small. */
-inline Params share_out(const SkinnyArgs &args, const KernelStream &stream, int most_pairs, int &groups)
+inline Params share_out(const LinearArgs &args, const KernelStream &stream, int most_pairs, int &groups)
 {
     groups = args.groups ? args.group_count : divide_up(args.rows, args.group_rows);
     const int pairs = pairs_of(args.weight), wave = std::max(stream.multiprocessors / groups, 1);
@@ -183,10 +183,10 @@ template <class Run> cudaError_t with_format(const StoredWeight &weight, Run run
     return with_float_type(weight.type, [&](auto element) { return run(element, std::integral_constant<int, 0>()); });
 }
 
-cudaError_t run_wide(const SkinnyArgs &args, const KernelStream &stream);
+cudaError_t run_wide(const LinearArgs &args, const KernelStream &stream);
 
-bool stream_sm90_takes(const SkinnyArgs &args, const KernelStream &stream);
-cudaError_t run_stream_sm90(const SkinnyArgs &args, const KernelStream &stream);
+bool stream_sm90_takes(const LinearArgs &args, const KernelStream &stream);
+cudaError_t run_stream_sm90(const LinearArgs &args, const KernelStream &stream);
 
 } // namespace kernels::coded
 

@@ -5,23 +5,19 @@
 #ifndef KERNELS_CODED_STREAM_PLAN_CUH
 #define KERNELS_CODED_STREAM_PLAN_CUH
 
-#include "kernels/attention/tma.cuh"
+#include "kernels/coded/copy_engine.cuh"
 #include "kernels/coded/skinny.cuh"
 
 namespace kernels::coded::stream
 {
 
-using attention::Barrier;
-using attention::shared_address;
-
 constexpr int CONSUMERS = 8, CONSUMER_THREADS = CONSUMERS * WARP, THREADS = CONSUMER_THREADS + 2 * WARP;
-constexpr int MOST_SLOTS = 12;
-constexpr int LINE_BYTES = RECORD_DEPTH * sizeof(half), LINE_WORDS = LINE_BYTES / sizeof(Word);
-constexpr int SWIZZLE_BYTES = LINE_WORDS * LINE_BYTES;
+constexpr int MOST_SLOTS = 12, MOST_BANDS = WIDE_ROWS / NARROW_ROWS;
 
 struct Plan {
     int pairs;                        /* of a cluster */
-    int split_bits;                   /* it has 2^split_bits blocks */
+    int splits;                       /* its blocks */
+    unsigned split_inverse;           /* 2^31 over them, rounded up */
     int block_chunks;                 /* of each */
     int slices, turn;                 /* a stage has `turn` chunks for each of a pair's `slices` warps */
     int rows;                         /* the most in a group */
@@ -38,6 +34,11 @@ struct Plan {
     {
         return slices * turn;
     }
+
+    __device__ int by_splits(unsigned count) const
+    {
+        return __umulhi(2 * count, split_inverse);
+    }
 };
 
 struct Header {
@@ -47,7 +48,7 @@ struct Header {
 
 struct Params {
     CUtensorMap floats, inputs;
-    SkinnyArgs args;
+    LinearArgs args;
     Plan plan;
     int chunks, pairs;
 };
@@ -61,10 +62,10 @@ struct Share {
     /* With experts it waits for the routing. */
     __device__ explicit Share(const Params &params)
     {
-        const SkinnyArgs &args = params.args;
+        const LinearArgs &args = params.args;
         const Plan &plan = params.plan;
-        split = blockIdx.x & ((1 << plan.split_bits) - 1);
-        first_pair = (blockIdx.x >> plan.split_bits) * plan.pairs;
+        split = blockIdx.x - plan.by_splits(blockIdx.x) * plan.splits;
+        first_pair = plan.by_splits(blockIdx.x) * plan.pairs;
         pairs = min(plan.pairs, params.pairs - first_pair);
         first_chunk = split * plan.block_chunks;
         chunks = max(min(plan.block_chunks, params.chunks - first_chunk), 0);

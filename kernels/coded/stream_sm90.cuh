@@ -7,27 +7,18 @@
 #define KERNELS_CODED_STREAM_SM90_CUH
 
 #include "kernels/coded/stream_sums.cuh"
+#include "kernels/coded/warpgroup.cuh"
 
 namespace kernels::coded::stream
 {
 
-struct Slot {
-    int index = 0;
-    uint32_t parity = 0;
-
-    __device__ void advance(int slots)
-    {
-        if (++index == slots) {
-            index = 0;
-            parity ^= 1;
-        }
-    }
-
-    __device__ Barrier in(const uint64_t *barriers) const
-    {
-        return {shared_address(barriers + index)};
-    }
-};
+__device__ inline void start_bulk_copy(uint32_t target, const void *source, int bytes, Barrier barrier, uint64_t policy)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(target),
+                 "l"(source), "r"(bytes), "r"(barrier.address), "l"(policy)
+                 : "memory");
+}
 
 template <int BITS> struct WeightLoader {
     const Params &params;
@@ -55,10 +46,7 @@ template <int BITS> struct WeightLoader {
             barrier.arrive_expecting(BITS ? share.pairs * code_bytes(chunk) : params.plan.weight_bytes);
         __syncwarp();
         if (BITS && lane < share.pairs)
-            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                         "[%0], [%1], %2, [%3], %4;" ::"r"(target + lane * pitch),
-                         "l"(codes(chunk)), "r"(code_bytes(chunk)), "r"(barrier.address), "l"(policy)
-                         : "memory");
+            start_bulk_copy(target + lane * pitch, codes(chunk), code_bytes(chunk), barrier, policy);
         if (!BITS && lane == 0)
             asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%0], [%1, {0, %2, %3, %4}], [%5], %6;" ::"r"(target),
@@ -75,11 +63,7 @@ template <int BITS> __device__ void load_weight(const Params &params, const Shar
     const Plan &plan = params.plan;
     const WeightLoader<BITS> loader = {params, share};
     const int step = plan.stage_chunks();
-    uint64_t policy;
-    if (gridDim.y == 1 || params.args.groups)
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    else
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    const uint64_t policy = cache_policy(gridDim.y == 1 || params.args.groups);
     Slot next, oldest;
 #pragma unroll 1
     for (int chunk = 0; chunk < share.chunks; chunk += step, next.advance(plan.slots)) {
@@ -119,7 +103,7 @@ __device__ inline void load_rows(const Params &params, const Share &share, char 
 template <class T> __device__ void stage_rows(const Params &params, const Share &share, char *shared, Header &header)
 {
     constexpr int HELD = MOST_STAGED_BYTES / sizeof(Word) / CONSUMER_THREADS;
-    const SkinnyArgs &args = params.args;
+    const LinearArgs &args = params.args;
     const Plan &plan = params.plan;
     const int warp = threadIdx.x / WARP, team_bits = WARP - __clz(share.rows - 1), row = warp & ((1 << team_bits) - 1);
     const int first = (warp >> team_bits) * WARP + threadIdx.x % WARP, step = CONSUMER_THREADS >> team_bits;
@@ -179,13 +163,6 @@ template <class T> __device__ void stage_rows(const Params &params, const Share 
     sync_consumers();
 }
 
-/* Stops the compiler from working it out again in each turn of a loop. */
-__device__ inline int kept(int value)
-{
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 /* A lane's 16 neighbours, of which the first half lies at this offset. */
 template <class T> __device__ Line<T> read_line(const char *shared, int offset)
 {
@@ -203,8 +180,8 @@ template <class T, int BITS> struct Reader {
         if constexpr (BITS) {
             side_pitch = weight.record_bytes;
             pitch = 2 * side_pitch;
-            first = kept((pair * plan.stage_chunks() + chunk) * pitch + lane * sizeof(Word));
-            to_scales = kept(Codes<T, BITS>::place_of_scales(weight, lane) - lane * sizeof(Word));
+            first = kept((pair * plan.stage_chunks() + chunk) * pitch + place_of_word(lane));
+            to_scales = kept(Codes<T, BITS>::place_of_scales(weight, lane) - place_of_word(lane));
             to_offsets = kept(Codes<T, BITS>::distance_to_offsets(weight));
         } else {
             constexpr int TILE_BYTES = RECORD_COLUMNS * LINE_BYTES;
@@ -270,13 +247,32 @@ __device__ void multiply(const Params &params, const Share &share, const char *s
     }
 }
 
-template <class T, int BITS, int BANDS>
+/* The same for floats by one warpgroup, whose four pairs read the rows only once. A pair that does not exist multiplies
+ * too. */
+template <class T, int BANDS>
+__device__ void multiply_together(const Params &params, const Share &share, const char *shared, Header &header,
+                                  int pair, float (&sums)[2][BANDS][4])
+{
+    const Plan &plan = params.plan;
+    const PairMultiplier<T, 0> multiplier(params.args.weight, pair, WARPGROUP_WARPS);
+    Slot slot;
+#pragma unroll 1
+    for (int chunk = 0; chunk < share.chunks; chunk++, slot.advance(plan.slots)) {
+        const uint32_t stage = shared_address(shared) + slot.index * plan.slot_bytes;
+        slot.in(header.full).wait(slot.parity);
+        multiplier.template start<BANDS * NARROW_ROWS>(sums, stage, stage + plan.weight_bytes, [] {});
+        multiplier.wait(sums);
+        slot.in(header.empty).arrive_if(attention::lane() == 0);
+    }
+}
+
+template <class T, int BITS, int BANDS, bool TOGETHER = false>
 __global__ void __launch_bounds__(THREADS, 2) stream_kernel(const __grid_constant__ Params params)
 {
     extern __shared__ __align__(SWIZZLE_BYTES) char shared[];
     const Plan &plan = params.plan;
     const Share share(params);
-    if (share.pairs <= 0 || share.rows == 0) {
+    if (share.rows == 0) {
         /* Staying keeps a second block of the next kernel off this multiprocessor. */
         let_successor_start();
         return wait_for_predecessor();
@@ -286,17 +282,18 @@ __global__ void __launch_bounds__(THREADS, 2) stream_kernel(const __grid_constan
     const int warp = attention::warp_index(), slice = warp / plan.pairs, pair = warp - slice * plan.pairs;
     if (int(threadIdx.x) < plan.slots) {
         Barrier{shared_address(header.full + threadIdx.x)}.initialize(plan.stages_rows ? 1 : 2);
-        Barrier{shared_address(header.empty + threadIdx.x)}.initialize(share.pairs * plan.slices);
-        if (threadIdx.x == 0 && plan.split_bits)
+        Barrier{shared_address(header.empty + threadIdx.x)}.initialize((TOGETHER ? plan.pairs : share.pairs) *
+                                                                       plan.slices);
+        if (threadIdx.x == 0 && plan.splits > 1)
             sums.open();
         attention::sm90::fence_shared_writes();
     }
     __syncthreads();
-    if (plan.split_bits)
+    if (plan.splits > 1)
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
     if (warp == CONSUMERS)
         load_weight<BITS>(params, share, shared, header);
-    if (plan.split_bits)
+    if (plan.splits > 1)
         asm volatile("barrier.cluster.wait;" ::: "memory"); /* every inbox is open */
     if (threadIdx.x == THREADS - WARP && !plan.stages_rows)
         load_rows(params, share, shared, header);
@@ -308,10 +305,14 @@ __global__ void __launch_bounds__(THREADS, 2) stream_kernel(const __grid_constan
         wait_for_predecessor();
     }
     const auto first = sums.find_element(0);
-    if (pair < share.pairs && slice < plan.slices) {
+    if ((TOGETHER || pair < share.pairs) && slice < plan.slices) {
         float own[2][BANDS][4] = {};
-        multiply<T, BITS>(params, share, shared, header, pair, slice, own);
-        sums.send(own, pair, slice);
+        if constexpr (TOGETHER)
+            multiply_together<T>(params, share, shared, header, pair, own);
+        else
+            multiply<T, BITS>(params, share, shared, header, pair, slice, own);
+        if (pair < share.pairs)
+            sums.send(own, pair, slice);
     }
     sums.finish(first);
 }

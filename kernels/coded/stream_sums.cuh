@@ -51,13 +51,13 @@ template <class T, int BANDS> class Sums
             return;
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            const int unit = pair * BANDS + band, receiver = unit & ((1 << plan.split_bits) - 1);
-            const int sender = (unit >> plan.split_bits) * plan.senders + share.split * plan.slices + slice;
+            const int unit = pair * BANDS + band, round = plan.by_splits(unit), receiver = unit - round * plan.splits;
+            const int sender = round * plan.senders + share.split * plan.slices + slice;
 #pragma unroll
             for (int side = 0; side < 2; side++) {
                 float4 *target = inbox + (2 * sender + side) * plan.places + place;
                 const float(&sums)[4] = own[side][band];
-                if (plan.split_bits)
+                if (plan.splits > 1)
                     attention::send_to_block(receiver, target, sums, barrier);
                 else
                     *target = {sums[0], sums[1], sums[2], sums[3]};
@@ -68,7 +68,7 @@ template <class T, int BANDS> class Sums
     __device__ Element find_element(int turn) const
     {
         const unsigned number = turn * CONSUMER_THREADS + threadIdx.x, unit = number >> plan.unit_bits;
-        const unsigned own = number & ((1 << plan.width_bits) - 1), among_all = (unit << plan.split_bits) + share.split;
+        const unsigned own = number & ((1 << plan.width_bits) - 1), among_all = unit * plan.splits + share.split;
         const unsigned in_band = (number - (unit << plan.unit_bits)) >> plan.width_bits;
         const int row = among_all % BANDS * NARROW_ROWS + in_band;
         Element element = {-1, int(((share.first_pair + among_all / BANDS) << plan.width_bits) + own), 0, 0};
@@ -87,7 +87,7 @@ template <class T, int BANDS> class Sums
     /* `first` is the element of turn 0. */
     __device__ void finish(const Element &first) const
     {
-        if (plan.split_bits)
+        if (plan.splits > 1)
             barrier.wait(0);
         else
             sync_consumers();
@@ -105,7 +105,7 @@ template <class T, int BANDS> class Sums
     }
 
   private:
-    const SkinnyArgs &args;
+    const LinearArgs &args;
     const Plan &plan;
     const Share &share;
     float4 *inbox;
@@ -113,7 +113,7 @@ template <class T, int BANDS> class Sums
 
     __device__ int own_units() const
     {
-        return (share.pairs * BANDS + (1 << plan.split_bits) - 1 - share.split) >> plan.split_bits;
+        return plan.by_splits(share.pairs * BANDS + plan.splits - 1 - share.split);
     }
 
     __device__ float load(const void *data, int64_t index) const

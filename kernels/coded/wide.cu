@@ -14,7 +14,7 @@ constexpr int WARPS = BLOCK / WARP, BANDS = WIDE_ROWS / NARROW_ROWS, PASS = 4;
 template <int BITS> constexpr int SLOTS = BITS == 0 ? 4 : 6;
 
 template <class T>
-__device__ __noinline__ void write_pair(const SkinnyArgs &args, Rows<T> rows, int expert, int pair, const float *sums,
+__device__ __noinline__ void write_pair(const LinearArgs &args, Rows<T> rows, int expert, int pair, const float *sums,
                                         int stride)
 {
     constexpr int ITEMS = WIDE_ROWS * PAIR_COLUMNS / BLOCK;
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(BLOCK, 1) wide_kernel(const __grid_constant__ 
     }
 }
 
-template <class T, int BITS> cudaError_t launch_wide(const SkinnyArgs &args, const KernelStream &stream)
+template <class T, int BITS> cudaError_t launch_wide(const LinearArgs &args, const KernelStream &stream)
 {
     int groups = 0, limit = 0;
     Params params = share_out(args, stream, args.group_count > NARROW_ROWS ? 2 * PASS : pairs_of(args.weight), groups);
@@ -91,7 +91,7 @@ template <class T, int BITS> cudaError_t launch_wide(const SkinnyArgs &args, con
 
 } // namespace
 
-cudaError_t run_wide(const SkinnyArgs &args, const KernelStream &stream)
+cudaError_t run_wide(const LinearArgs &args, const KernelStream &stream)
 {
     return with_format(args.weight, [&](auto element, auto bits) {
         if constexpr (sizeof element == sizeof(half))

@@ -61,7 +61,7 @@ Status submit_launches(const Context *context, const Launch *launches, size_t co
 Status time_launches(const Context *context, const Launch *launches, size_t count, float *microseconds, Error *err);
 
 /* Matrix products, with a method kept for each shape. */
-Status products_open(Products **products, Error *err);
+Status products_open(Products **products, void *workspace, Error *err);
 void products_close(Products *products);
 Status product_run(const Context *context, const ProductArgs *args, Error *err);
 /* As SUBMIT_TUNING says, for the first launch, which is a product that is ready to run. */

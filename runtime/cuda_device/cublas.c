@@ -2,8 +2,6 @@
 
 #include "runtime/cuda_device/cublas.h"
 
-enum { WORKSPACE_BYTES = 32 << 20 };
-
 typedef struct {
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t right, left, output;
@@ -17,17 +15,16 @@ static Status check_cublas(cublasStatus_t result, Error *err)
                 cublasLtGetStatusString(result));
 }
 
-Status cublas_open(Cublas *cublas, Error *err)
+Status cublas_open(Cublas *cublas, void *workspace, Error *err)
 {
-    TRY(check_cublas(cublasLtCreate(&cublas->handle), err));
-    return check_cuda(cudaMalloc(&cublas->workspace, WORKSPACE_BYTES), "allocate memory", err);
+    cublas->workspace = workspace;
+    return check_cublas(cublasLtCreate(&cublas->handle), err);
 }
 
 void cublas_close(Cublas *cublas)
 {
     if (cublas->handle)
         cublasLtDestroy(cublas->handle);
-    cudaFree(cublas->workspace);
 }
 
 int32_t cublas_alignment(const void *address)

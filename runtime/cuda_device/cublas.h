@@ -9,11 +9,11 @@
 
 typedef struct {
     cublasLtHandle_t handle;
-    void *workspace;
+    void *workspace; /* borrowed */
 } Cublas;
 
 /* `cublas` starts as zeros, and must be closed even if this fails. */
-Status cublas_open(Cublas *cublas, Error *err);
+Status cublas_open(Cublas *cublas, void *workspace, Error *err);
 void cublas_close(Cublas *cublas);
 
 /* All that the library's choice asks of an address. */

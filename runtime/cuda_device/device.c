@@ -184,6 +184,7 @@ static void release_all(void *state)
     if (context->replays)
         replays_forget(context->replays);
     products_close(context->products);
+    cudaFree(context->kernels.workspace);
     attention_close(context->kernels.attention);
     transfers_close(context);
     cudaFreeHost(context->kernels.fault);
@@ -251,7 +252,8 @@ static Status open_context(void *state, Error *err)
     TRY(check_cuda(cudaEventCreateWithFlags(&context->followed, cudaEventDisableTiming), "create an event", err));
     TRY(check_cuda(attention_open(&context->kernels.attention), "prepare the attention kernels", err));
     TRY(transfers_open(context, err));
-    TRY(products_open(&context->products, err));
+    TRY(check_cuda(cudaMalloc(&kernels->workspace, WORKSPACE_BYTES), "allocate memory", err));
+    TRY(products_open(&context->products, kernels->workspace, err));
     context->replays = replays_create();
     return context->replays ? OK : fail(err, OUT_OF_MEMORY, "out of memory");
 }
@@ -325,6 +327,6 @@ Status onnx_fuse_open_device(int version, const DeviceOptions *options, Device *
                        .take_back = take_back,
                        .follow = follow,
                        .memory_bytes = context->memory_bytes,
-                       .streams_halves = has_stream_sm90(&context->kernels)};
+                       .is_hopper = has_stream_sm90(&context->kernels)};
     return OK;
 }

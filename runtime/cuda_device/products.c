@@ -47,10 +47,10 @@ struct Products {
     size_t choice_count;         /* ever made */
 };
 
-Status products_open(Products **products, Error *err)
+Status products_open(Products **products, void *workspace, Error *err)
 {
     *products = calloc(1, sizeof **products);
-    return *products ? cublas_open(&(*products)->cublas, err) : fail(err, OUT_OF_MEMORY, "out of memory");
+    return *products ? cublas_open(&(*products)->cublas, workspace, err) : fail(err, OUT_OF_MEMORY, "out of memory");
 }
 
 void products_close(Products *products)

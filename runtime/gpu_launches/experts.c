@@ -40,24 +40,37 @@ static Status take_room(const Call *call, DType dtype, int64_t count, void *addr
     return OK;
 }
 
-static Status launch_route(const Call *call, const Experts *experts, RouteArgs *args)
+/* A group is as small as most experts' picks still fit. */
+static int32_t choose_group_rows(const RouteArgs *route, bool can_tile)
+{
+    const int64_t ample = 2 * (int64_t)route->tokens * route->chosen / route->experts;
+    if (ample <= NARROW_ROWS || route->tokens <= NARROW_ROWS || route->type == ELEMENT_FLOAT32)
+        return NARROW_ROWS;
+    int32_t rows = WIDE_ROWS;
+    while (can_tile && rows < TILED_ROWS && rows < ample && rows < route->tokens)
+        rows *= 2;
+    return rows;
+}
+
+static Status launch_route(const Call *call, RouteArgs *args)
 {
     Gpu *gpu = call->backend;
+    const Prepared *own = *call->prepared;
+    const Experts *experts = &own->experts;
     const View *logits = call->in[EXPERTS_LOGITS];
     *args = (RouteArgs){element_type(logits->dtype), (int32_t)logits->dims[0], (int32_t)logits->dims[1],
                         (int32_t)experts->chosen, experts->normalizes};
     const int32_t picks = args->tokens * args->chosen;
-    /* A narrow group is the cheaper one while most experts' picks fit it. */
-    args->group_rows =
-        picks <= args->experts * NARROW_ROWS / 2 || args->tokens <= NARROW_ROWS || logits->dtype == DTYPE_FLOAT32
-            ? NARROW_ROWS
-            : WIDE_ROWS;
+    const bool can_tile = gpu_can_tile(gpu, &own->weights[FIRST]) && gpu_can_tile(gpu, &own->weights[SECOND]);
+    args->group_rows = choose_group_rows(args, can_tile);
     args->group_count = picks <= args->experts ? picks : args->experts + (picks - args->experts) / args->group_rows;
     TRY(gpu_address(gpu, logits, &args->logits, call->err));
     TRY(gpu_address(gpu, call_input(call, EXPERTS_MIXING), &args->mixing, call->err));
     TRY(take_room(call, DTYPE_FLOAT32, picks, &args->shares));
     TRY(take_room(call, DTYPE_INT32, picks, &args->choices));
     TRY(take_room(call, DTYPE_INT32, picks, &args->picks));
+    if (can_tile && args->group_rows > NARROW_ROWS)
+        TRY(take_room(call, DTYPE_INT32, picks, &args->pickers));
     TRY(take_room(call, DTYPE_UINT8, args->group_count * (int64_t)sizeof(ExpertGroup), &args->groups));
     *QUEUE_LAUNCH(gpu->queue, route) = *args;
     return OK;
@@ -70,7 +83,7 @@ static Status launch_product(const Call *call, const RouteArgs *route, int which
     const Prepared *own = *call->prepared;
     const Experts *experts = &own->experts;
     const int32_t picks = route->tokens * route->chosen;
-    SkinnyArgs args = {own->weights[which],
+    LinearArgs args = {own->weights[which],
                        picks,
                        route->group_rows,
                        *rows,
@@ -85,7 +98,12 @@ static Status launch_product(const Call *call, const RouteArgs *route, int which
     args.activation = which == FIRST ? map_operation_of(experts->activation) : MAP_IDENTITY;
     TRY(gpu_address(gpu, own->biases[which].buffer ? &own->biases[which] : NULL, &args.bias, call->err));
     TRY(take_room(call, call->out[0]->dtype, (int64_t)picks * args.weight.columns, &args.output));
-    *QUEUE_LAUNCH(gpu->queue, skinny) = args;
+    if (route->pickers) {
+        args.picks = which == FIRST ? NULL : args.picks;
+        *QUEUE_LAUNCH(gpu->queue, tiled) = args;
+    } else {
+        *QUEUE_LAUNCH(gpu->queue, skinny) = args;
+    }
     *rows = args.output;
     return OK;
 }
@@ -104,7 +122,14 @@ static Status run_experts(const Call *call)
         rows = device_data(&input);
     }
     RouteArgs route;
-    TRY(launch_route(call, &own->experts, &route));
+    TRY(launch_route(call, &route));
+    if (route.pickers) {
+        const int64_t dims[] = {(int64_t)route.tokens * route.chosen, own->weights[FIRST].depth};
+        View sorted;
+        TRY(gpu_temporary(gpu, input.dtype, COUNT_OF(dims), dims, &sorted, call->err));
+        TRY(gpu_gather_rows(gpu, &input, route.pickers, &sorted, call->err));
+        rows = device_data(&sorted);
+    }
     TRY(launch_product(call, &route, FIRST, &rows));
     TRY(launch_product(call, &route, SECOND, &rows));
     *QUEUE_LAUNCH(gpu->queue, mix) = (MixArgs){route.type,

@@ -39,13 +39,23 @@ static Status launch_gather(const Call *call, GatherProgram program, const View 
     return queue_gather(call->backend, program, source, call->out[0], call->err);
 }
 
-Status gpu_take_rows(void *state, const View *source, const int32_t *rows, const View *target, Error *err)
+Status gpu_gather_rows(Gpu *gpu, const View *source, const int32_t *rows, const View *target, Error *err)
 {
     int64_t width = source->dims[source->rank - 1];
-    GatherProgram program = {
-        .outer = 1, .count = view_count(target) / width, .limit = view_count(source) / width, .slice = width};
-    TRY(gpu_send(state, rows, (size_t)program.count * sizeof *rows, &program.indices, err));
-    return queue_gather(state, program, source, target, err);
+    GatherProgram program = {.indices = rows,
+                             .outer = 1,
+                             .count = view_count(target) / width,
+                             .limit = view_count(source) / width,
+                             .slice = width};
+    return queue_gather(gpu, program, source, target, err);
+}
+
+Status gpu_take_rows(void *state, const View *source, const int32_t *rows, const View *target, Error *err)
+{
+    const void *sent;
+    TRY(gpu_send(state, rows, (size_t)(view_count(target) / source->dims[source->rank - 1]) * sizeof *rows, &sent,
+                 err));
+    return gpu_gather_rows(state, source, sent, target, err);
 }
 
 static bool has_whole_bytes(const Call *call)

@@ -1,4 +1,4 @@
-/* Linear nodes: one launch that streams the weight for a few rows, and a product with its neighbours for more. */
+/* Linear nodes: one launch that reads the weight as it is stored, or else a product with its neighbours. */
 
 #include "runtime/linear/linear.h"
 
@@ -7,10 +7,12 @@
 
 #include <math.h>
 
-/* Beyond these rows it pays to unpack the codes for a product. Without tensor cores that comes sooner. */
+/* Without the tiled kernel, it pays beyond these rows to unpack the codes for a product. */
 enum { MOST_CODED_ROWS = 128, MOST_SCALAR_ROWS = 16 };
 /* On a large weight of halves, the matvec's arithmetic soon costs more than a product's further launches. */
 enum { LARGE_WEIGHT_ELEMENTS = 1 << 21, LARGE_MATVEC_ROWS = 2 };
+/* On a smaller weight of halves, a product is the faster one for more than half a wide group. */
+enum { WIDE_WEIGHT_ELEMENTS = 1 << 22 };
 
 static bool takes_weight(void *state, const Node *product, const Weight *weight)
 {
@@ -111,12 +113,12 @@ static Status prepare_rows(const Call *call, DType exact, View *rows)
                 : gpu_apply(gpu, MAP_IDENTITY, VIEWS(&input), rows, call->err);
 }
 
-static Status launch_skinny(const Call *call, const View *residual, const View *output)
+static Status launch_stored(const Call *call, bool in_tiles, const View *residual, const View *output)
 {
     Gpu *gpu = call->backend;
     const Prepared *own = *call->prepared;
     const int32_t rows = (int32_t)(view_count(output) / own->weight.columns);
-    SkinnyArgs args = {own->weight,
+    LinearArgs args = {own->weight,
                        rows,
                        rows <= NARROW_ROWS || own->weight.type == ELEMENT_FLOAT32 ? NARROW_ROWS : WIDE_ROWS,
                        .epsilon = linear_of(call->node)->epsilon,
@@ -136,7 +138,14 @@ static Status launch_skinny(const Call *call, const View *residual, const View *
     TRY(gpu_address(gpu, call_input(call, LINEAR_INPUT_SCALE), (const void **)&args.input_scale, call->err));
     TRY(gpu_address(gpu, if_present(&own->bias), &args.bias, call->err));
     TRY(gpu_address(gpu, residual, &args.residual, call->err));
-    *QUEUE_LAUNCH(gpu->queue, skinny) = args;
+    if (!in_tiles) {
+        *QUEUE_LAUNCH(gpu->queue, skinny) = args;
+        return OK;
+    }
+    if (args.activation == MAP_GELU && output->dtype != DTYPE_FLOAT32)
+        args.activation = MAP_GELU_TANH;
+    args.rows = (int32_t)roomy_rows(rows, VIEWS(&input, residual, output));
+    *QUEUE_LAUNCH(gpu->queue, tiled) = args;
     return OK;
 }
 
@@ -197,18 +206,29 @@ static Status multiply_rows(const Call *call, const View *residual, const View *
     return apply_gate(call, &both, output);
 }
 
+static int64_t count_elements(const StoredWeight *weight)
+{
+    return (int64_t)weight->parts * weight->columns * weight->depth;
+}
+
 static bool is_large_in_halves(const StoredWeight *weight)
 {
-    return weight->type != ELEMENT_FLOAT32 &&
-           (int64_t)weight->parts * weight->columns * weight->depth >= LARGE_WEIGHT_ELEMENTS;
+    return weight->type != ELEMENT_FLOAT32 && count_elements(weight) >= LARGE_WEIGHT_ELEMENTS;
 }
 
 static bool suits_skinny(const Gpu *gpu, const StoredWeight *weight, int64_t rows)
 {
     if (weight->bits)
         return rows <= (weight->type == ELEMENT_FLOAT32 ? MOST_SCALAR_ROWS : MOST_CODED_ROWS);
-    return gpu->queue->device->streams_halves && is_large_in_halves(weight) && weight->depth % RECORD_DEPTH == 0 &&
-           rows > 1 && rows <= WIDE_ROWS;
+    if (!gpu->queue->device->is_hopper || weight->type == ELEMENT_FLOAT32 || weight->depth % RECORD_DEPTH)
+        return false;
+    return rows > (is_large_in_halves(weight) ? 1 : MATVEC_MAX_ROWS) &&
+           rows <= (count_elements(weight) >= WIDE_WEIGHT_ELEMENTS ? WIDE_ROWS : WIDE_ROWS / 2);
+}
+
+static bool suits_tiles(const Gpu *gpu, const StoredWeight *weight, int64_t rows)
+{
+    return weight->bits && gpu_can_tile(gpu, weight) && rows > WIDE_ROWS && rows <= INT32_MAX / 2;
 }
 
 static Status multiply(const Call *call, const View *residual, const View *output)
@@ -216,12 +236,15 @@ static Status multiply(const Call *call, const View *residual, const View *outpu
     const StoredWeight *weight = &((const Prepared *)*call->prepared)->weight;
     const View *input = call->in[LINEAR_INPUT];
     const int64_t rows = view_count(input) / weight->depth;
-    const void *address;
+    const void *address, *addends;
     TRY(gpu_address(call->backend, input, &address, call->err));
+    TRY(gpu_address(call->backend, residual, &addends, call->err));
     if (weight->depth % VECTOR_LENGTH || !is_vector_aligned(address))
         return multiply_rows(call, residual, output);
-    if (suits_skinny(call->backend, weight, rows))
-        return launch_skinny(call, residual, output);
+    const bool in_tiles = suits_tiles(call->backend, weight, rows) && is_vector_aligned(addends) &&
+                          is_vector_aligned(device_data(output));
+    if (in_tiles || suits_skinny(call->backend, weight, rows))
+        return launch_stored(call, in_tiles, residual, output);
     bool suits_matvec = !weight->bits && rows <= (is_large_in_halves(weight) ? LARGE_MATVEC_ROWS : MATVEC_MAX_ROWS) &&
                         view_bytes(input) <= MATVEC_MAX_INPUT_BYTES;
     return suits_matvec ? launch_matvec(call, address, residual, output) : multiply_rows(call, residual, output);

@@ -96,6 +96,8 @@ Status gpu_copy(void *state, const View *source, const View *target, Error *err)
 /* As Backend describes them. */
 Status gpu_sample(void *state, const View *logits, const TokenRule *rules, const View *chosen, Error *err);
 Status gpu_take_rows(void *state, const View *source, const int32_t *rows, const View *target, Error *err);
+/* The same for `rows` that are on the device. */
+Status gpu_gather_rows(Gpu *gpu, const View *source, const int32_t *rows, const View *target, Error *err);
 Status gpu_clear(const Call *call, const View *target);
 
 typedef struct {

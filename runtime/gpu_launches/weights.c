@@ -187,6 +187,12 @@ Status gpu_join_tables(const Call *call, const WeightTable *tables, const Stored
     return memory_upload(memory, tensor, joined->buffer->device, call->err);
 }
 
+bool gpu_can_tile(const Gpu *gpu, const StoredWeight *weight)
+{
+    return gpu->queue->device->is_hopper && weight->type != ELEMENT_FLOAT32 && weight->columns % VECTOR_LENGTH == 0 &&
+           is_vector_aligned(weight->data);
+}
+
 Status gpu_weight_matrix(const Call *call, const StoredWeight *stored, DType dtype, View *matrix)
 {
     Gpu *gpu = call->backend;

@@ -27,6 +27,8 @@ Status gpu_store_weight(const Call *call, WeightOrder order, StoredWeight *store
 Status gpu_join_tables(const Call *call, const WeightTable *tables, const StoredWeight *like, int64_t experts,
                        DType dtype, View *joined);
 
+bool gpu_can_tile(const Gpu *gpu, const StoredWeight *weight);
+
 /* Of one expert, as floats of [parts * columns, depth]. Codes are unpacked for this step. */
 Status gpu_weight_matrix(const Call *call, const StoredWeight *stored, DType dtype, View *matrix);
 

@@ -191,16 +191,19 @@ FORMS = {
     "odd sizes": (activated, 301, 37),
     "norm and gate": (normed_and_gated, 1088, 1004),
     "halves": (gated_by_halves, 72, 41),
+    "gate of whole vectors": (normed_and_gated, 1096, 1000),
+    "halves of whole vectors": (gated_by_halves, 72, 40),
     "many columns": (activated, 136, 19001),
     "whole chunks": (with_residual, 1472, 0),
     "many columns of whole chunks": (activated, 256, 9001),
+    "many columns of whole vectors": (activated, 1024, 9000),
 }
 
 
 def products(types):
     """A norm before a dynamic quantisation would let its own rounding flip codes."""
     for name, form, dtype in itertools.product(FORMATS, FORMS, types):
-        if not name.startswith("dynamic") or (dtype == "fp32" and form != "norm and gate"):
+        if not name.startswith("dynamic") or (dtype == "fp32" and FORMS[form][0] != normed_and_gated):
             yield name, form, dtype
 
 

@@ -55,6 +55,9 @@
 #define CODED_MLP(rows)                                                                                                \
     "x input float " rows "x200; s constant float 200; n RMSNormalization x s; " BY_NIBBLES("g", "n")                  \
         BY_NIBBLES("u", "n") "c Sigmoid g; e Mul g c; y Mul e u"
+/* Of depth 520 and with 264 columns, which are whole vectors but no whole tiles. */
+#define BY_MORE_NIBBLES(result)                                                                                        \
+    "w constant uint8 264x17x16; " SCALES("k", "264x17") result " ms.MatMulNBits x w k K=520 N=264 block_size=32; "
 #define BY_BYTES(rows)                                                                                                 \
     "x input float32 " rows "x72; w constant int8 72x50; s constant float32 50; z constant int8 50; b constant "       \
     "float32 50; p ms.DynamicQuantizeMatMul x w s z b; y Relu p"
@@ -333,6 +336,13 @@ const OperatorCase operator_cases[] = {
     {"skinny", CODED_MLP("7")},
     {"norm skinny", CODED_MLP("40")},
     {"norm unpack product map", CODED_MLP("150")},
+    {"skinny", "x input float 20x520; " BY_MORE_NIBBLES("p") "y Relu p"},
+    {"skinny", "x input float 40x520; r input float 40x264; " BY_MORE_NIBBLES("p") "y Add p r", "tiled"},
+    {"unpack product",
+     "x input float 700x520; " BY_MORE_NIBBLES("g") BY_MORE_NIBBLES("u") "c Sigmoid g; e Mul g c; y Mul e u", "tiled"},
+    {"product", LINEAR("12", "128", "100") "y Gelu q", "skinny"},
+    {"product", LINEAR("20", "128", "100") "y Gelu q"},
+    {"product", LINEAR("20", "2048", "2100") "y Relu q", "skinny"},
     {"skinny", "x input float 3x72; w constant int8 72x50; " SCALES("s", "50") "d DequantizeLinear w s; y MatMul x d"},
     {"rounding map skinny", BY_BYTES("5")},
     {"rounding rounding map map map map map map product map",
@@ -348,7 +358,12 @@ const OperatorCase operator_cases[] = {
                  "y ms.MoE x l a b c k=2"},
     {"route skinny skinny mix",
      ROUTED("90") "a constant uint8 6x64x32; c constant uint8 6x64x16; " SCALES("s", "6x64x2")
-         SCALES("t", "6x64x1") "y ms.QMoE x l a s - c t k=3 block_size=32 activation_type='swiglu' swiglu_fusion=1"},
+         SCALES("t", "6x64x1") "y ms.QMoE x l a s - c t k=3 block_size=32 activation_type='swiglu' swiglu_fusion=1",
+     "route gather tiled tiled mix"},
+    {"route skinny skinny mix",
+     ROUTED("500") "a constant float 6x24x64; b constant float 6x24; c constant float 6x64x24; "
+                   "y ms.MoE x l a b c k=2",
+     "route gather tiled tiled mix"},
     {"matvec", GATED("1", "1024", "5", "Relu")},
     {"matvec", LINEAR("1", "14336", "700") "r input float 1x700; y Add r q"},
     {"matvec",

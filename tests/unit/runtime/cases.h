@@ -7,6 +7,7 @@
 typedef struct {
     const char *launches; /* their kernels in order, as a profile names them but for "attention" */
     const char *script;
+    const char *on_hopper; /* the launches there, if they differ */
 } OperatorCase;
 
 extern const OperatorCase operator_cases[];

@@ -107,9 +107,22 @@ static void keep_note(void *context, NoteKind kind, const char *line)
 
 static Device device_of(Recorder *recorder)
 {
-    return (Device){recorder,    "recorder", close_device,     allocate,     release,
-                    upload,      submit,     forget,           wait_for_all, copy,
-                    begin_fetch, end_fetch,  choose_attention, why_unsuited, .memory_bytes = (size_t)1 << 30};
+    return (Device){recorder,
+                    "recorder",
+                    close_device,
+                    allocate,
+                    release,
+                    upload,
+                    submit,
+                    forget,
+                    wait_for_all,
+                    copy,
+                    begin_fetch,
+                    end_fetch,
+                    choose_attention,
+                    why_unsuited,
+                    .memory_bytes = (size_t)1 << 30,
+                    .is_hopper = recorder->is_hopper};
 }
 
 Session *recorder_share(Recorder *recorder, Arena *arena, const Session *origin)

@@ -10,7 +10,8 @@ typedef struct {
     Arena *arena;
     size_t memory_limit; /* of one allocation; 0 for none */
     unsigned unsuited;   /* bits of the attention kernels that take nothing */
-    const char *notes;   /* the session's, each followed by a newline */
+    bool is_hopper;
+    const char *notes; /* the session's, each followed by a newline */
     int live_allocations, slow_submissions;
     /* Since recorder_run began. */
     int allocations, uploads, submissions, waits;

@@ -86,11 +86,13 @@ static void assert_replays(Session *session, Run run)
 
 START_TEST(each_case_gets_its_kernels)
 {
-    const OperatorCase *test = &operator_cases[_i];
+    const OperatorCase *test = &operator_cases[_i / 2];
+    recorder.is_hopper = _i % 2;
+    const char *expected = recorder.is_hopper && test->on_hopper ? test->on_hopper : test->launches;
     Script script = script_build(arena, test->script, DTYPE_FLOAT16);
     record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
-    ck_assert_msg(strcmp(recorded_kernels(&recorder), test->launches) == 0, "%s, not %s: %s",
-                  recorded_kernels(&recorder), test->launches, test->script);
+    ck_assert_msg(strcmp(recorded_kernels(&recorder), expected) == 0, "%s, not %s: %s", recorded_kernels(&recorder),
+                  expected, test->script);
     ck_assert_str_eq(recorder.notes, "");
 }
 END_TEST
@@ -500,7 +502,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, each_case_gets_its_kernels, 0, operator_case_count);
+    tcase_add_loop_test(tests, each_case_gets_its_kernels, 0, 2 * operator_case_count);
     tcase_add_test(tests, a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows);
     tcase_add_test(tests, padding_reaches_the_kernel_as_key_ranges);
     tcase_add_test(tests, a_range_replaces_a_finite_term_only_if_no_result_that_counts_changes);
