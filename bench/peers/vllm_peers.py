@@ -84,7 +84,8 @@ def step_microseconds(seconds: Callable[[Jobs], float], batch: int) -> int:
 
 
 def time_workloads(name: str, seconds: Callable[[Jobs], float]) -> Rows:
-    seconds([(960, 8)] * 8)
+    for batch in (8, 32):
+        seconds([(960, 24)] * batch)
     for batch in (1, 8, 32):
         yield {"workload": f"{name}-decode-b{batch}", "us": step_microseconds(seconds, batch)}
     prefill = statistics.median(seconds([(2048, 1)]) for _ in range(7))
