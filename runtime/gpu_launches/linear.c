@@ -113,6 +113,18 @@ static Status prepare_rows(const Call *call, DType exact, View *rows)
                 : gpu_apply(gpu, MAP_IDENTITY, VIEWS(&input), rows, call->err);
 }
 
+/* Every block then works out the norm of all rows. Beside Hopper's short products of codes, that soon costs more than a
+ * launch. */
+static bool takes_norm_in(const Call *call, int64_t rows)
+{
+    enum { MOST_NORMED_FOR_CODES = 3 };
+    const Gpu *gpu = call->backend;
+    const StoredWeight *weight = &((const Prepared *)*call->prepared)->weight;
+    const bool is_short = gpu->queue->device->is_hopper && weight->bits && weight->type != ELEMENT_FLOAT32;
+    return !linear_of(call->node)->takes_bytes && rows <= (is_short ? MOST_NORMED_FOR_CODES : NARROW_ROWS) &&
+           view_bytes(call->in[LINEAR_INPUT]) / rows * round_to_power_of_two(rows) <= MOST_STAGED_BYTES;
+}
+
 static Status launch_stored(const Call *call, bool in_tiles, const View *residual, const View *output)
 {
     Gpu *gpu = call->backend;
@@ -128,8 +140,7 @@ static Status launch_stored(const Call *call, bool in_tiles, const View *residua
                        .output_type = element_type(output->dtype),
                        .output = device_data(output)};
     View input = *call->in[LINEAR_INPUT];
-    if (!linear_of(call->node)->takes_bytes && rows <= NARROW_ROWS &&
-        view_bytes(&input) / rows * round_to_power_of_two(rows) <= MOST_STAGED_BYTES)
+    if (takes_norm_in(call, rows))
         TRY(gpu_address(gpu, call_input(call, LINEAR_NORM_SCALE), &args.norm_scale, call->err));
     else
         TRY(prepare_rows(call, DTYPE_FLOAT16, &input));
@@ -226,9 +237,13 @@ static bool suits_skinny(const Gpu *gpu, const StoredWeight *weight, int64_t row
            rows <= (count_elements(weight) >= WIDE_WEIGHT_ELEMENTS ? WIDE_ROWS : WIDE_ROWS / 2);
 }
 
-static bool suits_tiles(const Gpu *gpu, const StoredWeight *weight, int64_t rows)
+/* Tiles decode the weight again for each group of rows. For very many, a small one is better unpacked once. */
+static bool suits_tiles(const Call *call, const StoredWeight *weight, int64_t rows)
 {
-    return weight->bits && gpu_can_tile(gpu, weight) && rows > WIDE_ROWS && rows <= INT32_MAX / 2;
+    enum { MOST_ROWS_FOR_SMALL = 1280, SMALL_ELEMENTS = 1 << 25 };
+    const bool is_small = count_elements(weight) <= SMALL_ELEMENTS && !linear_of(call->node)->takes_bytes;
+    return weight->bits && gpu_can_tile(call->backend, weight) && rows > WIDE_ROWS &&
+           rows <= (is_small ? MOST_ROWS_FOR_SMALL : INT32_MAX / 2);
 }
 
 static Status multiply(const Call *call, const View *residual, const View *output)
@@ -241,8 +256,8 @@ static Status multiply(const Call *call, const View *residual, const View *outpu
     TRY(gpu_address(call->backend, residual, &addends, call->err));
     if (weight->depth % VECTOR_LENGTH || !is_vector_aligned(address))
         return multiply_rows(call, residual, output);
-    const bool in_tiles = suits_tiles(call->backend, weight, rows) && is_vector_aligned(addends) &&
-                          is_vector_aligned(device_data(output));
+    const bool in_tiles =
+        suits_tiles(call, weight, rows) && is_vector_aligned(addends) && is_vector_aligned(device_data(output));
     if (in_tiles || suits_skinny(call->backend, weight, rows))
         return launch_stored(call, in_tiles, residual, output);
     bool suits_matvec = !weight->bits && rows <= (is_large_in_halves(weight) ? LARGE_MATVEC_ROWS : MATVEC_MAX_ROWS) &&

@@ -10,7 +10,7 @@ import onnx_fuse
 @pytest.mark.parametrize("name, form, dtype", list(coded_weights.products(TYPES)))
 def test_products_are_as_exact_as_their_type(name, form, dtype, tmp_path):
     path = tmp_path / "case.onnx"
-    row_counts = [1, 8, 33, 500] if "many columns" in form else [1, 2, 3, 5, 8, 9, 17, 32, 33, 70, 129, 2200]
+    row_counts = [1, 8, 33, 500] if "many columns" in form else [1, 2, 3, 5, 8, 9, 17, 32, 33, 70, 129, 1250, 2200]
     check(onnx_fuse, path, write_product(path, name, form, dtype), "cuda", row_counts)
 
 
