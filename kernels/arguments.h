@@ -297,13 +297,19 @@ typedef struct {
 } GridSampleArgs;
 DECLARE_KERNEL(grid_sample, GridSampleArgs);
 
-enum { NORM_MAX_TERMS = 3, NORM_MAX_WIDTH = 16384 };
+enum { NORM_MAX_TERMS = 3, NORM_MAX_WIDTH = 16384, NORM_MAX_AHEAD = 2 };
 
 typedef struct {
     const void *data;    /* NULL for none */
     const int32_t *rows; /* the row of `data` for each row of the sum; NULL for the same one */
     int64_t stride;      /* of those rows */
 } NormTerm;
+
+/* Aligned memory that a later launch reads. */
+typedef struct {
+    const void *data; /* NULL for none */
+    int64_t bytes;
+} Ahead;
 
 /* Sums the terms and `bias`, and normalises each row. */
 typedef struct {
@@ -313,7 +319,8 @@ typedef struct {
     const void *bias, *scale, *shift; /* [width]; all but `scale` may be NULL */
     void *output, *sum;               /* `sum` may be NULL */
     float epsilon;
-    bool centred; /* a layer norm rather than an RMS norm */
+    bool centred;                /* a layer norm rather than an RMS norm */
+    Ahead ahead[NORM_MAX_AHEAD]; /* Hopper starts to fetch these into L2 */
 } NormArgs;
 DECLARE_KERNEL(norm, NormArgs);
 

@@ -97,6 +97,18 @@ template <class T> __device__ void prefetch_vector(const void *vector, int width
         prefetch(static_cast<const T *>(vector) + element);
 }
 
+/* Each block asks for an equal part. */
+__device__ void fetch_ahead([[maybe_unused]] const Ahead &ahead)
+{
+#if __CUDA_ARCH__ >= 900
+    const unsigned lines = ahead.bytes / CACHE_LINE, part = divide_up(lines, gridDim.x), first = blockIdx.x * part;
+    if (first < lines)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char *>(ahead.data) +
+                                                                        first * CACHE_LINE),
+                     "r"(min(part, lines - first) * CACHE_LINE));
+#endif
+}
+
 template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_THREADS) norm_kernel(NormParams params)
 {
     const NormArgs &args = params.args;
@@ -106,6 +118,9 @@ template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_T
         prefetch_vector<T>(args.scale, args.width);
         prefetch_vector<T>(args.shift, args.width);
     }
+    if (args.ahead[0].data && threadIdx.x == 0)
+        for (const Ahead &ahead : args.ahead)
+            fetch_ahead(ahead);
     Row<T, Unit, HELD> row;
     row.units = args.width / row.N;
     row.lanes = params.lanes;

@@ -74,6 +74,23 @@ void advise_on_float32(Gpu *gpu, DType dtype, double multiplications)
                                  "times faster, and --tf32 gains a part of that");
 }
 
+/* A short product waits long for its first weights. The norm before it leaves the memory idle, and can fetch them. */
+static void fetch_weight_early(Queue *queue, const ProductArgs *args, const Buffer *weight)
+{
+    enum { MOST_ROWS = 128, MOST_BYTES = 6 << 20, MOST_LAUNCHES_BACK = 4 };
+    if (weight->kind != BUFFER_CONSTANT || args->right.data != weight->device || !is_vector_aligned(weight->device) ||
+        args->rows > MOST_ROWS || weight->bytes > MOST_BYTES)
+        return;
+    for (size_t back = 1; back <= MOST_LAUNCHES_BACK && back <= queue->launches.count; back++) {
+        NormArgs *norm = (NormArgs *)LAUNCH_ARGUMENTS(&queue->launches.items[queue->launches.count - back], norm);
+        for (int i = 0; norm && i < NORM_MAX_AHEAD; i++)
+            if (!norm->ahead[i].data) {
+                norm->ahead[i] = (Ahead){weight->device, (int64_t)weight->bytes};
+                return;
+            }
+    }
+}
+
 static Status launch_product(const Call *call, View left, View right, Epilogue epilogue, const View *output)
 {
     Gpu *gpu = call->backend;
@@ -101,6 +118,7 @@ static Status launch_product(const Call *call, View left, View right, Epilogue e
         args.rows = roomy_rows(args.rows, VIEWS(&left, epilogue.residual, epilogue.halves, output));
     TRY(gpu_address(gpu, epilogue.bias, &args.bias, call->err));
     TRY(gpu_address(gpu, epilogue.residual, &args.residual, call->err));
+    fetch_weight_early(gpu->queue, &args, right.buffer);
     *QUEUE_LAUNCH(gpu->queue, product) = args;
     return OK;
 }

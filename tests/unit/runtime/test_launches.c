@@ -97,6 +97,23 @@ START_TEST(each_case_gets_its_kernels)
 }
 END_TEST
 
+START_TEST(a_norm_fetches_the_weights_of_short_products_after_it)
+{
+    const char *text =
+        arena_printf(arena,
+                     "x input float %dx64; s constant float 64; a constant float 64x96; b constant float 96x32; "
+                     "n LayerNormalization x s; p MatMul n a; r Relu p; y MatMul r b",
+                     _i ? 200 : 40);
+    Script script = script_build(arena, text, DTYPE_FLOAT16);
+    record_steady(recorder_open(&recorder, script.model, (SessionOptions){0}), script_run(&script));
+    ck_assert_str_eq(recorded_kernels(&recorder), "norm product product");
+    const Ahead *ahead = RECORDED(&recorder, norm)->ahead;
+    ck_assert_int_eq(ahead[0].bytes, _i ? 0 : 64 * 96 * 2);
+    ck_assert_int_eq(ahead[1].bytes, _i ? 0 : 96 * 32 * 2);
+    ck_assert_ptr_eq(ahead[1].data, _i ? NULL : RECORDED(&recorder, product)->right.data);
+}
+END_TEST
+
 START_TEST(a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows)
 {
     Session *session = open_demo("decoder", (SessionOptions){0});
@@ -503,6 +520,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, each_case_gets_its_kernels, 0, 2 * operator_case_count);
+    tcase_add_loop_test(tests, a_norm_fetches_the_weights_of_short_products_after_it, 0, 2);
     tcase_add_test(tests, a_decode_step_is_five_launches_a_layer_and_replays_as_the_cache_grows);
     tcase_add_test(tests, padding_reaches_the_kernel_as_key_ranges);
     tcase_add_test(tests, a_range_replaces_a_finite_term_only_if_no_result_that_counts_changes);
