@@ -153,8 +153,7 @@ static Status launch_stored(const Call *call, bool in_tiles, const View *residua
         *QUEUE_LAUNCH(gpu->queue, skinny) = args;
         return OK;
     }
-    if (args.activation == MAP_GELU && output->dtype != DTYPE_FLOAT32)
-        args.activation = MAP_GELU_TANH;
+    args.activation = cheapest_activation(args.activation, output->dtype);
     args.rows = (int32_t)roomy_rows(rows, VIEWS(&input, residual, output));
     *QUEUE_LAUNCH(gpu->queue, tiled) = args;
     return OK;

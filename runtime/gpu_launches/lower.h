@@ -127,6 +127,8 @@ typedef struct {
     bool has_short_factors; /* TF32 holds them exactly */
 } Epilogue;
 
+/* The form for a product of many rows, whose results have this type. */
+MapOperation cheapest_activation(MapOperation activation, DType dtype);
 /* Says once what would be faster, if a product is large enough for that to matter. */
 void advise_on_float32(Gpu *gpu, DType dtype, double multiplications);
 

@@ -58,11 +58,15 @@ static void broadcast_batches(View *left, View *right)
     }
 }
 
-/* cuBLASLt's GELU is the tanh form. It is within 4.8e-4 of the exact one, which is float16's rounding at 1. */
-static MapOperation fused_activation(MapOperation activation, DType dtype)
+/* GELU's tanh form, the only one in cuBLASLt, is within 4.8e-4 of the exact one, which is float16's rounding at 1. */
+MapOperation cheapest_activation(MapOperation activation, DType dtype)
 {
-    if (activation == MAP_GELU && dtype != DTYPE_FLOAT32)
-        return MAP_GELU_TANH;
+    return activation == MAP_GELU && dtype != DTYPE_FLOAT32 ? MAP_GELU_TANH : activation;
+}
+
+static MapOperation fused_activation(MapOperation wanted, DType dtype)
+{
+    const MapOperation activation = cheapest_activation(wanted, dtype);
     return activation == MAP_RELU || activation == MAP_GELU_TANH ? activation : MAP_IDENTITY;
 }
 
@@ -134,8 +138,7 @@ Status gpu_product(const Call *call, const View *left, const View *right, Epilog
     if (view_count(output) == 0)
         return OK;
     if (epilogue.halves) {
-        if (epilogue.activation == MAP_GELU && output->dtype != DTYPE_FLOAT32)
-            epilogue.activation = MAP_GELU_TANH;
+        epilogue.activation = cheapest_activation(epilogue.activation, output->dtype);
         return launch_product(call, *left, *right, epilogue, output);
     }
     /* Each part goes into the product only if all before it did. */
