@@ -89,6 +89,14 @@ __device__ inline void prefetch([[maybe_unused]] const void *address)
 #endif
 }
 
+/* The same for whole, aligned vectors. It does nothing before Hopper. */
+__device__ inline void prefetch_bytes([[maybe_unused]] const void *address, [[maybe_unused]] unsigned bytes)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+#endif
+}
+
 struct Sum {
     template <class T> __device__ T operator()(T a, T b) const
     {

@@ -115,7 +115,7 @@ __device__ void prefetch_stages(const Locator &locator, int begin, int end, Barr
         int bytes;
         const Word *source = locator.stage(piece, bytes);
         if (lane() == 0)
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
+            prefetch_bytes(source, bytes);
     }
     __syncwarp();
 }
@@ -123,8 +123,7 @@ __device__ void prefetch_stages(const Locator &locator, int begin, int end, Barr
 /* The whole warp runs this, which lets the compiler keep its numbers in uniform registers. */
 __device__ void produce(const Share &share, Header &header, Word *ring, int slots)
 {
-    uint64_t read_once;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(read_once));
+    const uint64_t read_once = attention::sm90::cache_policy(true);
     const Locator locator(share);
     Position next = {0, 1}, oldest = {0, 0};
 #pragma unroll 1

@@ -98,15 +98,12 @@ template <class T> __device__ void prefetch_vector(const void *vector, int width
 }
 
 /* Each block asks for an equal part. */
-__device__ void fetch_ahead([[maybe_unused]] const Ahead &ahead)
+__device__ void fetch_ahead(const Ahead &ahead)
 {
-#if __CUDA_ARCH__ >= 900
     const unsigned lines = ahead.bytes / CACHE_LINE, part = divide_up(lines, gridDim.x), first = blockIdx.x * part;
     if (first < lines)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char *>(ahead.data) +
-                                                                        first * CACHE_LINE),
-                     "r"(min(part, lines - first) * CACHE_LINE));
-#endif
+        prefetch_bytes(static_cast<const char *>(ahead.data) + first * CACHE_LINE,
+                       min(part, lines - first) * CACHE_LINE);
 }
 
 template <class T, class Unit, int HELD> __global__ void __launch_bounds__(MAX_THREADS) norm_kernel(NormParams params)

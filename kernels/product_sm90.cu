@@ -75,10 +75,7 @@ __device__ void produce(const Params &params, Shared &shared)
                          "l"(&params.right[place.cuts]), "r"(step * PANEL), "r"(column), "r"(slot.full().address),
                          "h"(BOTH_BLOCKS)
                          : "memory");
-            asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                         "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(shared.left[slot.slot])),
-                         "l"(&params.left), "r"(step * PANEL), "r"(place.row), "r"(slot.full().address)
-                         : "memory");
+            start_box_copy(shared_address(shared.left[slot.slot]), params.left, {step * PANEL, place.row}, slot.full());
         }
     }
     /* The block must last until the other's last signals have come. */

@@ -111,6 +111,36 @@ __device__ inline void prefetch_map(const CUtensorMap &map)
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/* A weight that is read only once should not push anything else out of L2. */
+__device__ inline uint64_t cache_policy(bool reads_once)
+{
+    uint64_t policy;
+    if (reads_once)
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    else
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+/* Copies the map's box at this corner. The barrier must expect its bytes. */
+__device__ inline void start_box_copy(uint32_t target, const CUtensorMap &map, int2 corner, Barrier barrier)
+{
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3}], [%4];" ::"r"(target),
+                 "l"(&map), "r"(corner.x), "r"(corner.y), "r"(barrier.address)
+                 : "memory");
+}
+
+__device__ inline void start_box_copy(uint32_t target, const CUtensorMap &map, int4 corner, Barrier barrier,
+                                      uint64_t policy)
+{
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+                 "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(barrier.address),
+                 "l"(policy)
+                 : "memory");
+}
+
 /* The copy engine fills what lies past a dimension's end with zeros, but a tensor map fixes that end on the host, and
  * ours differs by row and lives on the device. So a map has 2^30 tokens, and a copy of n tokens asks for the last n.
  * A third dimension, in steps of 16 bytes, moves them to the wanted place, and a fourth takes the 2^30 tokens away

@@ -10,6 +10,8 @@ namespace kernels::coded
 
 using attention::Barrier;
 using attention::shared_address;
+using attention::sm90::cache_policy;
+using attention::sm90::start_box_copy;
 
 constexpr int LINE_BYTES = RECORD_DEPTH * sizeof(half), LINE_WORDS = LINE_BYTES / sizeof(Word);
 constexpr int SWIZZLE_BYTES = LINE_WORDS * LINE_BYTES;
@@ -43,17 +45,6 @@ __device__ inline int kept(int value)
 {
     asm volatile("" : "+r"(value));
     return value;
-}
-
-/* A weight that is read only once should not push anything else out of L2. */
-__device__ inline uint64_t cache_policy(bool reads_once)
-{
-    uint64_t policy;
-    if (reads_once)
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    else
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
 }
 
 } // namespace kernels::coded

@@ -48,12 +48,10 @@ template <int BITS> struct WeightLoader {
         if (BITS && lane < share.pairs)
             start_bulk_copy(target + lane * pitch, codes(chunk), code_bytes(chunk), barrier, policy);
         if (!BITS && lane == 0)
-            asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                         "[%0], [%1, {0, %2, %3, %4}], [%5], %6;" ::"r"(target),
-                         "l"(&params.floats), "r"(first_column(weight, share.first_pair, 0)),
-                         "r"(share.expert * weight.parts), "r"(share.first_chunk + chunk), "r"(barrier.address),
-                         "l"(policy)
-                         : "memory");
+            start_box_copy(
+                target, params.floats,
+                {0, first_column(weight, share.first_pair, 0), share.expert * weight.parts, share.first_chunk + chunk},
+                barrier, policy);
         __syncwarp();
     }
 };

@@ -41,11 +41,7 @@ template <int BITS> __device__ void load_weight(const Params &params, uint32_t r
             BITS ? int4{0, 2 * chunk, share.first_pair, share.group.expert}
                  : int4{chunk * RECORD_DEPTH, first_column(weight, share.first_pair, 0), 0, share.group.expert};
         full.arrive_expecting(PAIRS * 2 * weight.record_bytes);
-        asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                     "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(ring + offset),
-                     "l"(&params.weight), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(full.address),
-                     "l"(policy)
-                     : "memory");
+        start_box_copy(ring + offset, params.weight, corner, full, policy);
     });
 }
 
@@ -56,10 +52,7 @@ __device__ inline void load_rows(const Params &params, uint32_t ring, Header &he
     wait_for_predecessor();
     fill_ring(params, header, [&](const Share &share, int chunk, int offset, Barrier full) {
         full.arrive_expecting(params.plan.row_bytes);
-        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                     "[%0], [%1, {%2, %3}], [%4];" ::"r"(ring + offset),
-                     "l"(&params.inputs), "r"(chunk * RECORD_DEPTH), "r"(share.group.first), "r"(full.address)
-                     : "memory");
+        start_box_copy(ring + offset, params.inputs, {chunk * RECORD_DEPTH, share.group.first}, full);
     });
 }
 
